@@ -1,0 +1,28 @@
+"""adjoin: derivatives of NumPy and Numba code, as source.
+
+The names are loaded on first use, so that `adjoin.runtime` can be imported without the compiler.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from adjoin.compiler.api import differentiate, grad, value_and_grad
+    from adjoin.runtime.errors import AdjoinError
+
+_HOMES = {
+    "AdjoinError": "runtime.errors",
+    **dict.fromkeys(("differentiate", "grad", "value_and_grad"), "compiler.api"),
+}
+__all__ = ["AdjoinError", "differentiate", "grad", "value_and_grad"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'adjoin' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"adjoin.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

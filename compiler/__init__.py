@@ -1,0 +1,1 @@
+"""The compiler. Private: only the names that `adjoin` itself exports are public."""

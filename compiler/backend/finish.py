@@ -1,0 +1,111 @@
+"""The last changes to the IR: who owns which memory, where a Pullback splits a function, and whole-array idioms.
+
+Assumes an optimised function. Guarantees that each returned array is new and the caller's alone, and that every array
+that outlives its variable is on the tape. No pass may follow: a forward function's pushes would look dead.
+"""
+
+from collections.abc import Sequence
+
+from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.contents import surely_apart
+from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.ir.nodes import (
+    ZERO,
+    Alloc,
+    Box,
+    Call,
+    Callee,
+    Const,
+    Function,
+    Label,
+    Load,
+    Loop,
+    Op,
+    Pop,
+    Pullback,
+    Push,
+    Rewind,
+    Store,
+    Value,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+
+TAPE = 0
+CLEAR, COPY = Callee("clear"), Callee("copy_to")
+
+
+def finish(function: Function) -> list[Function]:
+    """One function, or for one that ends in a Pullback, the forward and the reverse one."""
+    pullback = next((op for op in function.body.ops if isinstance(op, Pullback)), None)
+    inner = [value for op in pullback.body.walk() for value in op.operands()] + pullback.body.yields if pullback else []
+    kept = list(dict.fromkeys(value for value in inner if value.block is function.body))
+    boxed = [arg for op in function.body.walk() if isinstance(op, Box) for arg in op.args]
+    lasting = Memory(function).union([*kept, *boxed])
+    forward = _Finish(lasting)
+    functions = [forward.run(function)]
+    results = forward.all(pullback.args) if pullback else functions[0].body.yields
+    functions[0].body.yields = forward.owned(results)
+    if pullback:
+        labels = [Label() for _ in kept]
+        for value, label in zip(kept, labels):
+            forward.b.add(Push(TAPE, label), [forward[value]])
+        reverse = _Finish(lasting, Builder(function.name))
+        reverse.bind(pullback.body.params, [reverse.b.param(param.type) for param in pullback.body.params])
+        reverse.b.add(Rewind(TAPE), [])
+        for value, label in zip(reversed(kept), reversed(labels)):
+            reverse.bind([value], [reverse.b.measure(reverse.b.add(Pop(TAPE, label), [], [value.type]).result)])
+        reverse.rewound = True
+        reverse.b.block.yields = reverse.owned(reverse.block(pullback.body))
+        functions.append(reverse.b.function)
+    return functions
+
+
+class _Finish(Rewriter):
+    def __init__(self, lasting: frozenset[Value], builder: Builder | None = None) -> None:
+        super().__init__(builder)
+        self.lasting, self.rewound = lasting, False
+
+    def owned(self, results: Sequence[Value]) -> list[Value]:
+        owned = list[Value]()
+        for value in results:
+            if value.type.is_array and not (isinstance(value.op, Alloc) and value.op.tape is None and value not in owned):
+                copy = self.b.alloc(value.shape, value.type.dtype)
+                if value.type.contiguous:
+                    self.b.add(Call(COPY, 1), [value, copy])
+                else:
+                    self.b.assign(copy, value)
+                value, copy.name = copy, value.name
+            owned.append(value)
+        return owned
+
+    def visit(self, op: Op) -> None:
+        if isinstance(op, Pullback) or isinstance(op, Rewind) and self.rewound and op.tape == TAPE:
+            return
+        if isinstance(op, Alloc) and op.result in self.lasting:
+            self.bind(op.results, [self.b.alloc(self.all(op.args), op.result.type.dtype, op.zeroed, TAPE)])
+        elif isinstance(op, Loop) and (idiom := _idiom(op)):
+            self.b.add(Call(idiom[0], 1), self.all(idiom[1]))
+        else:
+            super().visit(op)
+
+
+def _idiom(loop: Loop) -> tuple[Callee, list[Value]] | None:
+    """The call that does the same as a nest that clears or copies a whole array."""
+    nest = [loop]
+    while len(ops := nest[-1].body.ops) == 1 and isinstance(ops[0], Loop):
+        nest.append(ops[0])
+    if not ops or not isinstance(store := ops[-1], Store) or store.add:
+        return None
+    if any(each.results or each.exits or each.start is not ZERO for each in nest):
+        return None
+
+    def is_whole(access: Load | Store) -> bool:
+        fits = access.array.shape == tuple(each.stop for each in nest) and access.array.type is store.array.type
+        return fits and access.array.type.contiguous and access.indices == [each.index for each in nest]
+
+    if len(ops) == 1 and is_whole(store) and isinstance(store.value, Const) and repr(store.value) in ("0", "0.0", "0j"):
+        return CLEAR, [store.array]
+    if len(ops) == 2 and isinstance(load := ops[0], Load) and store.value is load.result:
+        if is_whole(store) and is_whole(load) and surely_apart(load.array, store.array):
+            return COPY, [load.array, store.array]
+    return None

@@ -1,0 +1,29 @@
+"""Hands out identifiers that do not collide."""
+
+import builtins
+import keyword
+import unicodedata
+from collections.abc import Iterable
+
+from adjoin import runtime
+
+USED_BUILTINS = {"abs", "complex", "float", "list", "print", "range", "tuple"}
+RESERVED = frozenset(
+    {*keyword.kwlist, *runtime.__all__, *USED_BUILTINS, "np", "numba", "tape", "l", "I", "O"}
+    | {name for name, value in vars(builtins).items() if isinstance(value, type) and issubclass(value, BaseException)}
+)
+
+
+class Names:
+    def __init__(self, taken: Iterable[str] = RESERVED) -> None:
+        self.taken = set(taken)
+
+    def fresh(self, wish: str) -> str:
+        wish = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wish))
+        wish = wish if wish.isidentifier() else f"v{wish}"
+        name, number = ("t1" if wish == "t" else wish), 1
+        while name in self.taken:
+            number += 1
+            name = f"t{number}" if wish == "t" else f"{wish}_{number}"
+        self.taken.add(name)
+        return name

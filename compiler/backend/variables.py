@@ -1,0 +1,248 @@
+"""Out of SSA: which values are written inside expressions, and which variable holds each of the others.
+
+Values that control flow hands on share a variable wherever their lives do not overlap, so that most moves vanish.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from adjoin.compiler.backend.names import Names
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.memory import written_arrays
+from adjoin.compiler.ir.nodes import (
+    Block,
+    Const,
+    Dim,
+    If,
+    Linear,
+    Load,
+    Loop,
+    Op,
+    Recur,
+    Reshape,
+    Scalar,
+    Value,
+    View,
+    applied,
+)
+
+WIDEST = 72  # an expression that would take more columns is split
+INDEX_NAMES = "ijklmnpqrs"
+
+
+def is_free(value: Value) -> bool:
+    """Index arithmetic is written out wherever it is used."""
+    return isinstance(value.op, Linear) and not value.name and len(value.op.args) <= 3
+
+
+def leaving(loop: Loop) -> tuple[If, int] | None:
+    """The `if` that ends a loop's body and which of its blocks leaves the loop, if that alone decides it."""
+    last = loop.body.ops[-1] if loop.body.ops else None
+    if loop.exits and isinstance(last, If):
+        go, condition = loop.body.yields[-1], last.args[0]
+        if go is condition or applied(go, "not") == [condition]:
+            return last, int(go is condition)
+    return None
+
+
+class Variables:
+    """For one emitted function. `called` gives the arguments of an operation that is written as a call, else None."""
+
+    def __init__(
+        self,
+        params: Sequence[Value],
+        ops: Sequence[Op],
+        results: Sequence[Value],
+        called: Callable[[Op], list[Value] | None],
+        sums: dict[Op, Value],
+        names: Names,
+    ) -> None:
+        self.params, self.called, self.sums = set(params), called, sums
+        self.inlined, self.unused = set[Value](), set[Op]()
+        self._uses = Counter(results)
+        self._user: dict[Value, Op | Block | None] = {}
+        self._order: list[Value] = list(params)
+        self._moves: list[tuple[int, Value, Value]] = []
+        self._clashes: dict[Value, set[Value]] = {}
+        self._leaders: dict[Value, Value] = {}
+        self._count(ops)
+        self._inline(ops, None)
+        self._live(ops, self._leaves(results))
+        self._clash(params, set(params))
+        self._names = self._assign(names)
+
+    def __getitem__(self, value: Value) -> str:
+        return self._names[self._leader(value)]
+
+    def is_inline(self, value: Value) -> bool:
+        return value in self.inlined or is_free(value) and value not in self.params
+
+    def is_used(self, value: Value) -> bool:
+        return self._uses[value] > 0
+
+    def yields(self, block: Block) -> list[Value]:
+        loop = block.owner
+        return block.yields[:-1] if isinstance(loop, Loop) and leaving(loop) else block.yields
+
+    def _args(self, op: Op) -> list[Value]:
+        given = self.called(op)
+        return op.args[:1] if isinstance(op, Dim) else op.args if given is None else given
+
+    def _blocks(self, op: Op) -> Sequence[Block]:
+        return op.blocks if self.called(op) is None else ()
+
+    def _count(self, ops: Sequence[Op]) -> None:
+        for op in reversed(ops):
+            if op.pure and op.results and (is_free(op.result) or not any(self._uses[each] for each in op.results)):
+                self.unused.add(op)
+                continue
+            for block in self._blocks(op):
+                self._use(self.yields(block), block)
+                self._count(block.ops)
+            self._use(self._args(op), op)
+
+    def _use(self, values: Iterable[Value], user: Op | Block) -> None:
+        for value in values:
+            self._uses[value] += 1
+            self._user[value] = user
+            if value.op is not None and self.is_inline(value):
+                self._uses.update(value.op.args * 2)
+
+    def _inline(self, ops: Sequence[Op], block: Block | None) -> None:
+        widths: dict[Value, int] = {}
+        for op in ops:
+            if isinstance(op, (Scalar, Load, Dim, Linear, View, Reshape)) and op not in self.unused:
+                user = self._user.get(op.result)
+                here = user is block or isinstance(user, Op) and user.block is op.block and self.called(user) is None
+                width = 3 + sum(widths.get(arg, len(arg.name or repr(arg)[:4]) + 1) for arg in op.args)
+                simple = not op.result.name and op not in self.sums and not _ends_loop(op.result, user)
+                if self._uses[op.result] == 1 and here and simple and width <= WIDEST * (3 if user is None else 2) // 3:
+                    widths[op.result] = width
+        # Backward, to know where each expression is evaluated: a load must not move past a write or under a condition.
+        writes, seen = 0, dict[Op | Block | None, tuple[int, bool]]({block: (0, False)})
+        for op in reversed(ops):
+            value = op.results[0] if op.results else None
+            if value is not None and value in widths and (user := self._user.get(value)) in seen:
+                position, lazy = seen[user]
+                lazy |= isinstance(user, Scalar) and user.name in ("select", "and", "or") and user.args[0] is not value
+                if not isinstance(op, Load) or position == writes and not lazy:
+                    self.inlined.add(value)
+                    seen[op] = position, lazy
+                    continue
+            writes += any(written_arrays(each) or isinstance(each, Recur) for each in op.walk())
+            seen[op] = writes, False
+            for nested in self._blocks(op):
+                self._inline(nested.ops, nested)
+
+    def _leaves(self, values: Iterable[Value]) -> set[Value]:
+        """The variables that these values' expressions read."""
+        found = set[Value]()
+        for value in values:
+            if value.op is not None and self.is_inline(value):
+                found |= self._leaves(self._args(value.op))
+            elif not isinstance(value, Const):
+                found.add(value)
+        return found
+
+    def _clash(self, defined: Iterable[Value], live: set[Value]) -> None:
+        for value in defined:
+            self._clashes.setdefault(value, set()).update(live - {value})
+            for other in live - {value}:
+                self._clashes.setdefault(other, set()).add(value)
+
+    def _reads(self, op: Op) -> set[Value]:
+        """The variables from outside a region that it reads."""
+        found = set[Value]()
+        for block in self._blocks(op):
+            found |= self._leaves(self.yields(block))
+            for each in block.ops:
+                if each not in self.unused:
+                    found |= self._leaves(self._args(each)) | self._reads(each)
+        return {value for value in found if value.block.depth <= op.block.depth}
+
+    def _live(self, ops: Sequence[Op], live: set[Value]) -> set[Value]:
+        for op in reversed(ops):
+            if op in self.unused or op.results and op.result in self.inlined:
+                continue
+            self._order += op.results
+            self._clash(op.results, live | set(op.results))
+            live = live - set(op.results)
+            if op in self.sums:
+                self._moves.append((0, self.sums[op], op.result))
+            if isinstance(op, Loop):
+                self._moves += [(2, initial, result) for initial, _, _, result in op.carried()]
+            if isinstance(op, Loop) and self._blocks(op):
+                live |= self._reads(op)
+                self._order += op.body.params
+                self._clash(op.body.params, live | set(op.body.params))
+                # The range and the exit test are read after the carried variables have been assigned.
+                late = self._leaves([op.start, op.stop, *self.yields(op.body)[len(op.results) :]])
+                for _, param, following, result in op.carried():
+                    self._clash([param], late - {following})
+                    self._moves += [(-1, param, result), (1, following, param)]
+                self._live(op.body.ops, live | self._leaves(self.yields(op.body)))
+            elif isinstance(op, If):
+                self._moves += [(1, value, result) for block in op.blocks for value, result in zip(block.yields, op.results)]
+                live = set().union(*(self._live(block.ops, live | self._leaves(block.yields)) for block in op.blocks))
+            live = live | self._leaves(self._args(op))
+        return live
+
+    def _leader(self, value: Value) -> Value:
+        while value in self._leaders:
+            value = self._leaders[value]
+        return value
+
+    def _merge(self, first: Value, second: Value, forced: bool = False) -> bool:
+        first, second = self._leader(first), self._leader(second)
+        if first is second:
+            return True
+        if first.type is not second.type or first not in self._clashes or second not in self._clashes:
+            return False
+        if not forced and any(self._leader(other) is second for other in self._clashes[first]):
+            return False
+        self._leaders[first] = second
+        self._clashes[second] |= self._clashes[first]
+        return True
+
+    def _assign(self, names: Names) -> dict[Value, str]:
+        for priority, source, target in sorted(self._moves, key=lambda move: move[0]):
+            self._merge(source, target, forced=priority < 0)
+        groups: dict[Value, list[Value]] = {}
+        for value in sorted(self._order, key=lambda value: (value not in self.params, value.serial)):
+            groups.setdefault(self._leader(value), []).append(value)
+        self._names = assigned = dict[Value, str]()
+        by_wish: dict[str, list[Value]] = {}
+        for leader, members in groups.items():
+            handed_on = (each for each in members if each.op is None and each not in self.params)
+            wish = next((each.name for each in (*handed_on, *members) if each.name), "") or self._describe(members[0])
+            # Scalars of one name share a variable where they can, as they did in the source.
+            shares = not leader.type.is_array and wish != "t"
+            twin = next((each for each in by_wish.get(wish, ()) if shares and self._merge(leader, each)), None)
+            if twin is None:
+                assigned[leader] = names.fresh("i" if wish == "_" else wish)
+                by_wish.setdefault(wish, []).append(leader)
+        return assigned
+
+    def _describe(self, value: Value) -> str:
+        """A name for a value that the user did not name."""
+
+        def known(value: Value) -> str:
+            return self._names.get(self._leader(value), value.name)
+
+        op, loop = value.op, value.block.owner
+        if isinstance(op, Dim) and known(op.args[0]):
+            return f"{known(op.args[0])}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
+        if isinstance(op, Load) and (array := known(op.array) or origin(op.array).name):
+            parts = [known(form.atoms[-1]) if form.terms else str(form.offset) for form in map(affine, op.indices)]
+            return f"{array}_{''.join(parts) if all(0 < len(part) < 3 for part in parts) else 'at'}"
+        if op is None and isinstance(loop, Loop) and value is loop.index:
+            around = [block.owner for block in loop.block.outward() if isinstance(block.owner, Loop)]
+            taken = {known(outer.index) for outer in around}
+            return next((name for name in INDEX_NAMES if name not in taken), "i")
+        return "work" if value.type.is_array else "t"
+
+
+def _ends_loop(value: Value, user: Op | Block | None) -> bool:
+    """An exit test is kept in a variable, since what it reads may be assigned before the test is made."""
+    return isinstance(user, Block) and isinstance(user.owner, Loop) and user.owner.exits and user.yields[-1] is value

@@ -1,0 +1,1 @@
+"""The derivative transforms. Each maps IR to IR."""

@@ -1,0 +1,71 @@
+"""Which values need a derivative: those that depend on the chosen inputs and that the results depend on.
+
+Arrays are judged by family: all the buffers that one reference may name stand or fall together, so a constant
+array that may be swapped with an active one gets a shadow too.
+"""
+
+from collections.abc import Iterable
+
+from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.nodes import Call, Const, Function, Load, Scalar, Store, Value, flows
+from adjoin.compiler.rules.scalar import PRIMITIVES
+from adjoin.compiler.site import refusal
+
+
+class Activity:
+    """`value in activity` tells whether a scalar, or the memory behind a reference, is active."""
+
+    def __init__(self, function: Function, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+        self._leaders: dict[Value, Value] = {}
+        self.shared = set[Value]()  # references that control flow hands on, or that it makes
+        edges = []
+        for source, target in flows(function):
+            if not target.type.is_array:
+                edges.append((source, target))
+            elif not isinstance(source, Const):
+                self._leaders[self._node(source)] = self._node(target)
+                self.shared.update((origin(source), target))
+        calls = []
+        for op in function.body.walk():
+            if isinstance(op, Scalar):
+                edges += [(arg, op.result) for arg, partial in zip(op.args, PRIMITIVES[op.name].partials) if partial]
+            elif isinstance(op, Load):
+                edges.append((op.array, op.result))
+            elif isinstance(op, Store):
+                edges.append((op.value, op.array))
+            elif isinstance(op, Call):
+                edges += [(source, target) for source in op.inputs for target in (*op.filled, *op.results)]
+                calls.append(op)
+        edges = [(self._node(a), self._node(b)) for a, b in edges if a.type.inexact and b.type.inexact]
+        varied = _reach(map(self._node, inputs), edges)
+        useful = _reach(map(self._node, outputs), [(b, a) for a, b in edges])
+        self._active = {value for value in varied & useful if value.type.inexact}
+        for call in calls:
+            if call.callee.vjp is None and self.touches(call):
+                raise refusal(call.site, f"{call.callee.name} has no derivative, and the result depends on it")
+
+    def _node(self, value: Value) -> Value:
+        if value.type.is_array:
+            value = origin(value)
+            while (leader := self._leaders.get(value, value)) is not value:
+                value = leader
+        return value
+
+    def __contains__(self, value: Value) -> bool:
+        return self._node(value) in self._active
+
+    def touches(self, call: Call) -> bool:
+        """Whether a derivative flows through the call."""
+        return any(arg in self for arg in call.inputs) and any(arg in self for arg in (*call.filled, *call.results))
+
+
+def _reach(roots: Iterable[Value], edges: list[tuple[Value, Value]]) -> set[Value]:
+    following: dict[Value, list[Value]] = {}
+    for source, target in edges:
+        following.setdefault(source, []).append(target)
+    found, pending = set[Value](), list(roots)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += following.get(value, ())
+    return found

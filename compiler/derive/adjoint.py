@@ -1,0 +1,280 @@
+"""Reverse mode: the forward sweep, then each block again backward, moving cotangents from results to arguments.
+
+Assumes that no Map is left. The reverse sweep is first written as if it could see every value of the forward sweep;
+`record` then decides which are stored and which recomputed. It reads the user's arrays but never writes them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from adjoin.compiler.derive.activity import Activity
+from adjoin.compiler.derive.partials import partial
+from adjoin.compiler.derive.shadows import Shadowing, derivative_name
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.builder import Builder, Carry
+from adjoin.compiler.ir.contents import is_buffer, origin
+from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.ir.nodes import (
+    Alloc,
+    Block,
+    Call,
+    Const,
+    Function,
+    If,
+    Label,
+    Load,
+    Loop,
+    Op,
+    Pullback,
+    Recur,
+    Recursion,
+    Scalar,
+    Store,
+    Value,
+    filler,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import INT
+
+
+@dataclass
+class Sweeps:
+    """A function that ends in a Pullback, whose blocks use the values of the forward blocks that they `mirror`."""
+
+    function: Function
+    mirror: dict[Block, Block] = field(default_factory=dict)
+    primal: set[Op] = field(default_factory=set)  # the operations that the forward sweep has for its own sake
+
+
+def adjoint(function: Function, wrt: Sequence[int], outputs: Sequence[int], repeatable: bool) -> Sweeps:
+    """The Pullback takes a cotangent for each of `outputs`, and gives a new array or scalar for each of `wrt`.
+
+    An observed input in `wrt` has one more cotangent, after those: that of its final contents.
+    """
+
+    def activity(function: Function) -> tuple[list[Value], list[Value], Activity]:
+        params = function.body.params
+        inputs = [params[k] for k in wrt]
+        results = [*(function.body.yields[k] for k in outputs), *(params[k] for k in wrt if k in function.observed)]
+        return inputs, results, Activity(function, inputs, results)
+
+    forward = _Forward(function, activity(function)[2])
+    function = forward.run(function)
+    inputs, results, active = activity(function)
+    sweeps = Sweeps(function, primal=set(function.body.walk()))
+    _Reverse(sweeps, active, forward, repeatable).run(inputs, results)
+    return sweeps
+
+
+class _Forward(Shadowing):
+    """Adds what only the forward sweep can know: where control flow took each shadow, and what calls were given."""
+
+    def __init__(self, function: Function, activity: Activity) -> None:
+        super().__init__(lambda value: value.type.is_array and value in activity and origin(value) in activity.shared)
+        self.activity, self.memory = activity, Memory(function)
+        self.snapshots: dict[Op, list[Value]] = {}
+
+    def visit(self, op: Op) -> None:
+        super().visit(op)
+        if isinstance(op, Call) and self.activity.touches(op):
+            call = next(each for each in reversed(self.b.block.ops) if isinstance(each, Call))
+            changes = [arg.type.is_array and self.memory.overwritten_after(op, arg) for arg in op.args]
+            self.snapshots[call] = [self.b.copy(arg) if changed else arg for arg, changed in zip(call.args, changes)]
+
+    def allocate(self, op: Alloc) -> Value:
+        return self.b.alloc(self.all(op.args), op.result.type.dtype, zeroed=True)
+
+
+class _Reverse:
+    def __init__(self, sweeps: Sweeps, activity: Activity, forward: _Forward, repeatable: bool) -> None:
+        self.sweeps, self.activity, self.repeatable = sweeps, activity, repeatable
+        self.snapshots = forward.snapshots
+        self.b = Builder()
+        self.b.block = sweeps.function.body
+        self.cotangents: dict[Value, Value] = {}
+        self.shadows = {forward[old]: new for old, new in forward.companions.items()}
+        self.from_forward = set(self.shadows)
+        self.calls: dict[Label, tuple[Recursion, Label]] = {}
+
+    def run(self, inputs: list[Value], results: list[Value]) -> None:
+        b, top = self.b, self.sweeps.function.body
+        with b.inside(repeats=True) as body:
+            seeds = [b.param(result.type.dense, derivative_name(result)) for result in results]
+            self.block(top, list(zip(results, seeds)))
+            body.yields = [self.gradient(value) for value in inputs]
+            if self.repeatable:
+                for param in top.params:
+                    self.reset(param)
+        b.add(Pullback(), top.yields, blocks=[body])
+        top.yields = []
+
+    def gradient(self, value: Value) -> Value:
+        if not value.type.is_array:
+            return self.cotangents.get(value, filler(value.type))
+        self.allocate([value], always=True)
+        return self.b.copy(self.shadow(value)) if self.repeatable and value in self.from_forward else self.shadow(value)
+
+    def reset(self, buffer: Value) -> None:
+        """A shadow that the forward sweep made must be zero again for the next reverse sweep."""
+        if buffer in self.from_forward:
+            self.b.clear(self.shadow(buffer))
+
+    # Cotangents and shadows
+
+    def give(self, value: Value, cotangent: Value | None) -> None:
+        if cotangent is None or value not in self.activity:
+            return
+        if value.type.is_array:
+            self.b.assign(self.shadow(value), cotangent, add=True)
+        else:
+            self.cotangents[value] = self.b.apply("add", self.cotangents.get(value, filler(value.type)), cotangent)
+
+    def take(self, value: Value) -> Value:
+        cotangent = self.cotangents.pop(value, filler(value.type))
+        if not isinstance(cotangent, Const) and not cotangent.name and cotangent.block in self.sweeps.mirror:
+            cotangent.name = derivative_name(value)
+        return cotangent
+
+    def shadow(self, array: Value) -> Value:
+        if isinstance(array, Const):
+            return array
+        if array.op is None or array is origin(array):
+            return self.shadows[array]
+        return Rewriter(self.b).copy(array.op, [self.shadow(array.op.args[0]), *array.op.args[1:]])[0]
+
+    def allocate(self, values: Sequence[Value], block: Block | None = None, always: bool = False) -> None:
+        """Make the shadows of `block`'s own buffers just before their first use."""
+        for root in (origin(value) for value in values if value.type.is_array):
+            if root not in self.shadows and (always or root.block is block and is_buffer(root) and root in self.activity):
+                self.shadows[root] = self.b.alloc(root.shape, root.type.dtype, zeroed=True)
+                self.shadows[root].name = derivative_name(root)
+
+    def captured(self, op: Op) -> list[Value]:
+        """The active scalars from outside that a region uses."""
+        used = dict.fromkeys(value for block in op.blocks for each in block.walk() for value in self.operands(each))
+        used |= dict.fromkeys(value for block in op.blocks for value in block.yields)
+        return [v for v in used if 0 <= v.block.depth <= op.block.depth and not v.type.is_array and v in self.activity]
+
+    def operands(self, op: Op) -> list[Value]:
+        outer = self.calls.get(op.label) if isinstance(op, Recur) else None
+        return [*op.args, *outer[0].captures()] if outer else op.operands()
+
+    def scalars(self, values: Sequence[Value]) -> list[int]:
+        return [k for k, value in enumerate(values) if not value.type.is_array and value in self.activity]
+
+    # Blocks and operations
+
+    def block(self, block: Block, seeds: Sequence[tuple[Value, Value]]) -> None:
+        self.sweeps.mirror[self.b.block] = block
+        self.allocate([value for value, _ in seeds], block)
+        for value, seed in seeds:
+            self.give(value, seed)
+        factors = Builder.at_end_of(block)
+        for op in reversed(list(block.ops)):
+            factors.site, self.b.site = op.site, op.site and replace(op.site, reverse=True)
+            if isinstance(op, Scalar):
+                self.scalar(op, factors)
+                continue
+            self.allocate(op.captures(), block)
+            if isinstance(op, Load) and op.result in self.cotangents:
+                self.b.store(self.shadow(op.array), op.indices, self.take(op.result), add=True)
+            elif isinstance(op, Store) and op.array in self.activity:
+                shadow = self.shadow(op.array)
+                self.give(op.value, self.b.load(shadow, op.indices))
+                if not op.add:
+                    self.b.store(shadow, op.indices, filler(op.value.type))
+            elif isinstance(op, Alloc) and self.repeatable:
+                self.reset(op.result)
+            elif isinstance(op, Call) and self.activity.touches(op):
+                self.call(op)
+            elif isinstance(op, Loop):
+                self.loop(op)
+            elif isinstance(op, If):
+                self.branch(op)
+            elif isinstance(op, (Recursion, Recur)):
+                self.recursion(op)
+
+    def scalar(self, op: Scalar, factors: Builder) -> None:
+        """The partials are put in the forward block, so that `record` may store them in place of their operands."""
+        if op.result in self.cotangents:
+            cotangent = self.take(op.result)
+            for position, arg in enumerate(op.args):
+                if arg in self.activity and (rule := partial(factors, op, position, op.args, op.result)):
+                    self.give(arg, rule.reverse(self.b, cotangent))
+
+    def call(self, op: Call) -> None:
+        assert op.callee.vjp is not None
+        saved, count = self.snapshots[op], len(op.inputs)
+        cotangents = [self.shadow(array) if array in self.activity else None for array in op.filled]
+        cotangents += [self.cotangents.pop(result, None) for result in op.results]
+        wanted = [arg in self.activity for arg in op.inputs]
+        found = op.callee.vjp(self.b, saved[:count], [*saved[count:], *op.results], cotangents, wanted)
+        for arg, cotangent in zip(op.inputs, found, strict=True):
+            self.give(arg, cotangent)
+
+    def branch(self, op: If) -> None:
+        outer, positions = self.captured(op), self.scalars(op.results)
+        seeds, before = [self.take(op.results[k]) for k in positions], [self.take(value) for value in outer]
+        blocks = []
+        for block in op.blocks:
+            with self.b.inside() as mirrored:
+                self.cotangents.update(zip(outer, before))
+                self.block(block, [(block.yields[k], seed) for k, seed in zip(positions, seeds)])
+                mirrored.yields = [self.take(value) for value in outer]
+            blocks.append(mirrored)
+        self.cotangents.update(zip(outer, self.b.add(If(), op.args, [value.type for value in outer], blocks).results))
+
+    def loop(self, op: Loop) -> None:
+        carried = [op.carried()[k] for k in self.scalars(op.body.params[1:])]
+        outer, rotated = self.captured(op), self.rotated(op)
+        split = len(carried), len(carried) + len(outer)
+
+        def body(_: Value, values: list[Value]) -> list[Value]:
+            self.cotangents.update(zip(outer, values[split[0] : split[1]]))
+            self.shadows.update(zip((following for _, following, _ in rotated), values[split[1] :]))
+            self.block(op.body, [(following, seed) for (_, _, following, _), seed in zip(carried, values)])
+            cotangents = [self.take(value) for value in (*(param for _, param, _, _ in carried), *outer)]
+            return [*cotangents, *(self.shadows[param] for param, _, _ in rotated)]
+
+        carries = [Carry(self.take(value), value.type, derivative_name(value)) for value in (*(c[3] for c in carried), *outer)]
+        carries += [Carry(self.shadows[end], p.type, derivative_name(each), range(len(p.shape))) for p, each, end in rotated]
+        results = self.b.loop(*_visited(op), carries, body, Loop(reverse=not op.reverse))
+        self.cotangents.update(zip(outer, results[split[0] : split[1]]))
+        for (initial, *_), cotangent in zip(carried, results):
+            self.give(initial, cotangent)
+
+    def rotated(self, op: Loop) -> list[tuple[Value, Value, Value]]:
+        """(parameter, next value, result) of the active arrays that the loop only permutes: that can be undone."""
+        found = [(param, following, end) for _, param, following, end in op.carried() if param in self.shadows]
+        while len(kept := [each for each in found if each[1] in {param for param, _, _ in found}]) < len(found):
+            found = kept
+        return found if len({following for _, following, _ in found}) == len(found) else []
+
+    def recursion(self, op: Recursion | Recur) -> None:
+        if isinstance(op, Recursion):
+            self.calls[op.label] = op, Label(f"{op.label.name}_reverse")
+        defined, label = self.calls[op.label]
+        body, outer = defined.body, self.captured(defined)
+        given, returned = self.scalars(body.params), self.scalars(body.yields)
+        seeds, blocks = [self.take(op.results[k]) for k in returned], []
+        inner = [*(body.params[k] for k in given), *outer]
+        if op is defined:
+            cotangents, self.cotangents = self.cotangents, {}
+            with self.b.inside(repeats=True) as mirrored:
+                self.block(body, [(body.yields[k], self.b.param(body.yields[k].type, "d_result")) for k in returned])
+                mirrored.yields = [self.take(value) for value in inner]
+            self.cotangents, blocks = cotangents, [mirrored]
+        results = self.b.add(type(op)(label), seeds, [value.type for value in inner], blocks).results
+        for value, cotangent in zip((*(op.args[k] for k in given), *outer), results):
+            self.give(value, cotangent)
+
+
+def _visited(op: Loop) -> tuple[Value, Value]:
+    """The range of indices that a loop ran over. One that can end early is made to carry how far it came."""
+    if not op.exits:
+        return op.start, op.stop
+    op.args.append(op.stop if op.reverse else op.start)
+    op.body.params.append(Value(INT, op.body, name="reached"))
+    op.body.yields.insert(-1, Builder.at_end_of(op.body).linear(affine(op.index) + (not op.reverse)))
+    op.results.append(Value(INT, op.block, op, "reached"))
+    return (op.results[-1], op.stop) if op.reverse else (op.start, op.results[-1])

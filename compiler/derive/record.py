@@ -1,0 +1,173 @@
+"""Gives the reverse sweep the forward values that it uses, from the tape or by recomputing them.
+
+Assumes the `Sweeps` of `adjoint`, without dead code. Guarantees a function in which every use is in scope.
+A value of a nest of counted loops goes to an array that is sized ahead and indexed by the loops; any other goes on
+the tape's stack, at the end of its block, and comes off at the start of that block's mirror.
+"""
+
+from dataclasses import dataclass, field
+
+from adjoin.compiler.derive.adjoint import Sweeps
+from adjoin.compiler.derive.cut import choose
+from adjoin.compiler.ir.affine import Affine, affine
+from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.ir.nodes import (
+    Alloc,
+    Block,
+    Function,
+    Label,
+    Load,
+    Loop,
+    Op,
+    Pop,
+    Pullback,
+    Push,
+    Rewind,
+    Scalar,
+    Value,
+    constant,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import array_type
+from adjoin.compiler.rules.scalar import COSTLY, PRIMITIVES
+
+TAPE = 0
+TRIPS, DEEPEST = 6, 7  # a loop is taken to run so often, in nests up to so deep
+MOST_STREAMS = 6  # a block that stores more values of one type puts them side by side in one array
+
+
+@dataclass
+class _Table:
+    """An array on the tape, with an element for each of `values` in each iteration of `loops`."""
+
+    array: Value
+    loops: list[Loop]
+    values: list[Value]
+
+
+@dataclass
+class _Saved:
+    """What one forward block stores."""
+
+    tables: list[_Table] = field(default_factory=list)
+    pushed: list[tuple[Value, Label]] = field(default_factory=list)
+
+
+def record(sweeps: Sweeps, recompute: bool = True) -> Function:
+    """Without `recompute`, every value that the reverse sweep uses is stored."""
+    function = sweeps.function
+    memory, forward = Memory(function), set(sweeps.mirror.values())
+    pullback = function.body.ops[-1]
+
+    def is_hidden(value: Value) -> bool:
+        """Whether the reverse sweep cannot see this value as it is."""
+        owner = value.block.owner
+        return value.block in forward and owner is not None and not (isinstance(owner, Loop) and value is owner.index)
+
+    def operands(value: Value) -> list[Value] | None:
+        op = value.op
+        if op is None or not recompute:
+            return None
+        if isinstance(op, Load):
+            if memory.overwritten_after(op, op.array):
+                return None
+        elif not op.pure or isinstance(op, Scalar) and op in sweeps.primal and PRIMITIVES[op.name].cost >= COSTLY:
+            return None
+        return [arg for arg in op.args if is_hidden(arg)]
+
+    def cost(value: Value) -> int:
+        depth = sum(block.owner is not None and block.owner.repeats for block in value.block.outward())
+        if value.type.is_array:
+            # To keep a reference is to keep its memory, which costs only if the loop made it.
+            made = [buffer.type.rank or 0 for buffer in memory.buffers(value) if buffer.block.depth]
+            return int(TRIPS ** min(depth + max(made, default=0), DEEPEST) + TRIPS ** min(depth, DEEPEST))
+        return int(TRIPS ** min(depth, DEEPEST))
+
+    needed = dict.fromkeys(value for op in pullback.walk() for value in op.operands() if is_hidden(value))
+    stored, recomputed = choose(needed, operands, cost)
+    return _Record(sweeps, sorted(stored, key=lambda value: value.serial), recomputed, memory).run(function)
+
+
+def _counted_nest(block: Block) -> list[Loop]:
+    """The loops around a block, outermost first, whose ranges are all known before the first of them."""
+    loops: list[Loop] = []
+    for each in block.outward():
+        if not isinstance(loop := each.owner, Loop) or loop.exits:
+            break
+        if any(bound.block.depth >= each.depth for inner in loops for bound in inner.args[:2]):
+            break
+        loops.insert(0, loop)
+    return loops
+
+
+class _Record(Rewriter):
+    def __init__(self, sweeps: Sweeps, stored: list[Value], recomputed: set[Value], memory: Memory) -> None:
+        super().__init__()
+        self.mirror, self.recomputed = sweeps.mirror, recomputed
+        self.kept = memory.union(stored)
+        self.saved: dict[Block, _Saved] = {}
+        self.tables: dict[Op, list[_Table]] = {}
+        groups: dict[tuple[Block, object], list[Value]] = {}
+        for value in stored:
+            if value.type.is_array or not _counted_nest(value.block):
+                self._push(value)
+            else:
+                groups.setdefault((value.block, value.type), []).append(value)
+        for (block, _), values in groups.items():
+            for group in [values] if len(values) > MOST_STREAMS else [[value] for value in values]:
+                self._tabulate(_counted_nest(block), group)
+
+    def _push(self, value: Value) -> None:
+        self.saved.setdefault(value.block, _Saved()).pushed.append((value, Label(value.name)))
+
+    def _tabulate(self, loops: list[Loop], values: list[Value]) -> None:
+        first = values[0]
+        name = first.name or (origin(first.op.array).name if isinstance(first.op, Load) else "")
+        type = array_type(first.type.dtype, len(loops) + (len(values) > 1))
+        table = _Table(Value(type, loops[0].block, name=f"{name}_tape" if name and len(values) == 1 else "saved"), loops, values)
+        self.saved.setdefault(first.block, _Saved()).tables.append(table)
+        self.tables.setdefault(loops[0], []).append(table)
+        if loops[0].block.depth:
+            self._push(table.array)
+
+    def _element(self, table: _Table, column: int) -> tuple[Value, list[Affine]]:
+        index = [affine(self[loop.index]) - affine(self[loop.start]) for loop in table.loops]
+        return self[table.array], [*index, *[affine(column)] * (len(table.values) > 1)]
+
+    def visit(self, op: Op) -> None:
+        for table in self.tables.get(op, ()):
+            shape = [self.b.count(self[loop.start], self[loop.stop]) for loop in table.loops]
+            shape += [constant(len(table.values))] * (len(table.values) > 1)
+            self.bind([table.array], [self.b.alloc(shape, table.array.type.dtype, tape=TAPE)])
+        if isinstance(op, Alloc) and op.result in self.kept:
+            self.bind(op.results, [self.b.alloc(self.all(op.args), op.result.type.dtype, op.zeroed, TAPE)])
+        else:
+            super().visit(op)
+
+    def block(self, block: Block) -> list[Value]:
+        if isinstance(block.owner, Pullback):
+            self.b.add(Rewind(TAPE), [])
+        elif block in self.mirror:
+            self._restore(self.mirror[block], block)
+        results = super().block(block)
+        saved = self.saved.get(block, _Saved())
+        for table in saved.tables:
+            for column, value in enumerate(table.values):
+                self.b.store(*self._element(table, column), self[value])
+        for value, label in saved.pushed:
+            self.b.add(Push(TAPE, label), [self[value]])
+        return results
+
+    def _restore(self, forward: Block, reverse: Block) -> None:
+        """Bind the forward block's values anew, to what the reverse sweep has in their place."""
+        if isinstance(forward.owner, Loop):
+            self.bind(forward.params[:1], [self[reverse.params[0]]])
+        saved = self.saved.get(forward, _Saved())
+        for value, label in reversed(saved.pushed):
+            self.bind([value], [self.b.measure(self.b.add(Pop(TAPE, label), [], [value.type]).result)])
+        for table in saved.tables:
+            self.bind(table.values, [self.b.load(*self._element(table, k)) for k in range(len(table.values))])
+        for op in forward.ops:
+            if not self.recomputed.isdisjoint(op.results):
+                self.step(op)

@@ -1,0 +1,128 @@
+"""Copies a function with a companion beside each chosen value, handed on by control flow wherever the value is.
+
+An array's companion is its shadow: the same views are taken of both, so they alias alike.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from adjoin.compiler.ir.builder import Carry
+from adjoin.compiler.ir.nodes import (
+    Alloc,
+    Block,
+    Box,
+    Unbox,
+    Const,
+    Function,
+    If,
+    Label,
+    Loop,
+    Op,
+    Recur,
+    Recursion,
+    Reshape,
+    Value,
+    View,
+    filler,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+
+
+def derivative_name(value: Value) -> str:
+    return f"d_{value.name}" if value.name else ""
+
+
+class Shadowing(Rewriter):
+    """`self.companions` is keyed by the old values for which `chosen` holds."""
+
+    def __init__(self, chosen: Callable[[Value], bool]) -> None:
+        super().__init__()
+        self.chosen = chosen
+        self.companions: dict[Value, Value] = {}
+        self._calls: dict[Label, tuple[list[int], list[int]]] = {}
+
+    def companion(self, value: Value) -> Value:
+        return self.companions.get(value, filler(value.type))
+
+    def accompany(self, old: Iterable[Value], new: Iterable[Value]) -> None:
+        for value, companion in zip(old, new, strict=True):
+            self.companions[value] = companion
+            if not isinstance(companion, Const):
+                companion.name = companion.name or derivative_name(value)
+
+    def begin(self, function: Function) -> None:
+        """Arrays that came without a shadow get a hidden one."""
+        for param in function.body.params:
+            if param.type.is_array and self.chosen(param) and param not in self.companions:
+                self.accompany([param], [self.b.alloc(self[param].shape, param.type.dtype, zeroed=True)])
+
+    def _positions(self, values: Sequence[Value]) -> list[int]:
+        return [k for k, value in enumerate(values) if self.chosen(value)]
+
+    def _companions(self, values: Sequence[Value], positions: list[int]) -> list[Value]:
+        return [self.companion(values[k]) for k in positions]
+
+    def visit(self, op: Op) -> None:
+        if isinstance(op, Box):
+            args = [*self.all(op.args), *self._companions(op.args, self._positions(op.args))]
+            return self.bind(op.results, self.b.add(Box(op.label), args, [op.result.type]).results)
+        if not isinstance(op, (If, Loop, Recursion, Recur, Unbox)):
+            super().visit(op)
+            if isinstance(op, Alloc) and self.chosen(op.result):
+                self.accompany(op.results, [self.allocate(op)])
+            elif isinstance(op, (View, Reshape)) and self.chosen(op.result):
+                self.accompany(op.results, self.copy(op, [self.companion(op.args[0]), *self.all(op.args[1:])]))
+            return
+        if isinstance(op, Loop):
+            positions = self._positions(op.body.params[1:])
+            results = self._loop(op, positions)
+        elif isinstance(op, If):
+            positions = self._positions(op.results)
+            first, second = (lambda block=block: self._finish(block, positions) for block in op.blocks)
+            results = self.signed(op, self.b.branch(self[op.args[0]], first, second))
+        elif isinstance(op, Unbox):
+            positions = self._positions(op.results)
+            types = [result.type for result in (*op.results, *(op.results[k] for k in positions))]
+            results = [self.b.measure(each) for each in self.b.add(Unbox(op.label), self.all(op.args), types).results]
+        else:
+            results = self._call(op)
+            positions = self._calls[op.label][1]
+        self.bind(op.results, results[: len(op.results)])
+        self.accompany([op.results[k] for k in positions], results[len(op.results) :])
+
+    def allocate(self, op: Alloc) -> Value:
+        return self.b.alloc(self.all(op.args), op.result.type.dtype, op.zeroed, op.tape)
+
+    def _finish(self, block: Block, positions: list[int]) -> list[Value]:
+        return [*self.block(block), *self._companions(block.yields, positions)]
+
+    def _loop(self, op: Loop, positions: list[int]) -> list[Value]:
+        initial, params = [op.args[2 + k] for k in positions], [op.body.params[1 + k] for k in positions]
+
+        def body(values: list[Value]) -> list[Value]:
+            self.accompany(params, values)
+            self.block(op.body)
+            return self._companions(op.body.yields, positions)
+
+        carries: list[Carry | Value] = [
+            self.carry(first, param, self.companion(first), derivative_name(param)) for first, param in zip(initial, params)
+        ]
+        return self.loop(op, extra=carries, around=body)
+
+    def _call(self, op: Recursion | Recur) -> list[Value]:
+        if isinstance(op, Recursion):
+            self._calls[op.label] = self._positions(op.body.params), self._positions(op.body.yields)
+        given, returned = self._calls[op.label]
+        args = [*self.all(op.args), *self._companions(op.args, given)]
+        types = [result.type for result in (*op.results, *(op.results[k] for k in returned))]
+        if isinstance(op, Recur):
+            return [self.b.measure(result) for result in self.b.add(Recur(op.label), args, types).results]
+        params = op.body.params
+
+        def body(values: list[Value]) -> list[Value]:
+            self.bind(params, values[: len(params)])
+            for value in values[len(params) :]:
+                value.name = ""
+            self.accompany([params[k] for k in given], values[len(params) :])
+            return self._finish(op.body, returned)
+
+        return self.region(op, args, [*params, *(params[k] for k in given)], types, body)

@@ -1,0 +1,168 @@
+"""Attributes of arrays, structures, classes and modules, and the making of instances."""
+
+import dataclasses
+import functools
+import inspect
+import types
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.frontend import calls
+from adjoin.compiler.frontend.inputs import is_trusted
+from adjoin.compiler.frontend.natives import Native
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import UNBOUND, Array, Bound, Object, Range, Super, is_number, is_static, kind_of, type_of
+from adjoin.compiler.library.registry import ATTRIBUTES, METHODS, lookup
+from adjoin.compiler.site import Unsupported
+from adjoin.runtime.entry import jitclass_source
+
+
+def class_of(value: Any) -> Any:
+    return value.cls if isinstance(value, Object) else type(value)
+
+
+def has_user_class(value: Any) -> bool:
+    return isinstance(value, (Object, tuple)) and not is_trusted(class_of(value))
+
+
+def _find(cls: type, name: str, after: type | None = None) -> tuple[Any, str]:
+    """A member of the user's classes as it is stored, and the steps from `cls` to it."""
+    bases = list(enumerate(cls.__mro__))
+    for position, base in bases[cls.__mro__.index(after) + 1 :] if after else bases:
+        if name in vars(base) and not is_trusted(base):
+            return vars(base)[name], f".__mro__[{position}].__dict__[{name!r}]"
+    return UNBOUND, ""
+
+
+def of_class(t: Tracer, instance: Any, name: str, cls: Any = None, after: type | None = None) -> Any:
+    """What a class gives for `instance.name`, or with `instance` UNBOUND for `cls.name`. UNBOUND if it has no such member."""
+    cls = cls or class_of(instance)
+    member, steps = _find(cls, name, after)
+
+    def part(step: str = "", constant: bool = False) -> Any:
+        return t.inputs.member(cls, steps + step, name, getattr(member, step[1:]) if step else member, constant)
+
+    if member is UNBOUND or isinstance(member, types.MemberDescriptorType) or _is_generated(member):
+        return UNBOUND
+    if isinstance(member, (staticmethod, classmethod)):
+        return part(".__func__") if isinstance(member, staticmethod) else Bound(part(".__func__"), (cls,))
+    if instance is UNBOUND or not hasattr(member, "__get__"):
+        return part()
+    if isinstance(member, property):
+        return calls.call(t, part(".fget"), instance)
+    if isinstance(member, functools.cached_property):
+        t.write(instance, name, value := calls.call(t, part(".func"), instance))
+        return value
+    if not callable(member):
+        raise Unsupported(f"{cls.__name__}.{name} is a descriptor, which is not supported")
+    return Bound(part(), (instance,))
+
+
+def _is_generated(member: Any) -> bool:
+    """The methods that dataclasses and named tuples write have no source."""
+    function = inspect.unwrap(getattr(member, "__func__", member)) if callable(member) or isinstance(member, classmethod) else None
+    code = getattr(function, "__code__", None)
+    return code is not None and (code.co_filename == "<string>" or code.co_filename.endswith("collections/__init__.py"))
+
+
+def find(t: Tracer, value: Any, name: str) -> Any:
+    """`value.name`, or UNBOUND."""
+    value = t.definite(value)
+    if isinstance(value, Array) or is_number(value):
+        return _of_array(t, value, name)
+    if isinstance(value, Super):
+        found = of_class(t, value.instance, name, after=value.cls)
+        inherited = Bound(Native(initialise), (value.instance, value.cls))
+        return inherited if found is UNBOUND and name == "__init__" else found
+    cls = class_of(value)
+    if name == "__class__" and isinstance(value, (Object, tuple)):
+        return cls
+    if isinstance(value, tuple) and name in getattr(cls, "_fields", ()):
+        return value[cls._fields.index(name)]
+    if isinstance(value, Object) and cls not in (list, dict) and not isinstance(_find(cls, name)[0], property):
+        if (field := t.peek(value, name)) is not UNBOUND:
+            return t.known(field, AttributeError, f"{cls.__name__!r} object has no attribute {name!r}")
+    if has_user_class(value) and (found := of_class(t, value, name)) is not UNBOUND:
+        return found
+    if (method := next((METHODS[base, name] for base in cls.__mro__ if (base, name) in METHODS), None)) is not None:
+        return Bound(method, (value,))
+    if isinstance(value, types.ModuleType):
+        return t.inputs.member(value, f".{name}", name, getattr(value, name)) if hasattr(value, name) else UNBOUND
+    if isinstance(value, type) and not is_trusted(value) and (found := of_class(t, UNBOUND, name, value)) is not UNBOUND:
+        return found
+    if isinstance(value, (slice, Range)) or is_static(value) and t.inputs.is_settled(value, name):
+        return getattr(value, name, UNBOUND)
+    if is_static(value) and hasattr(value, name):
+        return t.inputs.member(value, f".{name}", name, getattr(value, name))
+    return UNBOUND
+
+
+def _of_array(t: Tracer, value: Any, name: str) -> Any:
+    shape = t.shape_tuple(value) if isinstance(value, Array) else ()
+    if name in ("shape", "ndim", "dtype"):
+        return {"shape": shape, "ndim": len(shape), "dtype": type_of(value).dtype}[name]
+    if (np.ndarray, name) in ATTRIBUTES:
+        return calls.call(t, ATTRIBUTES[np.ndarray, name], value)
+    return Bound(METHODS[np.ndarray, name], (value,)) if (np.ndarray, name) in METHODS else UNBOUND
+
+
+def get(t: Tracer, value: Any, name: str) -> Any:
+    if (found := find(t, value, name)) is UNBOUND:
+        if isinstance(value, Object) and value.origin is None and has_user_class(value) and not hasattr(value.cls, name):
+            t.fail(AttributeError, f"{value.cls.__name__!r} object has no attribute {name!r}")
+        raise Unsupported(f"`.{name}` of {kind_of(value)} is not supported")
+    return t.known(found, AttributeError, name)
+
+
+def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
+    owner = t.definite(owner)
+    if not isinstance(owner, Object) or owner.cls in (list, dict):
+        raise Unsupported(f"`.{name}` of {kind_of(owner)} cannot be assigned to")
+    member, steps = _find(owner.cls, name)
+    if isinstance(member, property):
+        calls.call(t, t.inputs.member(owner.cls, f"{steps}.fset", name, member.fset), owner, value)
+    elif dataclasses.is_dataclass(owner.cls) and owner.cls.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        t.fail(AttributeError, f"cannot assign to field {name!r}")
+    elif of_class(t, owner, "__setattr__") is not UNBOUND:
+        raise Unsupported(f"{owner.cls.__name__} defines __setattr__, which is not supported")
+    else:
+        t.write(owner, name, value)
+
+
+def construct(t: Tracer, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if (source := jitclass_source(cls)) is not None:
+        raise Unsupported(f"the jitclass {source} cannot be made inside differentiated code", "Pass an instance in.")
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and _is_generated(cls.__new__):
+        defaults = {key: t.inputs.member(cls, f"._field_defaults[{key!r}]", key, x, True) for key, x in cls._field_defaults.items()}
+        return tuple.__new__(cls, calls.match(cls.__name__, cls._fields, args, keywords, defaults.get).values())
+    bases = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+    if any(is_trusted(base) or "__new__" in vars(base) or lookup(base) for base in bases):
+        raise Unsupported(f"instances of {cls.__name__} cannot be made inside differentiated code")
+    instance = t.new(cls, {})
+    initialise(t, instance, None, *args, **keywords)
+    return instance
+
+
+def initialise(t: Tracer, instance: Object, after: type | None, /, *args: Any, **keywords: Any) -> None:
+    cls = instance.cls
+    if (method := of_class(t, instance, "__init__", after=after)) is not UNBOUND:
+        calls.call(t, method, *args, **keywords)
+        return
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]
+    owner = next(base for base in bases if "__init__" in vars(base))
+    declared = dict(getattr(owner, "__dataclass_fields__", {}))
+    stored = {each.name for each in dataclasses.fields(owner)} if declared else set()
+    accepted = list(inspect.signature(owner.__init__).parameters)[1:] if declared else []
+
+    def default(name: str, missing: Any = UNBOUND) -> Any:
+        field, steps = declared[name], f".__dataclass_fields__[{name!r}]"
+        if field.default_factory is not dataclasses.MISSING:
+            return calls.call(t, t.inputs.member(cls, f"{steps}.default_factory", name, field.default_factory))
+        return missing if field.default is dataclasses.MISSING else t.inputs.member(cls, f"{steps}.default", name, field.default, True)
+
+    given = calls.match(cls.__name__, accepted, args, keywords, default)
+    for name in (name for name in declared if name in stored):
+        t.write(instance, name, given[name] if name in given else default(name))
+    if declared and (after_init := of_class(t, instance, "__post_init__")) is not UNBOUND:
+        calls.call(t, after_init, *(given[name] for name in declared if name in given and name not in stored))

@@ -1,0 +1,239 @@
+"""The builtins and standard functions that need to see abstract values. The others are in `library.python`."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import numbers
+import operator
+import types
+import warnings
+from typing import Any
+
+import numba
+import numpy as np
+
+from adjoin.compiler.frontend import arithmetic, attributes, calls, control, iteration, operators, text
+from adjoin.compiler.frontend.natives import Native, native, native_method
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import UNBOUND, Array, Bound, Closure, Key, Maybe, Number, Object, Range, Text, is_list, kind_of, number
+from adjoin.compiler.site import Unsupported
+
+
+@native(range)
+def _range(t: Tracer, first: Any, stop: Any = None, step: Any = 1) -> Any:
+    bounds = [number(t.integer(each), True) for each in ((0, first, step) if stop is None else (first, stop, step))]
+    return Range(*bounds)
+
+
+@native(numba.prange)
+def _prange(t: Tracer, *bounds: Any) -> Any:
+    """A promise of independence is not relied on: the loop runs as it does in the interpreter."""
+    return _range(t, *bounds)
+
+
+@native(slice)
+def _slice(t: Tracer, *bounds: Any) -> slice:
+    return slice(*bounds)
+
+
+@native(len)
+def _len(t: Tracer, value: Any) -> Any:
+    value = t.definite(value)
+    if attributes.has_user_class(value) and (method := attributes.of_class(t, value, "__len__")) is not UNBOUND:
+        return calls.call(t, method)
+    if isinstance(value, Object) and value.cls is iteration.Lazy:
+        raise Unsupported("an iterator has no length")
+    steps = iteration.walk(t, value)
+    return number(steps.stop if isinstance(value, Array) or is_list(value) else t.b.count(steps.start, steps.stop), True)
+
+
+@native(enumerate)
+def _enumerate(t: Tracer, iterable: Any, start: Any = 0) -> Object:
+    return iteration.lazy(t, "enumerate", iterable, start)
+
+
+@native(zip)
+def _zip(t: Tracer, *iterables: Any, strict: bool = False) -> Object:
+    return iteration.lazy(t, "zip", t.static(strict), *iterables)
+
+
+@native(reversed)
+def _reversed(t: Tracer, sequence: Any) -> Object:
+    return iteration.lazy(t, "reversed", sequence)
+
+
+@native(itertools.product)
+def _product(t: Tracer, *iterables: Any, repeat: Any = 1) -> Object:
+    once = [iteration.to_list(t, x) if isinstance(x, Object) and x.cls is iteration.Lazy else x for x in iterables]
+    return iteration.lazy(t, "product", *once * t.static(repeat))
+
+
+def _class_of(t: Tracer, value: Any) -> type:
+    if isinstance(value, Number):
+        t.inputs.interface.sees_types = True
+        zero = value.ir.type.dtype.type(0)
+        return type(zero.item() if value.weak else zero)
+    kinds = {Array: np.ndarray, Range: range, Text: str, Closure: types.FunctionType, Bound: functools.partial}
+    return kinds.get(type(value)) or attributes.class_of(value)  # type: ignore[no-any-return]
+
+
+@native(type)
+def _type(t: Tracer, value: Any) -> type:
+    if isinstance(value, Maybe):
+        raise Unsupported("the type of this is known only at run time")
+    return _class_of(t, value)
+
+
+@native(isinstance)
+def _isinstance(t: Tracer, value: Any, classes: Any) -> Any:
+    if isinstance(value, Maybe):
+        return control.branch(t, value.present, lambda: _isinstance(t, value.value, classes), lambda: isinstance(None, classes))
+    # The library asks only what kind of thing it was given, which no argument's exact type changes.
+    saw = t.inputs.interface.sees_types
+    result = issubclass(_class_of(t, value), classes)
+    t.inputs.interface.sees_types &= saw or not t.frame.library
+    return result
+
+
+@native(np.isscalar)
+def _isscalar(t: Tracer, value: Any) -> Any:
+    return _isinstance(t, value, (numbers.Number, np.generic, str))
+
+
+@native(callable)
+def _callable(t: Tracer, value: Any) -> bool:
+    return any("__call__" in vars(base) for base in _class_of(t, value).__mro__)
+
+
+@native(getattr)
+def _getattr(t: Tracer, value: Any, name: Any, default: Any = UNBOUND) -> Any:
+    return attributes.get(t, value, t.static(name)) if default is UNBOUND or _hasattr(t, value, name) else default
+
+
+@native(hasattr)
+def _hasattr(t: Tracer, value: Any, name: Any) -> bool:
+    if value is None or isinstance(value, (Array, Number)) or is_list(value):
+        return hasattr(_class_of(t, value), t.static(name))
+    return attributes.find(t, value, t.static(name)) is not UNBOUND
+
+
+@native(setattr)
+def _setattr(t: Tracer, owner: Any, name: Any, value: Any) -> None:
+    attributes.put(t, owner, t.static(name), value)
+
+
+@native(object.__setattr__)
+def _force_attribute(t: Tracer, owner: Object, name: Any, value: Any) -> None:
+    t.write(owner, t.static(name), value)
+
+
+@native(bool)
+def _bool(t: Tracer, value: Any = False) -> Any:
+    return number(operators.truth(t, value), True)
+
+
+for _name in (*arithmetic.OPERATORS, "matmul"):
+    _run = operators.unary if _name in ("neg", "pos", "invert", "abs") else operators.binary
+    _function = getattr(operator, f"__{_name}__")
+    native(_function, *[abs] * (_name == "abs"))(lambda t, *args, run=_run, name=_name: run(t, name, *args))
+native(operator.getitem)(operators.get_item)
+native(operator.setitem)(operators.set_item)
+
+
+@native(functools.partial)
+def _partial(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Bound:
+    return Bound(function, args, tuple(keywords.items()))
+
+
+@native(numba.njit, numba.jit)
+def _jit(t: Tracer, function: Any = None, **options: Any) -> Any:
+    """Compiling a function does not change what it means."""
+    return function if isinstance(function, (Closure, Bound, types.FunctionType)) else Native(_jit)
+
+
+@native(functools.wraps)
+def _wraps(t: Tracer, wrapped: Any) -> Native:
+    return Native(lambda t, wrapper: wrapper)
+
+
+@native(types.SimpleNamespace)
+def _namespace(t: Tracer, **fields: Any) -> Object:
+    return t.new(types.SimpleNamespace, fields)
+
+
+@native(dataclasses.replace)
+def _replace(t: Tracer, instance: Object, /, **changes: Any) -> Any:
+    kept = {each.name: attributes.get(t, instance, each.name) for each in dataclasses.fields(instance.cls) if each.init}
+    return attributes.construct(t, instance.cls, (), kept | changes)
+
+
+@native(dataclasses.fields)
+def _fields(t: Tracer, instance: Any) -> tuple[Any, ...]:
+    return dataclasses.fields(instance.cls if isinstance(instance, Object) else instance)
+
+
+@native_method(tuple, "_replace")
+def _replace_fields(t: Tracer, record: Any, /, **changes: Any) -> Any:
+    return attributes.construct(t, type(record), (), dict(zip(record._fields, record)) | changes)
+
+
+@native_method(tuple, "_asdict")
+def _as_dict(t: Tracer, record: Any) -> Object:
+    return t.new(dict, dict(zip(record._fields, record)))
+
+
+@native(copy.copy)
+def _copy(t: Tracer, value: Any) -> Any:
+    if isinstance(value, Array) or is_list(value):
+        return calls.call(t, np.copy if isinstance(value, Array) else list, value)
+    if not isinstance(value, Object):
+        return value
+    if attributes.has_user_class(value) and attributes.of_class(t, value, "__copy__") is not UNBOUND:
+        raise Unsupported(f"{kind_of(value)} defines __copy__, which is not supported")
+    return t.new(value.cls, {key: each for key, each in t.contents(value).items() if key is not Key.FROZEN})
+
+
+@native(copy.deepcopy)
+def _deepcopy(t: Tracer, value: Any) -> Any:
+    copies: dict[Any, Any] = {}
+
+    def deep(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(deep, value))
+        if not isinstance(value, (Array, Object)):
+            return value
+        if value not in copies and is_list(value):
+            copies[value] = t.new_list([deep(item) for item in iteration.items(t, value)])
+        elif value not in copies:
+            copies[value] = result = _copy(t, value)
+            for key, each in t.contents(result).items() if isinstance(result, Object) else ():
+                t.write(result, key, deep(each))
+        return copies[value]
+
+    return deep(value)
+
+
+@native(print)
+def _print(t: Tracer, *values: Any, **options: Any) -> None:
+    if (file := options.pop("file", None)) is not None:
+        raise Unsupported(f"printing to {kind_of(file)} is not supported", "Print to the standard output.")
+    spelled = ", ".join([*"\0" * len(values), *(f"{key}=\0" for key in options)])
+    text.host_call(t, "print", f"print({spelled})", [*values, *options.values()])
+
+
+@native(warnings.warn)
+def _warn(t: Tracer, message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+    text.host_call(t, "warn", "__import__('warnings').warn(\0, \0)", [message, category])
+
+
+for _builtin in (str, repr, format):
+    native(_builtin)(lambda t, *values, name=_builtin.__name__: text.make(t, f"{name}({', '.join(chr(0) * len(values))})", values))
+
+
+@native_method(str, "format")
+def _format(t: Tracer, template: str, /, *values: Any, **named: Any) -> Any:
+    spelled = ", ".join([*"\0" * len(values), *(f"{key}=\0" for key in named)])
+    return text.make(t, f"\0.format({spelled})", [template, *values, *named.values()])
+
+

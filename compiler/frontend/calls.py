@@ -1,0 +1,200 @@
+"""Calls: the user's and the library's functions are inlined, and constant calls of pure functions are made at once."""
+
+import inspect
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import libcst as cst
+import numpy as np
+
+from adjoin.compiler.frontend import arithmetic, attributes, expressions, merge, recursion, source, statements
+from adjoin.compiler.frontend.control import branch, flag
+from adjoin.compiler.frontend.inputs import is_trusted
+from adjoin.compiler.frontend.natives import Native
+from adjoin.compiler.frontend.syntax import Syntax
+from adjoin.compiler.frontend.syntax import statements as statements_of
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import UNBOUND, Array, Bound, Closure, Frame, Items, Key, is_list, is_static, kind_of
+from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.nodes import TRUE, Alloc, Map
+from adjoin.compiler.library import ufuncs
+from adjoin.compiler.library.registry import C_ORDERED, METHODS, lookup
+from adjoin.compiler.site import Unsupported
+
+LIBRARY = "adjoin.compiler.library."
+CONSTANT_CALLS = [np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype]
+CONSTANT_CALLS += [ord, chr, issubclass, frozenset, set, bin, hex, int, float, sorted, len, max, min]
+
+
+def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    function = t.definite(function)
+    if isinstance(function, Bound):
+        return call(t, function.function, *function.args, *args, **(dict(function.keywords) | keywords))
+    if _is_pure(function) and (constants := _constants(t, (args, tuple(keywords.values())))) is not None:
+        try:
+            result = function(*constants[0], **dict(zip(keywords, constants[1])))
+            return t.new_list(result) if type(result) is list else frozenset(result) if type(result) is set else result
+        except (ValueError, ArithmeticError):
+            pass  # a domain error gives NaN or infinity, as the library's version does
+    label, target = kind_of(function), lookup(function) or function
+    if isinstance(target, Native):
+        return _native(t, target, label, args, keywords)
+    if isinstance(target, np.ufunc) and arithmetic.has_kernel(target):
+        if len(args) == target.nin and not keywords:
+            return arithmetic.apply_ufunc(t, target, args)
+        return call(t, ufuncs.with_options, target, *args, **keywords)
+    if isinstance(target, Closure):
+        return _inline(t, target.syntax, target.frame, dict(target.defaults).get, args, keywords)
+    if isinstance(target, types.FunctionType) and target.__module__.startswith(LIBRARY):
+        return _ordered(t, target, _function(t, target, args, keywords), [*args, *keywords.values()])
+    if isinstance(target, types.FunctionType) and id(target) in t.inputs.origins and not is_trusted(target):
+        return _function(t, target, args, keywords)
+    if isinstance(target, type) and not is_trusted(target):
+        return attributes.construct(t, target, args, keywords)
+    if attributes.has_user_class(target) and (method := attributes.of_class(t, target, "__call__")) is not UNBOUND:
+        return call(t, method, *args, **keywords)
+    module = getattr(function, "__module__", None)
+    name = f"{module}.{label}" if module and module != "builtins" and hasattr(function, "__name__") else label
+    raise Unsupported(f"adjoin has no rule for {name}", "Compute it outside the function, or write it in terms of supported ones.")
+
+
+def subscripter(container: Any) -> Any:
+    """The library's `__getitem__` for objects such as `np.r_`, if it has one."""
+    return METHODS.get((type(container), "__getitem__")) if is_static(container) else None
+
+
+def _is_pure(function: Any) -> bool:
+    if isinstance(function, types.BuiltinFunctionType):
+        owner = function.__self__
+        if owner is math or isinstance(owner, (str, tuple, frozenset, np.dtype)):
+            return True
+    return any(function is each for each in CONSTANT_CALLS)
+
+
+def _constants(t: Tracer, value: Any) -> Any:
+    """Python's own objects for values that are known in full, else None."""
+
+    def real(value: Any) -> Any:
+        if is_list(value) and isinstance(items := t.peek(value, Key.ITEMS), Items):
+            return [real(item) for item in items]
+        if isinstance(value, tuple):
+            return tuple(map(real, value))
+        if not is_static(value) or id(value) in t.inputs.origins and not isinstance(value, type):
+            raise LookupError
+        return value
+
+    try:
+        return real(value)
+    except LookupError:
+        return None
+
+
+def _native(t: Tracer, target: Native, label: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    try:
+        return target.run(t, *args, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(target.run).bind(t, *args, **keywords)
+        except TypeError as error:
+            raise Unsupported(f"{label} is not supported with these arguments: {error}") from None
+        raise
+
+
+def _ordered(t: Tracer, function: Any, result: Any, args: Sequence[Any]) -> Any:
+    """NumPy's results mostly take their layout from the arguments, in ways that the library does not follow."""
+    if t.frame.library or function in C_ORDERED:
+        return result
+    if type(result) is tuple:
+        return tuple(_ordered(t, function, each, args) for each in result)
+    if not isinstance(result, Array) or result.ndim < 2 or result.order != "C":
+        return result
+    given = [x for arg in args for x in (arg if isinstance(arg, tuple) else _items(t, arg)) if isinstance(x, Array)]
+    fresh = isinstance(origin(result.ir).op, (Alloc, Map)) and all(origin(x.ir) is not origin(result.ir) for x in given)
+    return Array(result.ir, "?") if fresh and any(x.ndim > 1 and x.order not in "Cc" for x in given) else result
+
+
+def _items(t: Tracer, value: Any) -> Sequence[Any]:
+    return items if is_list(value) and isinstance(items := t.peek(value, Key.ITEMS), Items) else [value]
+
+
+def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    code = function.__code__
+
+    def default(name: str, missing: Any) -> Any:
+        defaults, names = function.__defaults__ or (), code.co_varnames[: code.co_argcount]
+        if name in (function.__kwdefaults__ or {}):
+            return t.inputs.member(function, f".__kwdefaults__[{name!r}]", name, (function.__kwdefaults__ or {})[name], True)
+        position = names.index(name) - len(names) + len(defaults) if name in names else -1
+        return missing if position < 0 else t.inputs.member(function, f".__defaults__[{position}]", name, defaults[position], True)
+
+    outermost = Frame(Frame, 0, frozenset(), actual=function, library=function.__module__.startswith(LIBRARY))
+    return _inline(t, source.syntax_of(code), outermost, default, args, keywords)
+
+
+def match(label: str, names: Sequence[str], args: Sequence[Any], keywords: dict[str, Any], default: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Each named parameter's value."""
+    given = dict(zip(names, args))
+    if len(args) > len(names):
+        raise Unsupported(f"{label} is called with too many arguments, or with some that are not supported")
+    for key in keywords:
+        if key in given or key not in names:
+            raise Unsupported(f"{label} is given {key!r} twice" if key in given else f"the keyword {key!r} of {label} is not supported")
+    given |= keywords
+    found = {name: given[name] if name in given else default(name, UNBOUND) for name in names}
+    if missing := [name for name, value in found.items() if value is UNBOUND]:
+        raise Unsupported(f"{label} is called without {missing[0]!r}")
+    return found
+
+
+def _bind(t: Tracer, syntax: Syntax, default: Callable[[str, Any], Any], args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    params, rest = syntax.node.params, dict[str, Any]()
+    only, either, named = ([expressions.identifier(t, p.name) for p in group] for group in (params.posonly_params, params.params, params.kwonly_params))
+    count = len(only + either)
+    if isinstance(params.star_arg, cst.Param):
+        args, rest[params.star_arg.name.value] = args[:count], tuple(args[count:])
+    if params.star_kwarg is not None:
+        rest[params.star_kwarg.name.value] = t.new(dict, {k: v for k, v in keywords.items() if k not in either + named})
+        keywords = {k: v for k, v in keywords.items() if k in either + named}
+    label = syntax.name.strip("_") if t.frame.library else syntax.name
+    return match(label, only + either + named * (len(args) <= count), args, keywords, default) | rest
+
+
+def _inline(t: Tracer, syntax: Syntax, around: Frame, default: Callable[[str, Any], Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if syntax.is_generator or isinstance(syntax.node, cst.FunctionDef) and syntax.node.asynchronous:
+        raise Unsupported(f"{syntax.name} is a generator or a coroutine, which is not supported", "Return a list instead.")
+
+    def new_frame() -> Frame:
+        return t.new_frame(around, cls=Frame, syntax=syntax, parent=around if around.serial else None)
+
+    def run(variables: dict[str, Any]) -> Any:
+        frame, site, caller = new_frame(), t.site, t.caller
+        t.state[frame] = {**t.state[frame], **variables}
+        t.caller = caller if frame.library else site
+        try:
+            with t.within(frame):
+                result = _body(t, syntax, variables)
+        finally:
+            t.caller = caller
+        if not syntax.has_closures:
+            del t.state[frame]
+        t.site = t.b.site = site
+        return result
+
+    with t.within(Frame(Frame, 0, frozenset(), syntax=syntax, library=around.library)):
+        variables = _bind(t, syntax, default, args, keywords)
+    return run(variables) if around.library else recursion.activate(t, syntax, around, variables, run)
+
+
+def _body(t: Tracer, syntax: Syntax, variables: dict[str, Any]) -> Any:
+    t.at(syntax.node)
+    for name, value in () if t.frame.library else variables.items():
+        merge.name(value, name)
+    if isinstance(syntax.node, cst.Lambda):
+        return expressions.evaluate(t, syntax.node.body)
+    statements.run(t, statements_of(syntax.node.body))
+    result, done = t.state[t.frame][Key.RESULT], flag(t, Key.DONE, t.frame)
+    return t.known(result if done is TRUE else branch(t, done, lambda: result, lambda: None), TypeError, "")
+
+

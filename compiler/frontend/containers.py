@@ -1,0 +1,156 @@
+"""Tuples, lists and dicts: subscripts, membership, and the methods that the library's are built on."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from adjoin.compiler.frontend import control, indexing, iteration, vectors
+from adjoin.compiler.frontend.natives import native, native_method
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import UNBOUND, Conflict, Items, Key, Maybe, Object, Range, Vector, is_static, kind_of, number
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.nodes import Const, Value, constant
+from adjoin.compiler.site import Unsupported
+
+
+def items_of(t: Tracer, thing: Object) -> Items | Vector:
+    items: Items | Vector = t.known(t.peek(thing, Key.ITEMS), TypeError, "")
+    return items
+
+
+def length(t: Tracer, thing: Object) -> Value:
+    items = items_of(t, thing)
+    return t.extents.resolve(items.length) if isinstance(items, Vector) else constant(len(items))
+
+
+def nth(t: Tracer, items: tuple[Any, ...] | Vector, index: Value) -> Any:
+    """The index must be in range."""
+    if isinstance(items, Vector):
+        return vectors.get(t, items, index)
+
+    def among(low: int, high: int) -> Any:
+        if high - low == 1:
+            return items[low]
+        middle = (low + high) // 2
+        return control.branch(t, t.b.apply("lt", index, constant(middle)), lambda: among(low, middle), lambda: among(middle, high))
+
+    chosen = items[index.value] if isinstance(index, Const) else among(0, len(items))
+    if isinstance(chosen, Conflict) and not isinstance(index, Const):
+        chosen = items[t.static(number(index, True))]
+    return t.known(chosen, IndexError, "index out of range")
+
+
+def key_of(t: Tracer, key: Any) -> Hashable:
+    found: Hashable = t.static(key)
+    return found
+
+
+def keys(t: Tracer, thing: Object) -> list[Any]:
+    entries = {key: value for key, value in t.contents(thing).items() if not isinstance(key, Key)}
+    if any(isinstance(value, Maybe) and value.absent is UNBOUND for value in entries.values()):
+        raise Unsupported("which keys this dict has is known only at run time")
+    return list(entries)
+
+
+def get(t: Tracer, container: Any, index: Any) -> Any:
+    if isinstance(container, Object) and container.cls is dict:
+        return t.known(t.peek(container, key := key_of(t, index)), KeyError, repr(key))
+    if isinstance(container, (Range, range)) and not isinstance(index, slice):
+        steps = iteration.walk(t, container)
+        return steps.nth(t, indexing.position(t, index, t.b.count(steps.start, steps.stop)))
+    if not isinstance(container, tuple) and not (isinstance(container, Object) and container.cls is list):
+        raise Unsupported(f"{kind_of(container)} cannot be subscripted")
+    items = container if isinstance(container, tuple) else items_of(t, container)
+    count = constant(len(items)) if isinstance(items, tuple) else length(t, container)
+    if not isinstance(index, slice):
+        return nth(t, items, indexing.position(t, index, count, "index out of range"))
+    if isinstance(container, tuple) or isinstance(items, Items) and is_static(index):
+        part = tuple(items)[slice(*t.static((index.start, index.stop, index.step)))]  # type: ignore[arg-type]
+        return part if isinstance(container, tuple) else t.new_list(part)
+    source, (start, size, step) = vectors.fitting(t, items), indexing.span(t, index, count)
+    columns = tuple(
+        t.b.map([size], lambda k: t.b.load(column, [affine(start) + affine(t.b.apply("mul", k[0], step))])) for column in source.columns
+    )
+    return t.new_list(Vector(source.element, size, columns))
+
+
+def put(t: Tracer, container: Any, index: Any, value: Any) -> None:
+    if not isinstance(container, Object) or container.cls not in (list, dict):
+        raise Unsupported(f"{kind_of(container)} does not support item assignment")
+    if container.cls is dict:
+        return t.write(container, key_of(t, index), value)
+    items = items_of(t, container)
+    if isinstance(index, slice):
+        changed = iteration.items(t, container)
+        changed[slice(*t.static((index.start, index.stop, index.step)))] = iteration.items(t, value)
+        return t.write(container, Key.ITEMS, Items(changed))
+    place = indexing.position(t, index, length(t, container), "list assignment index out of range")
+    if isinstance(items, Items) and isinstance(place, Const):
+        return t.write(container, Key.ITEMS, Items((*items[: place.value], value, *items[place.value + 1 :])))
+    vector = vectors.fitting(t, items, value)
+    t.write(container, Key.ITEMS, vector)
+    vectors.put(t, vector, place, value)
+
+
+def has_key(t: Tracer, thing: Object, key: Any) -> Any:
+    value = t.peek(thing, key_of(t, key))
+    if isinstance(value, Maybe) and value.absent is UNBOUND:
+        return number(value.present, True)
+    return value is not UNBOUND
+
+
+@native_method(list, "append")
+def append(t: Tracer, thing: Object, item: Any) -> None:
+    items = items_of(t, thing)
+    t.write(thing, Key.ITEMS, Items((*items, item)) if isinstance(items, Items) else vectors.append(t, items, item))
+
+
+@native_method(list, "pop")
+def _pop(t: Tracer, thing: Object, index: Any = -1) -> Any:
+    b, items, count = t.b, items_of(t, thing), length(t, thing)
+    place = indexing.position(t, index, count, "pop index out of range")
+    if isinstance(items, Items) and isinstance(place, Const):
+        t.write(thing, Key.ITEMS, Items(items[: place.value] + items[place.value + 1 :]))
+        return items[place.value]
+    vector = vectors.fitting(t, items)
+    item, last = vectors.get(t, vector, place), b.linear(affine(count) - 1)
+    t.write(thing, Key.ITEMS, Vector(vector.element, last, vector.columns))
+    for column in vector.columns:
+        b.loop(place, last, [], lambda i, _: b.store(column, [i], b.load(column, [affine(i) + 1])) or [])  # type: ignore[func-returns-value]
+    return item
+
+
+@native_method(list, "clear")
+def _clear(t: Tracer, thing: Object) -> None:
+    t.write(thing, Key.ITEMS, Items())
+
+
+@native(list)
+def _list(t: Tracer, iterable: Any = ()) -> Object:
+    return iteration.to_list(t, iterable)
+
+
+@native(tuple)
+def _tuple(t: Tracer, iterable: Any = ()) -> tuple[Any, ...]:
+    return tuple(iteration.items(t, iterable))
+
+
+@native(dict)
+def make_dict(t: Tracer, source: Any = (), /, **entries: Any) -> Object:
+    if isinstance(source, Object) and source.cls is dict:
+        pairs = [[key, t.peek(source, key)] for key in keys(t, source)]
+    else:
+        pairs = [iteration.unpack(t, pair, 2) for pair in iteration.items(t, source)]
+    return t.new(dict, {key_of(t, key): value for key, value in pairs} | entries)
+
+
+@native_method(dict, "keys")
+def _keys(t: Tracer, thing: Object) -> tuple[Any, ...]:
+    return tuple(keys(t, thing))
+
+
+def delete(t: Tracer, container: Any, index: Any) -> None:
+    if isinstance(container, Object) and container.cls is list and not isinstance(index, slice):
+        _pop(t, container, index)
+    else:
+        get(t, container, index)
+        put(t, container, index, UNBOUND if isinstance(container, Object) and container.cls is dict else ())

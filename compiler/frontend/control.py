@@ -1,0 +1,206 @@
+"""Branches and loops over the tracer's state: whatever their code changes becomes a result of the IR operation."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from adjoin.compiler.frontend.merge import Merger, Slot
+from adjoin.compiler.frontend.templates import EMPTY, Clash, Hole, Template, holes
+from adjoin.compiler.frontend.tracer import Diverges, State, Tracer
+from adjoin.compiler.frontend.values import UNUSED, Array, Frame, Key, is_number, type_of
+from adjoin.compiler.ir.affine import affine, consequences
+from adjoin.compiler.ir.builder import Carry
+from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Check, Const, Loop, Value
+from adjoin.compiler.ir.types import BOOL
+from adjoin.compiler.site import Unsupported
+from adjoin.runtime.errors import AdjoinError
+
+MOST_TRACES = 24  # of one loop's body
+MOST_UNROLLED = 64
+
+
+def branch(t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """The value of whichever function runs."""
+    if isinstance(condition, Const):
+        return (then if condition.value else otherwise)()
+    b, before, merger, site = t.b, t.state, Merger(t), t.site
+    arms: list[tuple[Block, Any, State | None]] = []
+    for truth, run in ((True, then), (False, otherwise)):
+        t.state, t.site = dict(before), site
+        with b.arm(condition, truth) as block:
+            try:
+                value = run()
+                arms.append((block, value, t.state))
+            except Diverges:
+                arms.append((block, UNUSED, None))
+    t.site = site
+    (first, a, one), (second, c, other) = arms
+    if one is None or other is None:
+        return _raising(t, condition, arms)
+    templates = {slot: merger.widen(merger.widen(EMPTY, x, one), y, other) for slot, x, y in merger.changed(one, other)}
+    result = merger.widen(merger.widen(EMPTY, a, one), c, other)
+    for block, value, state in ((first, a, one), (second, c, other)):
+        with b.inside(block):
+            block.yields = [*merger.flatten_state(templates, state), *merger.flatten(result, value, state)]
+    values = iter(b.join(condition, first, second))
+    t.state = merger.build_state(templates, values, one)
+    return merger.build(result, values, t.state)
+
+
+def _raising(t: Tracer, condition: Value, arms: list[tuple[Block, Any, State | None]]) -> Any:
+    """One arm raises, so the other needs no block of its own."""
+    b, raises = t.b, arms[0][2] is None
+    (failing, _, _), (rest, value, state) = arms if raises else reversed(arms)
+    fails = condition if raises else b.apply("not", condition)
+    effects = [op for op in failing.ops if not op.pure]
+    if len(effects) == 1 and isinstance(check := effects[0], Check) and not check.args:
+        b.check([fails], check.error, check.message)
+    else:
+        b.join(fails, failing, Block(b.block))
+        b.assume(consequences(fails, False, b.facts))
+    b.splice(rest)
+    if state is None:
+        raise Diverges
+    t.state = state
+    return value
+
+
+def flag(t: Tracer, key: Key, frame: Frame) -> Value:
+    return t.scalar(t.state[frame][key], BOOL)
+
+
+def unless(t: Tracer, key: Key, frame: Frame, run: Callable[[], object]) -> None:
+    """Run this unless one of the frame's jumps has been taken."""
+
+    def guarded() -> None:
+        for cleared in (Key.SKIP, Key.BREAK, Key.DONE):
+            t.set(cleared, False, frame)
+        t.set(Key.RESULT, UNUSED, frame)
+        run()
+
+    if (taken := flag(t, key, frame)) is FALSE:
+        run()
+    else:
+        branch(t, t.b.apply("not", taken), guarded, lambda: None)
+
+
+@dataclass
+class Body:
+    """What a loop runs. `frame` has its `break` flag, and of that frame's variables only the `live` ones are kept.
+
+    `place` tells this loop from others, to remember what it carries. An `eager` one is unrolled if it can be.
+    """
+
+    frame: Frame
+    live: frozenset[str] | None
+    place: Hashable
+    eager: bool = False
+
+    def tidy(self, t: Tracer) -> None:
+        if self.live is not None:
+            contents = t.state[self.frame]
+            t.state[self.frame] = {k: v for k, v in contents.items() if not isinstance(k, str) or k in self.live}
+
+
+def unrolled(t: Tracer, items: Any, run: Callable[[Any], object], body: Body) -> None:
+    for item in items:
+        if flag(t, Key.BREAK, body.frame) is TRUE:
+            break
+        unless(t, Key.BREAK, body.frame, lambda: (run(item), t.set(Key.SKIP, False, body.frame)))
+
+
+def loop(t: Tracer, start: Value, stop: Value, run: Callable[[Value], object], body: Body, kind: Loop) -> None:
+    """Code that cannot be traced for an unknown index is unrolled, if the loop is short and its length known."""
+    b, trips = t.b, affine(t.b.count(start, stop)).constant
+
+    def unroll(count: int) -> None:
+        steps = reversed(range(count)) if kind.reverse else range(count)
+        unrolled(t, (b.linear(affine(start) + step) for step in steps), run, body)
+
+    if trips is not None and trips <= (MOST_UNROLLED // 2 if body.eager else 1):
+        return unroll(trips)
+    before, site = dict(t.state), t.site
+    try:
+        _Carried(t, run, body, kind).trace(start, stop)
+    except _Peel:
+        t.state, t.site = before, site
+        reason = "a number becomes an array in this loop, so the loop has to run at least once"
+        t.check(AdjoinError, reason, b.apply("le", stop, start))
+        unrolled(t, [b.linear(affine(stop) - 1) if kind.reverse else start], run, body)
+        rest = (start, b.linear(affine(stop) - 1)) if kind.reverse else (b.linear(affine(start) + 1), stop)
+        unless(t, Key.BREAK, body.frame, lambda: loop(t, *rest, run, body, kind))
+    except Unsupported:
+        if trips is None or trips > MOST_UNROLLED:
+            raise
+        t.state, t.site = before, site
+        unroll(trips)
+
+
+class _Again(Exception):
+    """The body changed something that the loop did not carry."""
+
+
+class _Peel(Exception):
+    """The first iteration has other types than the rest."""
+
+
+class _Carried:
+    """Traces a loop's body again and again, until what it carries has stopped widening."""
+
+    def __init__(self, t: Tracer, run: Callable[[Value], object], body: Body, kind: Loop) -> None:
+        body.tidy(t)
+        self.t, self.run, self.body, self.kind = t, run, body, kind
+        self.before, self.site, self.merger = t.state, t.site, Merger(t)
+        self.templates: dict[Slot, Template] = {}
+        # An inner loop starts from what it carried the last time, or nests would take exponential time.
+        self.memory: dict[Any, Hole] = t.loop_memory.setdefault((body.place, t.site), {})
+        for owner, contents in self.before.items() if self.memory else ():
+            for key, value in contents.items():
+                hole = self.memory.get((owner.serial, key))
+                if hole and (is_number(value) and not hole.type.is_array or isinstance(value, Array) and hole.type is type_of(value)):
+                    start = Hole(hole.type, hole.weak) if is_number(value) else self.merger.open(value, self.before)
+                    self.templates[owner, key] = self.merger.widen(start, value, self.before)
+
+    def trace(self, start: Value, stop: Value) -> None:
+        t, merger = self.t, self.merger
+        for _ in range(MOST_TRACES):
+            t.serial, t.state, t.site = merger.serial, dict(self.before), self.site
+            self.entered, initial = t.state, iter(merger.flatten_state(self.templates, t.state))
+            carries = [
+                Carry(next(initial), hole.type, "", [axis for axis, extent in enumerate(hole.shape) if extent is None])
+                for template in self.templates.values()
+                for hole in holes(template)
+            ]
+            try:
+                t.b.site = self.site
+                results = t.b.loop(start, stop, carries, self._iteration, Loop(self.kind.reverse, True, self.kind.parallel), True)
+            except _Again:
+                continue
+            t.state, t.site = merger.build_state(self.templates, iter(results), self.entered), self.site
+            self.memory.update({(o.serial, key): each for (o, key), each in self.templates.items() if isinstance(each, Hole)})
+            return
+        raise Unsupported("the types of this loop's variables do not settle", "Give each one type and structure.")
+
+    def _iteration(self, index: Value, params: list[Value]) -> list[Value]:
+        t, merger, frame = self.t, self.merger, self.body.frame
+        t.state = merger.build_state(self.templates, iter(params), self.entered)
+        t.state[frame] = {**t.state[frame], Key.BREAK: False, Key.DONE: False, Key.RESULT: UNUSED}
+        head = dict(t.state)
+        try:
+            self.run(index)
+        except Diverges:
+            return [*params, TRUE]
+        t.set(Key.SKIP, False, frame)
+        self.body.tidy(t)
+        widened = dict(self.templates)
+        for slot, _, _ in merger.changed(head, t.state):
+            if slot not in widened:
+                widened[slot] = merger.widen(EMPTY, t.peek(*slot, self.before), self.before)
+        for slot, template in widened.items():
+            widened[slot] = merger.widen(template, t.peek(*slot), t.state)
+        if any(isinstance(each, Clash) and each.grows for each in widened.values()):
+            raise _Peel
+        if widened != self.templates:
+            self.templates = widened
+            raise _Again
+        return [*merger.flatten_state(widened, t.state), t.b.apply("not", flag(t, Key.BREAK, frame))]

@@ -1,0 +1,219 @@
+"""Turns the objects that a function is given or can reach into abstract values, noting what was taken for granted.
+
+Real numbers and arrays become inputs of the IR function, wherever they come from. An argument's integers do too, but a
+global's are constants. The fields of an instance are looked at only when the code reads them.
+"""
+
+import enum
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.np.ufunc.dufunc import DUFunc
+
+from adjoin.compiler.backend.names import Names
+from adjoin.compiler.frontend.templates import Hole
+from adjoin.compiler.frontend.values import NUMBERS, UNBOUND, Array, Bound, Conflict, Items, Key, Number, Object, Vector, is_weak, type_of
+from adjoin.compiler.interface import Guard, Interface, Leaf, Origin
+from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.nodes import Value
+from adjoin.compiler.ir.types import FLOAT, Type, array_type, supported
+from adjoin.compiler.library.registry import lookup
+from adjoin.compiler.site import Site, Unsupported
+from adjoin.runtime import entry
+
+TRUSTED = {"numpy", "numba", "scipy", "adjoin", *sys.stdlib_module_names} - {"__main__", "test"}
+SHORT_LIST = 16
+
+
+def is_trusted(thing: object) -> bool:
+    """Whether a module, class or function is a library's, so that it neither changes nor is traced."""
+    module = thing if isinstance(thing, types.ModuleType) else sys.modules.get(getattr(thing, "__module__", None) or "")
+    if module is None or module.__name__.partition(".")[0] not in TRUSTED:
+        return False
+    # A user's file may be named like a standard module.
+    file = getattr(module, "__file__", None) or sys.base_prefix
+    return module.__name__.partition(".")[0] not in sys.stdlib_module_names or file.startswith(sys.base_prefix)
+
+
+def is_instance(value: object) -> bool:
+    """Whether this is a structure: an object that is nothing but its fields."""
+    if isinstance(value, types.SimpleNamespace) or entry.is_jitclass(value):
+        return True
+    plain = all(not is_trusted(cls) or cls.__module__ in ("abc", "typing") for cls in type(value).__mro__[:-1])
+    return plain and not isinstance(value, (type, enum.Enum)) and type(value) is not object
+
+
+class Inputs:
+    def __init__(self, builder: Builder, fix_flags: bool) -> None:
+        self.b, self.fix_flags = builder, fix_flags
+        self.interface = Interface()
+        self.names = Names(())
+        self.leaves: dict[Value, Leaf] = {}
+        self.objects: list[Object] = []
+        self.origins: dict[int, Origin] = {}  # of the functions, classes and modules that were met
+        self.by_identity = False  # whether an object that is met twice is one object, as it is when it is changed in place
+        self._entries: dict[Object, dict[Hashable, Any]] = {}
+        self._seen: dict[str, Any] = {}
+        self._active = set[Object]()
+        self._modules: dict[int, Any] = {}
+
+    def capture(self, value: Any, origin: Origin, active: bool = False, constant: bool = False) -> Any:
+        """With `active`, the real leaves are differentiated. With `constant`, numbers are fixed at their values."""
+        if origin.path not in self._seen:
+            self._seen[origin.path] = self._capture(value, origin, active, constant)
+        return self._seen[origin.path]
+
+    def _capture(self, value: Any, origin: Origin, active: bool, constant: bool) -> Any:
+        if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and supported(type_of(value).dtype):
+            type, flag = type_of(value), isinstance(value, (bool, np.bool_))
+            if not (constant or origin.captured and not type.inexact and not active or flag and self.fix_flags):
+                return Number(self.leaf(value, origin, type, active), is_weak(value))
+        elif isinstance(value, np.ndarray):
+            return self._array(value, origin, active)
+        elif isinstance(value, tuple):
+            self._describe(value, origin, hasattr(value, "_fields"))
+            steps = map(origin.attribute, value._fields) if hasattr(value, "_fields") else map(origin.item, range(len(value)))
+            return tuple.__new__(value.__class__, [self.capture(x, at, active, constant) for x, at in zip(value, steps)])
+        elif value.__class__ in (list, dict) or is_instance(value) and not hasattr(value, "_differentiable"):
+            return self._object(value, origin, active)
+        elif lookup(value) is None and (found := self._callable(value, origin)) is not None:
+            return found
+        if entry.is_literal(value):
+            self._describe(value, origin)
+            return value
+        self.origins.setdefault(id(value), origin)
+        self.interface.guards += [Guard(origin, value, entry.describe(value)), Guard(origin, value)]
+        return value
+
+    def leaf(self, value: Any, origin: Origin, type: Type, active: bool) -> Value:
+        name = origin.path if origin.path.isidentifier() else self.names.fresh(origin.name)
+        self.interface.leaves.append(Leaf(origin, type, value, name, active and type.inexact))
+        param = self.b.param(type, name, self.b.function.body)
+        self.leaves[param] = self.interface.leaves[-1]
+        return param
+
+    def real(self, value: Any, origin: Origin) -> Any:
+        """An argument that `wrt` names: integers are taken as real numbers."""
+        if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
+            return Number(self.leaf(value, origin, FLOAT, True), is_weak(value))
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+            return self._array(value, origin, True, FLOAT.dtype)
+        if isinstance(value, list) and value and all(isinstance(x, (int, float)) for x in value):
+            return self._object(value, origin, True, FLOAT)
+        return self.capture(value, origin, True)
+
+    def _array(self, value: np.ndarray[Any, Any], origin: Origin, active: bool, dtype: Any = None) -> Any:
+        dtype = dtype or value.dtype.newbyteorder("=")
+        if not supported(dtype) or type(value) not in (np.ndarray, np.memmap):
+            self._describe(value, origin)
+            what = f"an array of {dtype}" if type(value) is np.ndarray else f"a {type(value).__name__}"
+            return Conflict(f"{origin.name} is {what}, which is not supported", "Use a NumPy array of numbers.")
+        return Array(self.leaf(value, origin, array_type(dtype, value.ndim), active), entry.order_of(value))
+
+    def _describe(self, value: Any, origin: Origin, own_class: bool = False) -> None:
+        self.interface.guards.append(Guard(origin, value, entry.describe(value)))
+        if own_class:
+            self.capture(value.__class__, origin.global_(".__class__"))
+
+    def _object(self, value: Any, origin: Origin, active: bool, element: Type | None = None) -> Object:
+        twin = next((each for each in self.objects if each.actual is value), None)
+        if twin is not None and twin.origin is not None and (self.by_identity or origin.captured and twin.origin.captured):
+            self._same(origin, twin.origin)
+            return twin
+        thing = Object(entry.class_of(value), 0, frozenset([-1 - len(self.objects)]), origin=origin, actual=value)
+        self.objects.append(thing)
+        self.interface.objects.append((origin.path, thing.cls))
+        self._entries[thing] = entries = {}
+        if active:
+            self._active.add(thing)
+        if isinstance(value, list):
+            kinds = {type(x) for x in value}
+            if element is None and len(kinds) == 1 and kinds <= {float, np.float64, np.float32, int}:
+                short = len(value) <= SHORT_LIST and (origin.captured or kinds == {int})
+                element = None if short else type_of(value[0])
+            if element is not None:
+                column = self.leaf(value, origin, array_type(element.dtype, 1), active)
+                entries[Key.ITEMS] = Vector(Hole(element, is_weak(value[0])), column.shape[0], (column,))
+                return thing
+            entries[Key.ITEMS] = Items(self.capture(x, origin.item(k), active) for k, x in enumerate(value))
+        elif isinstance(value, dict) and not all(map(entry.is_literal, value)):
+            raise Unsupported(f"the keys of {origin.name} are not all strings or numbers")
+        self._describe(value, origin, not isinstance(value, (list, dict)) and not entry.is_jitclass(value))
+        return thing
+
+    def _same(self, origin: Origin, first: Origin) -> None:
+        self.interface.guards.append(Guard(Origin(f"({origin.path} is {first.path})", origin.name, True), True))
+
+    def keys(self, owner: Object) -> list[Hashable]:
+        value = owner.actual
+        return [Key.ITEMS] if isinstance(value, list) else [*(value if isinstance(value, dict) else entry.fields(value))]
+
+    def entry(self, owner: Object, key: Hashable) -> Any:
+        """What an object from outside held at the start."""
+        entries, value, origin = self._entries[owner], owner.actual, owner.origin
+        assert origin is not None
+        if key not in entries and not isinstance(key, Key):
+            active = owner in self._active
+            if key in self.keys(owner):
+                found = (value[key], origin.item(key)) if isinstance(value, dict) else (getattr(value, str(key)), origin.attribute(str(key)))
+                entries[key] = self.capture(*found, active)
+            else:
+                entries[key] = UNBOUND
+                if hasattr(value, "__dict__"):
+                    self.interface.guards.append(Guard(Origin(f"({key!r} in {origin.path}.__dict__)", origin.name, True), False))
+        return entries.get(key, UNBOUND)
+
+    def note_write(self, owner: Object, site: Site | None) -> None:
+        assert owner.origin is not None
+        if "__globals__" in owner.origin.path:
+            raise Unsupported(f"this changes the global {owner.origin.name}", "Pass it as an argument.")
+        self.interface.written_objects.setdefault(owner.origin.path, site)
+
+    def _callable(self, value: Any, origin: Origin) -> Any:
+        def part(name: str) -> Any:
+            return self.capture(functools.reduce(getattr, name.split("."), value), Origin(f"{origin.path}.{name}", origin.name, origin.captured))
+
+        if isinstance(value, types.FunctionType) and not is_trusted(value):
+            self.interface.guards += [Guard(origin, value, entry.describe(value)), Guard(origin.global_(".__code__"), value.__code__)]
+            if (first := self.origins.setdefault(id(value), origin)) is not origin:
+                self._same(origin, first)
+            return value
+        if isinstance(value, (Dispatcher, DUFunc, np.vectorize, types.MethodType, functools.partial)) or hasattr(value, "_differentiable"):
+            if isinstance(value, types.MethodType) and is_trusted(value.__func__) and not hasattr(value.__self__, "_differentiable"):
+                return None
+            self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))
+        if isinstance(value, Dispatcher):
+            return part("py_func")
+        if isinstance(value, (DUFunc, np.vectorize)):
+            function = part("pyfunc" if isinstance(value, np.vectorize) else "_dispatcher.py_func")
+            return Bound(np.vectorize, (function,), (("_call", True),))
+        if isinstance(value, types.MethodType):
+            return Bound(part("__func__"), (part("__self__"),))
+        if isinstance(value, functools.partial):
+            self._describe(value.keywords, origin.attribute("keywords"))
+            keywords = tuple((key, self.capture(x, origin.attribute("keywords").item(key))) for key, x in value.keywords.items())
+            return Bound(part("func"), part("args"), keywords)
+        return part("__wrapped__") if inspect.getattr_static(value, "_differentiable", False) and not isinstance(value, type) else None
+
+    def member(self, holder: Any, steps: str, name: str, value: Any, constant: bool = False) -> Any:
+        """`value`, which `steps` reach from a function, class or module."""
+        origin = self.origins.get(id(holder))
+        return value if origin is None or is_trusted(holder) else self.capture(value, origin.global_(steps, name), constant=constant)
+
+    def global_(self, function: Any, name: str) -> Any:
+        """Every function of a module reaches its globals by one path, so that each is captured once."""
+        first = self._modules.setdefault(id(function.__globals__), function)
+        return self.member(first, f".__globals__[{name!r}]", name, function.__globals__[name])
+
+    def imported(self, module: types.ModuleType) -> Any:
+        return self.capture(module, Origin(f"__import__('sys').modules[{module.__name__!r}]", module.__name__, True))
+
+    def is_settled(self, value: Any, name: str) -> bool:
+        """Whether an attribute of a constant is a constant too."""
+        return id(value) not in self.origins or isinstance(value, (type, np.dtype, enum.Enum, np.ufunc)) or name == "__name__"

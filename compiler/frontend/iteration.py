@@ -1,0 +1,201 @@
+"""Iteration: ranges, arrays, containers, comprehensions, and the builtins that wrap them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import libcst as cst
+
+from adjoin.compiler.frontend import containers, control, expressions, layout, statements
+from adjoin.compiler.frontend.control import Body
+from adjoin.compiler.frontend.syntax import descendants
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import Array, Frame, Items, Number, Object, Range, is_list, kind_of, number
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.builder import identity
+from adjoin.compiler.ir.nodes import ONE, ZERO, Const, Loop, Value, constant
+from adjoin.compiler.site import Unsupported
+
+
+class Lazy:
+    """The class of iterators. Each has a "kind", its "args", and whether it is "spent"."""
+
+
+def lazy(t: Tracer, kind: str, *args: Any) -> Object:
+    return t.new(Lazy, {"kind": kind, "args": args, "spent": False})
+
+
+@dataclass
+class Walk:
+    """The items `item(i)` for i in a range. A `static` one takes only constants, so its loop is unrolled."""
+
+    start: Value
+    stop: Value
+    item: Callable[[Value], Any]
+    static: bool = False
+    reverse: bool = False
+    parallel: bool = False
+
+    def nth(self, t: Tracer, count: Value) -> Any:
+        return self.item(t.b.linear(affine(self.stop) - 1 - affine(count) if self.reverse else affine(self.start) + affine(count)))
+
+
+def _over(items: Sequence[Any]) -> Walk:
+    return Walk(ZERO, constant(len(items)), lambda i: items[affine(i).offset], static=True)
+
+
+def _take(t: Tracer, iterator: Object) -> tuple[str, tuple[Any, ...]]:
+    if t.peek(iterator, "spent") is not False:
+        raise Unsupported("this iterator may already have been used up", "Make a list of it first.")
+    t.write(iterator, "spent", True)
+    return t.known(t.peek(iterator, "kind"), TypeError, ""), t.known(t.peek(iterator, "args"), TypeError, "")
+
+
+def walk(t: Tracer, value: Any) -> Walk:
+    b, value = t.b, t.definite(value)
+    if isinstance(value, (Range, range)):
+        return _range(t, value)
+    if isinstance(value, Array) and value.ndim:
+        shape = t.shape(value)
+
+        def row(i: Value) -> Any:
+            if value.ndim == 1:
+                return number(b.load(value.ir, [i]), False)
+            return layout.make_view(t, value, [i, *[0] * (value.ndim - 1)], shape[1:], identity(value.ndim)[1:])
+
+        return Walk(ZERO, shape[0], row)
+    if is_list(value):
+        length = containers.length(t, value)
+
+        def item(i: Value) -> Any:
+            if containers.length(t, value) is not length:
+                raise Unsupported("this list changes its length while it is being iterated over")
+            return containers.nth(t, containers.items_of(t, value), i)
+
+        return Walk(ZERO, length, item, static=isinstance(containers.items_of(t, value), Items))
+    if isinstance(value, Object) and value.cls is Lazy:
+        return _lazy(t, value)
+    if isinstance(value, Object) and value.cls is dict:
+        return _over(containers.keys(t, value))
+    if isinstance(value, (tuple, str)):
+        return _over(value)
+    raise Unsupported(f"{kind_of(value)} cannot be iterated over")
+
+
+def _range(t: Tracer, value: Range | range) -> Walk:
+    b, parallel = t.b, isinstance(value, Range) and value.parallel
+    start, stop, step = map(t.integer, (value.start, value.stop, value.step))
+    if step is ONE:
+        return Walk(start, stop, lambda i: number(i, True), parallel=parallel)
+    if step is constant(-1):
+        return Walk(b.linear(affine(stop) + 1), b.linear(affine(start) + 1), lambda i: number(i, True), reverse=True)
+    t.check(ValueError, "range() arg 3 must not be zero", b.apply("eq", step, ZERO))
+    toward = b.apply("select", b.apply("gt", step, ZERO), constant(-1), ONE)
+    count = b.apply("floordiv", b.linear(affine(stop) - affine(start) + affine(step) + affine(toward)), step)
+    return Walk(ZERO, count, lambda k: number(b.linear(affine(start) + affine(b.apply("mul", k, step))), True), parallel=parallel)
+
+
+def _lazy(t: Tracer, iterator: Object) -> Walk:
+    b = t.b
+    if t.peek(iterator, "kind") in ("generator", "product", "indices"):
+        return walk(t, to_list(t, iterator))
+    kind, args = _take(t, iterator)
+    if kind == "reversed":
+        inner = walk(t, args[0])
+        return replace(inner, reverse=not inner.reverse, parallel=False)
+    if kind == "enumerate":
+        inner, first = walk(t, args[0]), affine(t.integer(args[1]))
+        return Walk(ZERO, b.count(inner.start, inner.stop), lambda k: (number(b.linear(affine(k) + first), True), inner.nth(t, k)), inner.static)
+    strict, *sources = args
+    inners = [walk(t, source) for source in sources]
+    counts = [t.extents.resolve(b.count(inner.start, inner.stop)) for inner in inners] or [ZERO]
+    count = next((each for each, inner in zip(counts, inners) if inner.static), counts[0])
+    static = any(inner.static for inner in inners)
+    for other in counts:
+        if strict and not t.extents.are_equal(count, other):
+            t.check(ValueError, "zip() arguments have different lengths", b.apply("ne", count, other))
+        elif not t.extents.are_equal(count, other):
+            count = b.apply("min", count, other)
+    if static and not isinstance(count := t.extents.resolve(count), Const):
+        count = constant(t.static(Number(count, True)))
+    return Walk(ZERO, count, lambda k: tuple(inner.nth(t, k) for inner in inners), static)
+
+
+def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body) -> None:
+    kind = t.peek(iterable, "kind") if isinstance(iterable, Object) and iterable.cls is Lazy else None
+    if kind == "generator":
+        node, frame, first = _take(t, iterable)[1]
+        return _generate(t, node, node.for_in, first, frame, run, body)
+    if kind in ("product", "indices"):
+        sources = _take(t, iterable)[1]
+
+        def level(chosen: tuple[Any, ...]) -> None:
+            if len(chosen) == len(sources):
+                run(chosen)
+            else:
+                for_each(t, sources[len(chosen)], lambda item: level((*chosen, item)), replace(body, place=(body.place, len(chosen))))
+
+        return level(()) if sources else control.unrolled(t, [()], run, body)
+    steps = walk(t, iterable)
+    if steps.static:
+        count = affine(t.b.count(steps.start, steps.stop)).offset
+        control.unrolled(t, range(count), lambda k: run(steps.nth(t, constant(k))), body)
+    else:
+        control.loop(t, steps.start, steps.stop, lambda i: run(steps.item(i)), body, Loop(steps.reverse, False, steps.parallel))
+
+
+def generator(t: Tracer, node: cst.BaseComp) -> Object:
+    """Only the first iterable is evaluated now, as in Python."""
+    first = expressions.evaluate(t, node.for_in.iter)  # type: ignore[attr-defined]
+    return lazy(t, "generator", node, t.new_frame(t.frame, parent=t.frame, cls=Lazy), first)
+
+
+def _generate(t: Tracer, node: Any, clause: cst.CompFor, source: Any, outer: Frame, run: Callable[[Any], object], body: Body) -> None:
+    consumer = t.frame
+    # A frame for each item keeps the loops from carrying its variables, but a lambda must see them change.
+    late = any(isinstance(each, cst.Lambda) for each in descendants(node))
+
+    def passes(frame: Frame, tests: Sequence[cst.CompIf]) -> None:
+        with t.within(frame):
+            if tests:
+                condition = expressions.condition(t, tests[0].test)
+                return control.branch(t, condition, lambda: passes(frame, tests[1:]), lambda: None)  # type: ignore[no-any-return]
+            if (inner := clause.inner_for_in) is not None:
+                found = expressions.evaluate(t, inner.iter)
+            elif isinstance(node, cst.DictComp):
+                found = expressions.evaluate(t, node.key), expressions.evaluate(t, node.value)
+            else:
+                found = expressions.evaluate(t, node.elt)
+        with t.within(consumer):
+            run(found) if inner is None else _generate(t, node, inner, found, frame, run, body)
+
+    def step(item: Any) -> None:
+        frame = outer if late else t.new_frame(outer, parent=outer)
+        with t.within(frame):
+            statements.assign(t, clause.target, item)
+        passes(frame, clause.ifs)
+
+    for_each(t, source, step, replace(body, place=(body.place, clause)))
+
+
+def to_list(t: Tracer, iterable: Any) -> Object:
+    result = t.new_list(())
+    for_each(t, iterable, lambda item: containers.append(t, result, item), Body(t.new_frame(t.frame), None, list, eager=True))
+    return result
+
+
+def items(t: Tracer, iterable: Any) -> list[Any]:
+    """All of the items, whose number has to be known."""
+    steps = walk(t, iterable)
+    count = t.static(number(t.extents.resolve(t.b.count(steps.start, steps.stop)), True))
+    return [steps.nth(t, constant(k)) for k in range(count)]
+
+
+def unpack(t: Tracer, iterable: Any, count: int) -> list[Any]:
+    steps = walk(t, iterable)
+    length = t.b.count(steps.start, steps.stop)
+    if not t.extents.are_equal(length, constant(count)):
+        t.check(ValueError, f"expected {count} values to unpack", t.b.apply("ne", length, constant(count)))
+    return [steps.nth(t, constant(k)) for k in range(count)]
+
+

@@ -1,0 +1,255 @@
+"""Where paths meet, abstract values are widened to a template, flattened to IR values, and built again from those.
+
+Objects that were there before the paths parted keep their identity. Others become copies, and the tracer makes sure
+that no write can tell a copy from what it stands for. Values that cannot be merged are refused only if they are read.
+"""
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.frontend import vectors
+from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Copy, Empty, Fixed, Group, Hole, Option, Template, holes
+from adjoin.compiler.frontend.tracer import State, Tracer
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    UNUSED,
+    Array,
+    Conflict,
+    Frame,
+    Items,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    Vector,
+    assemble,
+    is_number,
+    is_weak,
+    kind_of,
+    number,
+    parts,
+    promotable,
+    same,
+    type_of,
+)
+from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Const, Copied, Value, filler
+from adjoin.compiler.ir.types import array_type, scalar_type
+
+Slot = tuple[Object, Hashable]
+DEEPEST = 12
+PARENT = "<parent>"
+
+
+class Merger:
+    """What is defined in `depth` blocks or fewer, and objects older than `serial`, can be seen after the merge."""
+
+    def __init__(self, t: Tracer, depth: int | None = None, serial: int | None = None) -> None:
+        self.t = t
+        self.depth = t.b.block.depth if depth is None else depth
+        self.serial = t.serial if serial is None else serial
+        self._nesting = 0
+
+    def lasts(self, value: Any) -> bool:
+        if isinstance(value, (Number, Array)):
+            return value.ir.block.depth <= self.depth
+        if isinstance(value, Object):
+            return value.serial < self.serial
+        if isinstance(value, Vector):
+            return all(each.block.depth <= self.depth for each in (value.length, *value.columns))
+        if isinstance(value, Maybe):
+            return value.present.block.depth <= self.depth and self.lasts(value.value)
+        return (found := parts(value)) is None or all(map(self.lasts, found[1]))
+
+    # Widening
+
+    def widen(self, template: Template, value: Any, state: State) -> Template:
+        """A template that also fits `value`: an equal one, if this one does."""
+        if value is UNUSED or isinstance(template, Clash):
+            return template
+        if isinstance(value, Conflict):
+            return Clash(value)
+        if isinstance(template, Empty):
+            return Fixed(value, state) if self.lasts(value) else self.open(value, state)
+        if isinstance(template, Fixed):
+            if same(template.value, value):
+                return template
+            if isinstance(template := self.open(template.value, template.state), Clash):
+                return template
+        absent = value.absent if isinstance(value, Maybe) else value
+        if absent is UNBOUND or absent is None and not (isinstance(template, Option) and template.absent is UNBOUND):
+            inner = template.inner if isinstance(template, Option) and template.absent is absent else template
+            return Option(self.widen(inner, value.value, state) if isinstance(value, Maybe) else inner, absent)
+        if isinstance(template, Option):
+            return Option(self.widen(template.inner, value, state), template.absent)
+        self._nesting += 1
+        widened = self._widen_alike(template, value, state) if self._nesting < DEEPEST else None
+        self._nesting -= 1
+        if widened is not None:
+            return widened
+        first = self.sample(template, dict(state))
+        reason = f"this is {kind_of(first)} on one path and {kind_of(value)} on another"
+        grows = is_number(first) and isinstance(value, Array)
+        return Clash(Conflict(reason, "Give it one type and structure on every path."), grows)
+
+    def open(self, value: Any, state: State) -> Template:
+        """A template for `value` alone that is not Fixed at the top, if it can be."""
+        if is_number(value):
+            return Hole(type_of(value), is_weak(value))
+        if isinstance(value, Array):
+            shape = tuple(extent if extent.block.depth <= self.depth else None for extent in value.ir.shape)
+            return Hole(value.ir.type, False, value.order, shape)
+        if value is None or value is UNBOUND:
+            return Option(EMPTY, value)
+        if isinstance(value, Maybe):
+            return Option(self.widen(EMPTY, value.value, state), value.absent)
+        if isinstance(value, Vector):
+            return Column(value.element)
+        if isinstance(value, Object):
+            return self.widen(Copy(value, value.tokens, dict.fromkeys(self._entries(value, state), EMPTY)), value, state)
+        if (found := parts(value)) is not None:
+            return Group(found[0], tuple(self.widen(EMPTY, part, state) for part in found[1]))
+        return Fixed(value, state)
+
+    def _entries(self, value: Object, state: State) -> dict[Hashable, Any]:
+        entries = self.t.contents(value, state)
+        return entries | {PARENT: value.parent} if isinstance(value, Frame) else entries
+
+    def _widen_alike(self, template: Template, value: Any, state: State) -> Template | None:
+        if isinstance(template, Hole):
+            return self._widen_hole(template, value)
+        if isinstance(template, Copy):
+            if not isinstance(value, Object) or value.cls is not template.like.cls:
+                return None
+            if isinstance(value, Frame) and (self.serial == 0 or value.syntax is not getattr(template.like, "syntax", None)):
+                return None
+            entries, before = self._entries(value, state), Fixed(UNBOUND, state)
+            merged = {key: self.widen(template.entries.get(key, before), entries.get(key, UNBOUND), state) for key in {**template.entries, **entries}}
+            return Copy(template.like, template.tokens | value.tokens, merged)
+        found = parts(value)
+        if isinstance(template, Group) and found is not None and found[0] == template.kind:
+            return Group(template.kind, tuple(self.widen(each, part, state) for each, part in zip(template.parts, found[1])))
+        if isinstance(value, (Items, Vector)):
+            state = dict(state)
+            earlier = self.sample(template, state)
+            if isinstance(earlier, (Items, Vector)):
+                return Column(vectors.element_template(self.t, [earlier, value], state))
+        return None
+
+    def _widen_hole(self, hole: Hole, value: Any) -> Hole | None:
+        if not hole.type.is_array:
+            if not is_number(value):
+                return None
+            own = promotable(Number(filler(hole.type), hole.weak))
+            return Hole(scalar_type(np.result_type(own, promotable(value))), hole.weak and is_weak(value))
+        if not isinstance(value, Array) or value.ndim != hole.type.rank:
+            return None
+        contiguous = hole.type.contiguous and value.ir.type.contiguous
+        type = array_type(np.result_type(hole.type.dtype, value.dtype), value.ndim, contiguous)
+        order = hole.order if hole.order == value.order else "c" if {hole.order, value.order} == {"c", "C"} else "?"
+        pairs = zip(hole.shape, value.ir.shape)
+        return Hole(type, False, order, tuple(a if a and self.t.extents.are_equal(a, b) else None for a, b in pairs))
+
+    # Flattening and building
+
+    def flatten(self, template: Template, value: Any, state: State) -> list[Value]:
+        if value is UNUSED:
+            return [filler(hole.type) for hole in holes(template)]
+        match template:
+            case Hole():
+                return [self._array(template, value) if template.type.is_array else self.t.scalar(value, template.type)]
+            case Group():
+                return [ir for each, part in zip(template.parts, parts(value)[1]) for ir in self.flatten(each, part, state)]  # type: ignore[index]
+            case Copy():
+                entries = self._entries(value, state)
+                if self.serial == 0:
+                    state[value] = {**state.get(value, {}), Key.FROZEN: True}
+                return [ir for key, each in template.entries.items() for ir in self.flatten(each, entries.get(key, UNBOUND), state)]
+            case Option():
+                if value is template.absent:
+                    return [FALSE, *self.flatten(template.inner, UNUSED, state)]
+                if isinstance(value, Maybe) and value.absent is template.absent:
+                    return [value.present, *self.flatten(template.inner, value.value, state)]
+                return [TRUE, *self.flatten(template.inner, value, state)]
+            case Column():
+                vector = vectors.converted(self.t, value, template.element, state)
+                return [vector.length, *vector.columns]
+        return []
+
+    def _array(self, hole: Hole, array: Array) -> Value:
+        if array.dtype == hole.type.dtype:
+            return array.ir
+        b = self.t.b
+        copy = b.map(array.ir.shape, lambda index: b.cast(b.load(array.ir, index), hole.type.element), hole.type.dtype)
+        b.add(Copied(f"an array of {array.dtype} here is one of {hole.type.dtype} on another path"), [copy, array.ir, TRUE])
+        return copy
+
+    def build(self, template: Template, values: Iterator[Value], state: State) -> Any:
+        match template:
+            case Fixed():
+                return template.value
+            case Hole():
+                return Array(next(values), template.order) if template.type.is_array else number(next(values), template.weak)
+            case Group():
+                return assemble(template.kind, [self.build(part, values, state) for part in template.parts])
+            case Copy():
+                entries = {key: self.build(each, values, state) for key, each in template.entries.items()}
+                thing = dataclasses.replace(template.like, tokens=template.tokens, copy=True, origin=None)
+                if isinstance(thing, Frame):
+                    thing.parent = entries.pop(PARENT)
+                return self.t.register(thing, entries | ({Key.FROZEN: True} if self.serial == 0 else {}), state)
+            case Option():
+                present, inner = next(values), self.build(template.inner, values, state)
+                if isinstance(present, Const) or inner is UNUSED:
+                    return inner if present is TRUE else template.absent
+                return Maybe(present, inner, template.absent)
+            case Column():
+                return Vector(template.element, next(values), tuple(next(values) for _ in holes(template.element)))
+            case Clash():
+                return template.conflict
+        return UNUSED
+
+    def sample(self, template: Template, state: State) -> Any:
+        """A value that stands for all that the template fits. Its IR values are defined nowhere."""
+        nowhere, values = Block(), []
+        nowhere.depth = 1 << 30
+        for hole in holes(template):
+            values.append(Value(hole.type, nowhere))
+            values[-1].shape = tuple(extent or Value(scalar_type(np.int64), nowhere) for extent in hole.shape)
+        serial = self.t.serial
+        value = self.build(template, iter(values), state)
+        self.t.serial = serial
+        return value
+
+    # Whole states
+
+    def changed(self, first: State, second: State) -> Iterator[tuple[Slot, Any, Any]]:
+        """The entries of lasting objects that differ between two states."""
+        for owner in {**first, **second}:
+            one, other = first.get(owner, {}), second.get(owner, {})
+            if one is not other and self.lasts(owner):
+                for key in {**one, **other}:
+                    a, b = self.t.peek(owner, key, first), self.t.peek(owner, key, second)
+                    if not same(a, b):
+                        yield (owner, key), a, b
+
+    def flatten_state(self, templates: Mapping[Slot, Template], state: State) -> list[Value]:
+        return [ir for slot, each in templates.items() for ir in self.flatten(each, self.t.peek(*slot, state), state)]
+
+    def build_state(self, templates: Mapping[Slot, Template], values: Iterator[Value], base: State) -> State:
+        state = {owner: contents for owner, contents in base.items() if self.lasts(owner)}
+        for (owner, key), template in templates.items():
+            value = self.build(template, values, state)
+            if isinstance(key, str) or isinstance(owner, Frame):
+                name(value, key if isinstance(key, str) else key.name.lower())  # type: ignore[attr-defined]
+            state[owner] = {**state.get(owner, {}), key: value}
+        return state
+
+
+def name(value: Any, text: str) -> None:
+    """Let the IR value behind a variable have its name, unless it has one."""
+    value = value.value if isinstance(value, Maybe) else value
+    if isinstance(value, (Number, Array)) and not value.ir.name and not isinstance(value.ir, Const):
+        value.ir.name = text

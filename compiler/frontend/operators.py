@@ -1,0 +1,154 @@
+"""What Python's operators mean for each kind of abstract value."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.frontend import arithmetic, attributes, calls, containers, indexing, iteration, text
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import UNBOUND, Array, Maybe, Number, Object, Range, Text, is_list, is_number, is_static, kind_of, number, type_of
+from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, constant
+from adjoin.compiler.ir.types import BOOL
+from adjoin.compiler.library import python
+from adjoin.compiler.site import Unsupported
+
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _special(t: Tracer, value: Any, name: str) -> Any:
+    """The user's `__name__` method of a value, or UNBOUND."""
+    return attributes.of_class(t, value, f"__{name}__") if attributes.has_user_class(value) else UNBOUND
+
+
+def truth(t: Tracer, value: Any) -> Value:
+    b = t.b
+    if isinstance(value, Maybe):
+        return b.apply("and", value.present, truth(t, value.value))
+    if isinstance(value, Number):
+        return b.cast(value.ir, BOOL)
+    if isinstance(value, Array):
+        t.check(ValueError, "The truth value of an array is ambiguous", b.apply("ne", b.product(t.shape(value)), ONE))
+        return b.cast(b.load(value.ir, [0] * value.ndim), BOOL)
+    for name in ("bool", "len"):
+        if (method := _special(t, value, name)) is not UNBOUND:
+            return truth(t, calls.call(t, method))
+    if isinstance(value, Range) or isinstance(value, Object) and value.cls in (list, dict):
+        return b.apply("gt", t.integer(calls.call(t, len, value)), ZERO)
+    if isinstance(value, Text):
+        raise Unsupported("text that was made from numbers is tested")
+    return TRUE if value else FALSE
+
+
+def unary(t: Tracer, name: str, value: Any) -> Any:
+    method = _special(t, value, name)
+    return arithmetic.operate(t, name, [value]) if method is UNBOUND else calls.call(t, method)
+
+
+def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
+    for this, other, special in ((left, right, name), (right, left, MIRRORED.get(name, f"r{name}"))):
+        if (method := _special(t, this, special)) is not UNBOUND and (result := calls.call(t, method, other)) is not NotImplemented:
+            return result
+    if name == "matmul":
+        return calls.call(t, np.matmul, left, right)
+    sides = left, right
+    numeric = [is_number(side) or isinstance(side, (Array, Maybe)) for side in sides]
+    if name in ("eq", "ne") and any(side is None or isinstance(side, str) for side in sides):
+        return _equal_to_constant(t, name, *(sides if left is None or isinstance(left, str) else sides[::-1]))
+    if all(numeric) or any(isinstance(side, Array) or side is None for side in sides) and not isinstance(left, (str, Text)):
+        return arithmetic.operate(t, name, sides)
+    if is_static(sides):
+        return getattr(operator, f"__{name}__")(left, right)
+    if any(isinstance(side, (str, Text)) for side in sides) and name in ("add", "mod", "mul"):
+        return text.make(t, "\0 %s \0" % {"add": "+", "mod": "%", "mul": "*"}[name], sides)
+    sequences = [isinstance(side, tuple) or is_list(side) for side in sides]
+    if all(sequences) and name in MIRRORED:
+        if is_list(left) != is_list(right) and name in ("eq", "ne"):
+            return name == "ne"
+        return calls.call(t, python.compare_sequences, getattr(operator, name), left, right)
+    if all(sequences) and name == "add":
+        return left + right if isinstance(left, tuple) else calls.call(t, python.join_lists, left, right)
+    if any(sequences) and any(numeric):
+        items, count = sides if sequences[0] else sides[::-1]
+        if name == "mul" and not type_of(count).inexact:
+            return items * t.static(count) if isinstance(items, tuple) else calls.call(t, python.repeat_list, items, count)
+        return name == "ne" if name in ("eq", "ne") and isinstance(count, int) else arithmetic.operate(t, name, sides)
+    raise Unsupported(f"this operator is not supported between {kind_of(left)} and {kind_of(right)}")
+
+
+def _equal_to_constant(t: Tracer, name: str, fixed: Any, value: Any) -> Any:
+    if isinstance(value, (Array, Text)):
+        raise Unsupported(f"{kind_of(value)} is compared with {fixed!r}")
+    if isinstance(value, Maybe):
+        equal = t.b.apply("select", value.present, truth(t, binary(t, "eq", value.value, fixed)), constant(fixed is None, BOOL))
+        return number(equal if name == "eq" else t.b.apply("not", equal), True)
+    return (is_static(value) and value == fixed) == (name == "eq")
+
+
+def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
+    """`target op= value`: the result is assigned to the target."""
+    target = t.definite(target)
+    if (method := _special(t, target, f"i{name}")) is not UNBOUND:
+        return calls.call(t, method, value)
+    if is_list(target) and not isinstance(value, Array):
+        if name != "add":
+            raise Unsupported("of the in-place operators, lists support only +=")
+        calls.call(t, python.extend, target, iteration.to_list(t, value))
+        return target
+    result = binary(t, name, target, value)
+    if not isinstance(target, Array):
+        return result
+    if not np.can_cast(type_of(result).dtype, target.ir.type.element.dtype, "same_kind"):
+        t.fail(TypeError, f"Cannot cast the result from {type_of(result).dtype} to {target.dtype}")
+    indexing.assign(t, target, result)
+    return target
+
+
+def identical(t: Tracer, left: Any, right: Any) -> Any:
+    for this, other in ((left, right), (right, left)):
+        if isinstance(this, Maybe) and other is None:
+            return number(t.b.apply("not", this.present), True)
+        if isinstance(this, Number) and isinstance(other, bool):
+            return this.weak and type_of(this) is BOOL and binary(t, "eq", this, other)
+    if is_static(left) and not is_number(left) or is_static(right) and not is_number(right) or is_static((left, right)):
+        return left is right
+    if isinstance(left, Object) and isinstance(right, Object):
+        outside = left.origin and right.origin
+        if left is right or not (outside or left.tokens & right.tokens):
+            return left is right
+    raise Unsupported("whether these two are the same object is not known", "Compare indices or values instead.")
+
+
+def contains(t: Tracer, container: Any, item: Any) -> Any:
+    if isinstance(container, Object) and container.cls is dict:
+        return containers.has_key(t, container, item)
+    if (method := _special(t, container, "contains")) is not UNBOUND:
+        return calls.call(t, method, item)
+    if is_static((container, item)):
+        return item in container
+    return calls.call(t, python.contains, tuple(container) if isinstance(container, frozenset) else container, item)
+
+
+def get_item(t: Tracer, container: Any, index: Any) -> Any:
+    container = t.definite(container)
+    if isinstance(container, Array):
+        return indexing.get(t, container, index)
+    if (method := _special(t, container, "getitem")) is not UNBOUND:
+        return calls.call(t, method, index)
+    if (implementation := calls.subscripter(container)) is not None:
+        return calls.call(t, implementation, container, index)
+    if is_number(container):
+        return indexing.get(t, calls.call(t, np.asarray, container), index)
+    if isinstance(container, (str, range)) and is_static(index):
+        return container[index]
+    return containers.get(t, container, index)
+
+
+def set_item(t: Tracer, container: Any, index: Any, value: Any) -> None:
+    container = t.definite(container)
+    if isinstance(container, Array):
+        indexing.put(t, container, index, value)
+    elif (method := _special(t, container, "setitem")) is not UNBOUND:
+        calls.call(t, method, index, value)
+    else:
+        containers.put(t, container, index, value)

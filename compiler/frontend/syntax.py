@@ -1,0 +1,122 @@
+"""What the text of a function tells: its statements, its lines, and which variables outlive each loop."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import libcst as cst
+
+Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
+SCOPES = cst.FunctionDef, cst.Lambda, cst.GeneratorExp, cst.ListComp, cst.SetComp, cst.DictComp
+TRIVIA = "whitespace", "lpar", "rpar", "comma", "semicolon", "leading_lines", "trailing", "header", "footer", "operator"
+
+
+@dataclass(eq=False)
+class Source:
+    """The file that a parsed function is in. `owner` is the class whose private names it mangles."""
+
+    file: str
+    lines: Sequence[str]
+    numbers: Mapping[cst.CSTNode, int]
+    owner: str
+    _functions: dict[cst.CSTNode, "Syntax"] = field(default_factory=dict)
+
+    def syntax(self, node: cst.FunctionDef | cst.Lambda) -> "Syntax":
+        if node not in self._functions:
+            self._functions[node] = Syntax(node, self)
+        return self._functions[node]
+
+
+@functools.cache
+def _fields(kind: type) -> list[str]:
+    """The fields that can hold code. An attribute's name and an argument's keyword are not variables."""
+    names = (each.name for each in dataclasses.fields(kind))
+    return [name for name in names if not name.startswith(TRIVIA) and name not in ("attr", "keyword")]
+
+
+def descendants(node: cst.CSTNode, stop: tuple[type, ...] = ()) -> Iterator[cst.CSTNode]:
+    """A node and all below it, but not below a node of a `stop` type. Much faster than a LibCST visitor."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        for name in () if isinstance(node, stop) else _fields(type(node)):
+            child = getattr(node, name)
+            if isinstance(child, cst.CSTNode):
+                pending.append(child)
+            elif isinstance(child, (tuple, list)):
+                pending += child
+
+
+def statements(suite: cst.BaseSuite | cst.Else | cst.If | None) -> list[Statement]:
+    if suite is None or isinstance(suite, cst.If):
+        return [suite] if suite else []
+    found: list[Statement] = []
+    for line in (suite.body if isinstance(suite, cst.Else) else suite).body:
+        found += line.body if isinstance(line, cst.SimpleStatementLine) else [line]  # type: ignore[list-item]
+    return found
+
+
+def always_leaves(block: Sequence[Statement]) -> bool:
+    """Whether control never reaches the end of these statements."""
+    last = block[-1] if block else None
+    if isinstance(last, cst.If):
+        return always_leaves(statements(last.body)) and always_leaves(statements(last.orelse))
+    return isinstance(last, (cst.Return, cst.Break, cst.Continue))
+
+
+class Syntax:
+    def __init__(self, node: cst.FunctionDef | cst.Lambda, source: Source) -> None:
+        self.node, self.source = node, source
+        self.name = node.name.value if isinstance(node, cst.FunctionDef) else "<lambda>"
+        own = list(descendants(node.body, SCOPES))
+        self.is_generator = any(isinstance(each, cst.Yield) for each in own)
+        self.nonlocals = {item.name.value for each in own if isinstance(each, cst.Nonlocal) for item in each.names}
+        self.globals = {item.name.value for each in own if isinstance(each, cst.Global) for item in each.names}
+        self._reads: dict[cst.CSTNode, frozenset[str]] = {}
+        late = [each for each in descendants(node.body) if isinstance(each, SCOPES[:3])]
+        # The variables that a nested function or a generator may read at any time.
+        self.shared = frozenset[str]().union(*map(self.reads, late))
+        self.has_closures = bool(late)
+        self.live: dict[cst.CSTNode, frozenset[str]] = {}  # for each loop, what its head or what follows may read
+        if isinstance(node, cst.FunctionDef):
+            self._liveness(statements(node.body), frozenset(), frozenset())
+
+    def reads(self, node: cst.CSTNode) -> frozenset[str]:
+        if node not in self._reads:
+            self._reads[node] = frozenset(each.value for each in descendants(node) if isinstance(each, cst.Name))
+        return self._reads[node]
+
+    def _liveness(self, block: Sequence[Statement], live: frozenset[str], around: frozenset[str]) -> frozenset[str]:
+        """`around` is what is live where `break` and `continue` lead."""
+        for node in reversed(block):
+            if isinstance(node, cst.If):
+                arms = (self._liveness(statements(arm), live, around) for arm in (node.body, node.orelse))
+                live = self.reads(node.test).union(*arms)
+            elif isinstance(node, (cst.For, cst.While)):
+                head = live | self._liveness(statements(node.orelse), live, around)
+                for _ in range(2):
+                    inside = self._liveness(statements(node.body), head, head)
+                    head |= self._before(node.target, inside) if isinstance(node, cst.For) else inside | self.reads(node.test)
+                self.live[node] = head | self.shared
+                live = head | self.reads(node.iter) if isinstance(node, cst.For) else head
+            elif isinstance(node, cst.Assign):
+                for target in reversed(node.targets):
+                    live = self._before(target.target, live)
+                live |= self.reads(node.value)
+            elif isinstance(node, (cst.Break, cst.Continue)):
+                live = around
+            elif isinstance(node, cst.With):
+                live = self._liveness(statements(node.body), live, around) | self.reads(node)
+            else:
+                live |= self.reads(node)
+        return live
+
+    def _before(self, target: cst.BaseExpression, live: frozenset[str]) -> frozenset[str]:
+        if isinstance(target, cst.Name):
+            return live - {target.value}
+        if isinstance(target, (cst.Tuple, cst.List)):
+            for element in reversed(target.elements):
+                live = self._before(element.value, live)
+            return live
+        return live | self.reads(target)

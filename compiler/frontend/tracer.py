@@ -1,0 +1,201 @@
+"""The state of one trace: the IR being built, and the variables and objects at the current point."""
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import libcst as cst
+
+from adjoin.compiler.frontend.extents import Extents
+from adjoin.compiler.frontend.inputs import Inputs
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    UNUSED,
+    Array,
+    Conflict,
+    Frame,
+    Items,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    is_integer,
+    is_number,
+    kind_of,
+    number,
+    type_of,
+)
+from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.nodes import Const, Label, Value, constant
+from adjoin.compiler.ir.types import INT, Type
+from adjoin.compiler.site import Site, Unsupported, describe
+from adjoin.runtime.errors import AdjoinError
+
+State = dict[Object, Mapping[Hashable, Any]]
+
+
+class Diverges(Exception):
+    """The code that is being traced raises here, so what follows it is never run."""
+
+
+class Tracer:
+    """An object's contents are never changed in place, so copying `state` is enough to remember a point."""
+
+    def __init__(self, builder: Builder, hopeful: bool = True, fix_flags: bool = False) -> None:
+        self.b = builder
+        self.inputs = Inputs(builder, fix_flags)
+        self.extents = Extents(builder, self.inputs, hopeful)
+        self.state: State = {}
+        self.serial = 1
+        self.frame = self.new_frame(Frame(Frame, 0, frozenset(), library=True))
+        self.site: Site | None = builder.site
+        self.caller: Site | None = None
+        self.activations: list[Any] = []
+        self.loop_memory: dict[Any, Any] = {}
+        self.boxes: dict[Type, Label] = {}
+
+    # Positions
+
+    def at(self, node: cst.CSTNode) -> None:
+        """Library code has the position of the user's call."""
+        if not self.frame.library and (syntax := self.frame.syntax) is not None:
+            source, line = syntax.source, syntax.source.numbers[node]
+            self.site = Site(source.file, line, source.lines[line - 1].strip(), syntax.name, self.caller)
+        self.b.site = self.site
+
+    @contextmanager
+    def within(self, frame: Frame) -> Iterator[None]:
+        outer, self.frame = self.frame, frame
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    # Errors at run time
+
+    def check(self, error: type[Exception], message: str, *conditions: Value) -> None:
+        """Raise where all of the conditions hold."""
+        if error is AdjoinError:
+            message = describe(self.site, message)
+        elif self.site is not None:
+            message = f"{message} ({self.site.short})"
+        self.b.check(conditions, error, message)
+        if all(isinstance(condition, Const) and condition.value for condition in conditions):
+            raise Diverges
+
+    def fail(self, error: type[Exception], message: str) -> NoReturn:
+        self.check(error, message)
+        raise AssertionError
+
+    # Objects
+
+    def new(self, cls: Any, contents: Mapping[Any, Any]) -> Object:
+        return self.register(Object(cls, 0, frozenset()), contents)
+
+    def new_list(self, items: Any) -> Object:
+        return self.new(list, {Key.ITEMS: Items(items) if isinstance(items, (list, tuple)) else items})
+
+    def new_frame(self, like: Frame, **changes: Any) -> Frame:
+        frame = dataclasses.replace(like, copy=False, tokens=frozenset(), **changes)
+        self.register(frame, {Key.SKIP: False, Key.BREAK: False, Key.DONE: False, Key.RESULT: UNUSED})
+        return frame
+
+    def register(self, thing: Object, contents: Mapping[Any, Any], state: State | None = None) -> Object:
+        thing.serial, thing.tokens = self.serial, thing.tokens or frozenset([self.serial])
+        self.serial += 1
+        (self.state if state is None else state)[thing] = contents
+        return thing
+
+    def peek(self, owner: Object, key: Hashable, state: State | None = None) -> Any:
+        """An entry just as it is, or UNBOUND."""
+        contents = (self.state if state is None else state).get(owner, {})
+        if key in contents:
+            return contents[key]
+        return UNBOUND if owner.origin is None else self.inputs.entry(owner, key)
+
+    def contents(self, owner: Object, state: State | None = None) -> dict[Hashable, Any]:
+        keys = [*(self.inputs.keys(owner) if owner.origin else ()), *(self.state if state is None else state).get(owner, ())]
+        return {key: value for key in keys if (value := self.peek(owner, key, state)) is not UNBOUND}
+
+    def write(self, owner: Object, key: Hashable, value: Any) -> None:
+        if owner.origin is not None:
+            self.inputs.note_write(owner, self.site)
+        related = self.kin(owner)
+        if any(self.state.get(each, {}).get(Key.FROZEN, UNBOUND) is not UNBOUND for each in (owner, *related)):
+            cure = "Keep such values in arrays, or make the list's length a constant."
+            raise Unsupported(f"this changes {kind_of(owner)} inside a list whose length is known only at run time", cure)
+        self.state[owner] = {**self.state.get(owner, {}), key: value}
+        for other in related:
+            reason = f"{kind_of(owner)} was changed through a name that may or may not be this one"
+            lost = Conflict(reason, "Change it through one name, or assign into its arrays.")
+            self.state[other] = {**self.state.get(other, {}), key: lost}
+
+    def kin(self, owner: Object) -> list[Object]:
+        """The other objects that may be this one at run time."""
+        if isinstance(owner, Frame) and not owner.copy:
+            return []
+        others = (each for each in (*self.state, *self.inputs.objects) if each is not owner and each.tokens & owner.tokens)
+        return [each for each in dict.fromkeys(others) if (each if each.serial > owner.serial else owner).copy]
+
+    def set(self, key: Hashable, value: Any, frame: Frame | None = None) -> None:
+        frame = frame or self.frame
+        self.state[frame] = {**self.state[frame], key: value}
+
+    def known(self, value: Any, error: type[Exception], message: str) -> Any:
+        """An entry that is being read: raises where it is unbound."""
+        if isinstance(value, Conflict):
+            raise Unsupported(value.reason, value.cure)
+        if value is UNBOUND or value is UNUSED:
+            self.fail(error, message)
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            self.check(error, message, self.b.apply("not", value.present))
+            return self.known(value.value, error, message)
+        return value
+
+    def definite(self, value: Any) -> Any:
+        """A value that is being computed with: raises where it is None."""
+        message = "None was used where a value is needed"
+        if isinstance(value, Maybe):
+            self.check(TypeError, message, self.b.apply("not", value.present))
+            return self.known(value.value, TypeError, message)
+        return self.fail(TypeError, message) if value is None else value
+
+    # Numbers
+
+    def scalar(self, value: Any, type: Type | None = None) -> Value:
+        value = self.definite(value)
+        if isinstance(value, Array) and value.ndim == 0:
+            value = Number(self.b.load(value.ir, []), False)
+        if not is_number(value):
+            raise Unsupported(f"a number is needed here, not {kind_of(value)}")
+        if isinstance(value, Number):
+            return self.b.cast(value.ir, type or value.ir.type)
+        exact = type is not None and type.inexact and not isinstance(value, complex)
+        return constant(value, type) if exact and type else self.b.cast(constant(value, type_of(value)), type or type_of(value))
+
+    def integer(self, value: Any) -> Value:
+        value = self.definite(value)
+        if not (is_number(value) or isinstance(value, Array) and value.ndim == 0) or type_of(value).inexact:
+            what = "a float" if is_number(value) else kind_of(value)
+            raise Unsupported(f"an integer is needed here, not {what}")
+        return self.extents.resolve(self.scalar(value, INT))
+
+    def static(self, value: Any) -> Any:
+        """A value that has to be known at compile time. An integer argument is fixed at what it is now."""
+        if isinstance(value, tuple):
+            return tuple(map(self.static, value))
+        if isinstance(value, Object) and value.cls is list and isinstance(items := self.peek(value, Key.ITEMS), Items):
+            return self.static(tuple(items))
+        if isinstance(value, Number) and (fixed := self.extents.fix(value.ir)) is not None:
+            return fixed
+        if isinstance(value, (Number, Array, Object, Maybe)):
+            cure = "Make it a constant, or an argument of the differentiated function."
+            raise Unsupported("this needs a value that is known before the code runs", cure)
+        return int(value) if is_integer(value) else value
+
+    def shape(self, array: Array) -> list[Value]:
+        return [self.extents.resolve(extent) for extent in array.ir.shape]
+
+    def shape_tuple(self, array: Array) -> tuple[Any, ...]:
+        return tuple(number(extent, True) for extent in self.shape(array))

@@ -1,0 +1,250 @@
+"""The abstract values. Anything that is none of these is known at compile time, and stands for itself.
+
+Tuples and slices are Python's own, with abstract values inside. Only an `Object` can change.
+"""
+
+import enum
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adjoin.compiler.frontend.syntax import Syntax
+from adjoin.compiler.interface import Origin
+from adjoin.compiler.ir.nodes import Const, Value
+from adjoin.compiler.ir.types import Type, scalar_type
+
+if TYPE_CHECKING:
+    from adjoin.compiler.frontend.templates import Template
+
+
+class Absent(enum.Enum):
+    UNBOUND = enum.auto()  # no such variable, field or key
+    UNUSED = enum.auto()  # nothing reads it on this path, so any value will do
+
+
+UNBOUND, UNUSED = Absent
+
+
+@dataclass(frozen=True)
+class Number:
+    """A `weak` number is one of Python's own, which takes the precision of the array that it meets."""
+
+    ir: Value
+    weak: bool
+
+
+@dataclass(frozen=True)
+class Array:
+    """`order` is how NumPy would lay it out: "C", "F", "c" for C order with gaps, or "?"."""
+
+    ir: Value
+    order: str = "C"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.ir.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.ir.shape)
+
+
+@dataclass(eq=False)
+class Object:
+    """An instance, a list or a dict. Its contents are in the tracer's state; a list's are under ITEMS.
+
+    A `copy` stands for one of several objects, which `tokens` name. One with an `origin` came from outside.
+    """
+
+    cls: Any
+    serial: int
+    tokens: frozenset[int]
+    copy: bool = False
+    origin: Origin | None = None
+    actual: Any = None
+
+
+@dataclass(eq=False)
+class Frame(Object):
+    """The variables of a call or a comprehension. `actual` is the function whose globals it sees."""
+
+    syntax: Syntax | None = None
+    parent: "Frame | None" = None
+    library: bool = False
+
+
+class Key(enum.Enum):
+    """Entries of an object that are not the user's."""
+
+    ITEMS = enum.auto()
+    FROZEN = enum.auto()  # it is in a Vector, which would not see a change
+    SKIP = enum.auto()  # the rest of the loop's body, or of the function, is not run
+    BREAK = enum.auto()
+    DONE = enum.auto()
+    ENDED = enum.auto()  # a while loop's test failed
+    RESULT = enum.auto()
+
+
+class Items(tuple[Any, ...]):
+    """The contents of a list whose length is known."""
+
+
+@dataclass(frozen=True)
+class Vector:
+    """The contents of a list whose length is not known: one array for each hole of the elements' template."""
+
+    element: "Template"
+    length: Value
+    columns: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A function that was defined in the traced code. `defaults` pairs names with values."""
+
+    syntax: Syntax
+    frame: Frame
+    defaults: tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A bound method or a partial application."""
+
+    function: Any
+    args: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Range:
+    start: Any
+    stop: Any
+    step: Any
+    parallel: bool = False
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """`value` where `present` holds, and otherwise `absent`: None or UNBOUND."""
+
+    present: Value
+    value: Any
+    absent: Any
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """A value that the compiler lost track of. Only reading it is refused."""
+
+    reason: str
+    cure: str = ""
+
+
+@dataclass(frozen=True)
+class Text:
+    """A string made from run-time values. `code` is Python, with NUL for each of `values`."""
+
+    code: str
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Super:
+    cls: type
+    instance: Any
+
+
+NUMBERS = bool, int, float, complex, np.number, np.bool_
+DYNAMIC = Number, Array, Object, Vector, Closure, Bound, Range, Maybe, Conflict, Text, Super
+
+
+def number(ir: Value, weak: bool) -> Any:
+    """A constant becomes the Python or NumPy number that it is."""
+    if isinstance(ir, Const):
+        return ir.value if weak else ir.type.dtype.type(ir.value)
+    return Number(ir, weak)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (Number, *NUMBERS))
+
+
+def is_weak(value: object) -> bool:
+    return value.weak if isinstance(value, Number) else is_number(value) and not isinstance(value, np.generic)
+
+
+def type_of(value: Any) -> Type:
+    if isinstance(value, (Number, Array)):
+        return value.ir.type
+    return scalar_type(np.int64 if isinstance(value, int) and not isinstance(value, bool) else np.asarray(value).dtype)
+
+
+def is_integer(value: object) -> bool:
+    return is_number(value) and type_of(value).dtype.kind == "i"
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, Object) and value.cls is list
+
+
+def promotable(value: Any) -> Any:
+    """What NumPy's promotion rules are to see of a number or an array."""
+    dtype = type_of(value).dtype
+    return {"i": 0, "f": 0.0, "c": 0j}[dtype.kind] if is_weak(value) and dtype.kind != "b" else dtype
+
+
+def parts(value: Any) -> tuple[Hashable, Sequence[Any]] | None:
+    """The kind and the contents of an immutable composite; `assemble` is the inverse."""
+    if isinstance(value, tuple):
+        return (type(value), len(value)), value
+    if isinstance(value, slice):
+        return (slice,), (value.start, value.stop, value.step)
+    if isinstance(value, (Range, Bound, Closure, Text, Super)):
+        return (type(value),), list(vars(value).values())
+    return None
+
+
+def assemble(kind: Any, contents: Sequence[Any]) -> Any:
+    return tuple.__new__(kind[0], contents) if issubclass(kind[0], tuple) else kind[0](*contents)
+
+
+def is_static(value: Any) -> bool:
+    if isinstance(value, DYNAMIC):
+        return False
+    return (found := parts(value)) is None or all(map(is_static, found[1]))
+
+
+def same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if type(first) is not type(second):
+        return False
+    one, other = parts(first), parts(second)
+    if one is not None and other is not None:
+        return one[0] == other[0] and all(map(same, one[1], other[1]))
+    if isinstance(first, NUMBERS):
+        return repr(first) == repr(second)
+    return isinstance(first, (Number, Array, Vector, Maybe, Conflict, str, np.dtype)) and first == second
+
+
+def kind_of(value: Any) -> str:
+    """A few words for a message."""
+    if isinstance(value, Array):
+        return f"a {value.ndim}-D array of {value.dtype}"
+    if is_number(value):
+        return "a number"
+    if isinstance(value, (Closure, Bound)):
+        return "a function"
+    if isinstance(value, Text):
+        return "text made from numbers"
+    if isinstance(value, (Items, Vector)):
+        return "a list"
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if value is None or isinstance(value, str):
+        return repr(value)
+    name = getattr(value, "__name__", None)
+    return name if isinstance(name, str) else f"a {(value.cls if isinstance(value, Object) else type(value)).__name__}"

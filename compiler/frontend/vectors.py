@@ -1,0 +1,91 @@
+"""Lists whose length is known only at run time, kept in arrays that are replaced by larger ones as they fill."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from adjoin.compiler.frontend import merge
+from adjoin.compiler.frontend.templates import EMPTY, Clash, Template, column_type, holes
+from adjoin.compiler.frontend.tracer import State, Tracer
+from adjoin.compiler.frontend.values import Items, Vector
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.builder import Index
+from adjoin.compiler.ir.nodes import Box, Label, Unbox, Value
+from adjoin.compiler.ir.types import INT, Type, array_type
+from adjoin.compiler.site import Unsupported
+
+
+def _merger(t: Tracer) -> "merge.Merger":
+    """Nothing that varies lasts in a list: each element has its own."""
+    return merge.Merger(t, -1, 0)
+
+
+def element_template(t: Tracer, lists: Sequence[Items | Vector], state: State) -> Template:
+    merger, template = _merger(t), EMPTY
+    for items in lists:
+        for item in items if isinstance(items, Items) else [merger.sample(items.element, state)]:
+            template = merger.widen(template, item, state)  # type: ignore[assignment]
+    if isinstance(template, Clash):
+        reason = "a list whose length is known only at run time holds values of different kinds"
+        raise Unsupported(f"{reason}: {template.conflict.reason}")
+    return template
+
+
+def _label(t: Tracer, type: Type) -> Label:
+    return t.boxes.setdefault(array_type(type.dtype, type.rank or 0), Label("list"))
+
+
+def get(t: Tracer, vector: Vector, index: Index, state: State | None = None) -> Any:
+    b, values = t.b, list[Value]()
+    for hole, column in zip(holes(vector.element), vector.columns):
+        value = b.load(column, [index])
+        if hole.type.is_array:
+            # One label serves every list of such arrays, so the type must fit them all.
+            strided = array_type(hole.type.dtype, hole.type.rank or 0, False)
+            value = b.measure(b.add(Unbox(_label(t, hole.type)), [value], [strided]).result)
+            value = b.reshape(value, value.shape) if hole.type.contiguous else value
+        values.append(value)
+    return _merger(t).build(vector.element, iter(values), t.state if state is None else state)
+
+
+def put(t: Tracer, vector: Vector, index: Index, item: Any, state: State | None = None) -> None:
+    """The item must fit the vector's template."""
+    for column, value in zip(vector.columns, _merger(t).flatten(vector.element, item, t.state if state is None else state)):
+        if value.type.is_array:
+            value = t.b.add(Box(_label(t, value.type)), [value], [INT]).result
+        t.b.store(column, [index], value)
+
+
+def converted(t: Tracer, items: Items | Vector, element: Template, state: State) -> Vector:
+    if isinstance(items, Vector) and items.element == element:
+        return items
+    length = items.length if isinstance(items, Vector) else t.b.linear(len(items))
+    vector = Vector(element, length, tuple(t.b.alloc([length], column_type(hole).dtype) for hole in holes(element)))
+    if isinstance(items, Items):
+        for position, item in enumerate(items):
+            put(t, vector, position, item, state)
+    else:
+        scratch = dict(state)
+        t.b.nest([length], lambda index: put(t, vector, index[0], get(t, items, index[0], scratch), scratch))
+    return vector
+
+
+def fitting(t: Tracer, items: Items | Vector, *more: Any) -> Vector:
+    """The same list as a Vector that `more` can be put in."""
+    return converted(t, items, element_template(t, [items, Items(more)], dict(t.state)), t.state)
+
+
+def append(t: Tracer, vector: Vector, item: Any) -> Vector:
+    b, vector = t.b, fitting(t, vector, item)
+    length, columns = vector.length, vector.columns
+
+    def grown() -> list[Value]:
+        larger = [b.alloc([affine(length) * 2 + 8], column.type.dtype) for column in columns]
+        for new, old in zip(larger, columns):
+            b.nest([length], lambda index: b.store(new, index, b.load(old, index)))
+        return larger
+
+    if columns:
+        columns = tuple(b.branch(b.apply("ge", length, columns[0].shape[0]), grown, lambda: columns))
+    vector = Vector(vector.element, b.linear(affine(length) + 1), columns)
+    put(t, vector, length, item)
+    return vector

@@ -1,0 +1,65 @@
+"""Puts the stages together: from requests to the text of a module."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from adjoin.compiler.backend.entries import write_entry
+from adjoin.compiler.backend.module import Module, importable, paragraph
+from adjoin.compiler.pipeline import derive
+from adjoin.compiler.request import Request
+from adjoin.compiler.site import Unsupported, refusal
+from adjoin.compiler.variant import Blueprint, Test, fingerprint
+
+STACK_FRAMES = 12_000  # the front end uses some twenty for each level of the user's nesting
+
+
+@contextlib.contextmanager
+def _deep() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, STACK_FRAMES))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def blueprint(request: Request, arguments: Mapping[str, Any]) -> tuple[Blueprint, list[object], dict[str, object]]:
+    """The module for one call of a method, the objects that its tests expect, and its externals."""
+    module = Module(request.compiled, request.signature.parameters)
+    with _deep():
+        derivative = derive(request, arguments)
+        name = module.names.fresh(f"{request.name}_{request.mode}")
+        write_entry(module, request, derivative, name, standalone=False)
+    interface = derivative.interface
+    guards = [guard for guard in interface.guards if guard.origin.captured or guard.description is None]
+    tests = [Test(guard.origin.path, guard.description, guard.description or fingerprint(guard.expected)) for guard in guards]
+    captured = [leaf.origin.path for leaf in interface.leaves if leaf.origin.captured]
+    paths = {id(guard.expected): guard.origin.path for guard in interface.guards}
+    externals = {name: paths.get(id(thing)) for name, thing in module.externals.items()}
+    text = module.text(paragraph(f"Written by adjoin for {request.name}.{request.mode}."))
+    return Blueprint(text, name, tests, captured, externals), [guard.expected for guard in guards], module.externals
+
+
+def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: str) -> str:
+    """A module that needs nothing but the runtime, and serves every shape."""
+    module = Module(requests[0][0].compiled, [name for request, _ in requests for name in request.signature.parameters])
+    names = [module.names.fresh(f"{request.name}_{request.mode}") for request, _ in requests]
+    general = []
+    with _deep():
+        for name, (request, arguments) in zip(names, requests):
+            derivative = derive(request, arguments)
+            fallback = module.names.fresh(f"_{name}_for_any_shapes") if derivative.interface.hoped else ""
+            write_entry(module, request, derivative, name, standalone=True, fallback=fallback)
+            general += [(request, arguments, fallback)] * bool(fallback)
+        if general:
+            module.functions.append([*paragraph("The rest serves arguments whose sizes relate in other ways, as when an axis of length 1 is broadcast.")])
+        for request, arguments, fallback in general:
+            write_entry(module, request, derive(request, arguments, hopeful=False), fallback, standalone=True)
+    try:
+        sources = {name: importable(thing) for name, thing in module.externals.items()}
+    except Unsupported as error:
+        raise refusal(None, error.reason, error.cure) from None
+    imports = sorted(f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items())
+    return module.text(["# Written by adjoin. To change it, change the source and run:", *paragraph(command)], ["", *imports] * bool(imports))

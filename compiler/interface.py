@@ -1,0 +1,89 @@
+"""How a traced function's inputs and results relate to the Python objects of a call."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from adjoin.compiler.ir.types import Type
+from adjoin.compiler.site import Site
+
+FUNCTION = "__function__"  # what paths call the differentiated function
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`path` is an expression over the parameters and FUNCTION. What is `captured` is not part of any argument."""
+
+    path: str
+    name: str
+    captured: bool = False
+
+    def attribute(self, name: str) -> "Origin":
+        return Origin(f"{self.path}.{name}", name, self.captured)
+
+    def item(self, key: object) -> "Origin":
+        text = f'"{key}"' if isinstance(key, str) and key.isidentifier() else repr(key)
+        return Origin(f"{self.path}[{text}]", key if isinstance(key, str) else f"{self.name}_{key}", self.captured)
+
+    def global_(self, steps: str, name: str = "") -> "Origin":
+        return Origin(self.path + steps, name or self.name, True)
+
+
+@dataclass(eq=False)
+class Leaf:
+    """An input of the IR function: a number, an array, or a list of numbers that is passed as an array."""
+
+    origin: Origin
+    type: Type
+    example: Any
+    name: str
+    active: bool = False
+    written: Site | None = None
+
+
+@dataclass
+class Guard:
+    """What the code was specialised on. It must be `expected` itself, or with a `description` only look like it."""
+
+    origin: Origin
+    expected: Any
+    description: str | None = None
+
+
+@dataclass
+class Slot:
+    """In a Tree, the IR input or result at `position`. `kind` is "weak", "strong", "array" or "list"."""
+
+    position: int
+    kind: str
+    type: Type
+
+
+@dataclass
+class Tree:
+    """A structure of Trees, Slots and constants. With `like`, the path of an argument of the same class."""
+
+    cls: Any
+    children: dict[Any, Any]
+    like: str | None = None
+
+
+@dataclass
+class Interface:
+    leaves: list[Leaf] = field(default_factory=list)
+    guards: list[Guard] = field(default_factory=list)
+    hoped: list[str] = field(default_factory=list)  # conditions on the leaves' names that the code takes for granted
+    fixed: list[str] = field(default_factory=list)  # such conditions that no more general code could do without
+    written_objects: dict[str, Site | None] = field(default_factory=dict)
+    objects: list[tuple[str, type]] = field(default_factory=list)
+    sees_order: bool = False  # whether memory order matters
+    sees_types: bool = False  # whether it matters which of Python's and NumPy's numbers an argument is
+    wrt: list[Any] = field(default_factory=list)
+    result: Any = None
+    aux: Any = None
+    return_site: Site | None = None
+
+
+def slots(tree: Any) -> list[Slot]:
+    if isinstance(tree, Tree):
+        return [slot for child in tree.children.values() for slot in slots(child)]
+    return [tree] if isinstance(tree, Slot) else []

@@ -1,0 +1,441 @@
+"""Builds IR, simplifying as it goes: folding, common subexpressions, views into indices, repeated loads.
+
+Every pass that copies a function through a Builder therefore also tidies it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from adjoin.compiler.ir import fold
+from adjoin.compiler.ir.affine import Affine, affine, consequences, never_negative
+from adjoin.compiler.ir.contents import Contents
+from adjoin.compiler.ir.nodes import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Alloc,
+    Block,
+    Call,
+    Check,
+    Const,
+    Dim,
+    Function,
+    If,
+    Linear,
+    Load,
+    Loop,
+    Map,
+    Op,
+    Reshape,
+    Scalar,
+    Store,
+    Value,
+    View,
+    applied,
+    constant,
+    filler,
+)
+from adjoin.compiler.ir.types import BOOL, INT, Type, array_type
+from adjoin.compiler.rules.scalar import PRIMITIVES
+from adjoin.compiler.site import Site
+
+Index = Value | Affine | int
+Moves = Sequence[Sequence[int]]
+AnOp = TypeVar("AnOp", bound=Op)
+MOST_SPECULATED = 4  # operations in the branches of an `if` that becomes a select
+
+
+@dataclass
+class Carry:
+    """A value that a loop carries. `varying` lists the axes along which an array's extent may change."""
+
+    initial: Value
+    type: Type
+    name: str = ""
+    varying: Sequence[int] = ()
+    never_negative: bool = False
+
+
+class Builder:
+    def __init__(self, name: str = "") -> None:
+        self.function = Function(name)
+        self.block = self.function.body
+        self.site: Site | None = None
+        self.facts: dict[Value, list[Affine]] = {}
+        self._known: dict[Any, Value] = {}
+        self._undo: list[Callable[[], object]] = []
+        self._contents = Contents()
+
+    # Scopes
+
+    @contextmanager
+    def inside(self, block: Block | None = None, repeats: bool = False) -> Iterator[Block]:
+        """Build into a nested block, a new one by default. Nothing learnt there outlives it."""
+        outer = self.block, self._undo, self._contents, self.site
+        self.block, self._undo = block or Block(self.block), []
+        self._contents = Contents() if repeats or block is not None else self._contents.branch()
+        try:
+            yield self.block
+        finally:
+            for undo in reversed(self._undo):
+                undo()
+            self.block, self._undo, self._contents, self.site = outer
+
+    def mark(self) -> tuple[int, int]:
+        self._contents.forget_stores()
+        return len(self.block.ops), len(self._undo)
+
+    def roll_back(self, mark: tuple[int, int]) -> None:
+        """Take back what was added to this block since `mark`, but for the extents of new inputs."""
+        ops = self.block.ops
+        ops[mark[0] :] = [op for op in ops[mark[0] :] if isinstance(op, Dim) and op.args[0] in self.function.body.params]
+        while len(self._undo) > mark[1]:
+            self._undo.pop()()
+        self._contents = Contents()
+
+    def add(self, op: AnOp, args: Iterable[Value], types: Iterable[Type] = (), blocks: Sequence[Block] = ()) -> AnOp:
+        """Append an operation just as it is."""
+        op.args, op.block, op.site = list(args), self.block, self.site
+        op.results = [Value(type, self.block, op) for type in types]
+        op.blocks = blocks
+        for block in blocks:
+            block.owner = op
+        self.block.ops.append(op)
+        if blocks or isinstance(op, Call) or not (op.pure or isinstance(op, (Load, Store, Alloc))):
+            self._contents.disturb(op)
+        return op
+
+    def _shared(self, op: Op, args: Sequence[Value], type: Type) -> tuple[Value, bool]:
+        """The result of a pure operation, and whether it had to be added."""
+        key = _key(op, args, type)
+        if key in self._known:
+            return self._known[key], False
+        return self._remember(key, self.add(op, args, [type]).result), True
+
+    def _remember(self, key: Any, value: Value) -> Value:
+        self._known[key] = value
+        self._undo.append(lambda: self._known.pop(key))
+        return value
+
+    @classmethod
+    def at_end_of(cls, block: Block) -> "Builder":
+        """A builder that appends to a finished block, and shares its scalar operations."""
+        b = cls()
+        b.block = block
+        for op in block.ops:
+            if isinstance(op, (Scalar, Linear)):
+                b._known[_key(op, op.args, op.result.type)] = op.result
+        return b
+
+    def param(self, type: Type, name: str = "", block: Block | None = None) -> Value:
+        block = block or self.block
+        value = Value(type, block, name=name)
+        block.params.append(value)
+        current, self.block = self.block, block
+        self.measure(value)
+        self.block = current
+        return value
+
+    def measure(self, array: Value, known: Sequence[Value | None] = ()) -> Value:
+        """Give a new reference its shape, reading at run time the extents that are not `known`."""
+        shape = []
+        for axis in range(array.type.rank or 0):
+            extent = known[axis] if known else None
+            if extent is None:
+                extent = self.add(Dim(axis), [array], [INT]).result
+                extent.facts = (affine(extent),)
+            shape.append(extent)
+        array.shape = tuple(shape)
+        return array
+
+    # Scalars
+
+    def assume(self, forms: Iterable[Affine]) -> None:
+        """Take these forms as not negative, for the rest of this block."""
+        for form in forms:
+            if form.terms:
+                facts = self.facts.setdefault(form.terms[-1][0], [])
+                facts.append(form)
+                self._undo.append(facts.pop)
+
+    def proves(self, form: Index) -> bool:
+        return never_negative(affine(form), self.facts)
+
+    def linear(self, index: Index) -> Value:
+        if isinstance(index, Value):
+            return index
+        form = affine(index)
+        if not form.terms:
+            return constant(form.offset)
+        if form.offset == 0 and len(form.terms) == 1 and form.terms[0][1] == 1:
+            return form.terms[0][0]
+        factors = tuple(constant(factor).value for _, factor in form.terms)
+        return self._shared(Linear(factors, constant(form.offset).value), form.atoms, INT)[0]
+
+    def apply(self, name: str, *operands: Value, type: Type | None = None) -> Value:
+        args = list(operands)
+        type = type or PRIMITIVES[name].result(args[-1].type if name == "select" else args[0].type)
+        if (folded := fold.fold(self, name, args, type)) is not None:
+            return folded
+        result, new = self._shared(Scalar(name), args, type)
+        if new and type is INT:
+            result.facts = fold.bounds(self, name, args, result)
+        return result
+
+    def cast(self, value: Value, type: Type) -> Value:
+        if value.type is type:
+            return value
+        if type is BOOL:
+            return self.apply("ne", value, filler(value.type))
+        if value.type.is_complex and not type.is_complex:
+            value = self.apply("real", value)
+        return self.apply("cast", value, type=type)
+
+    def at_least_zero(self, form: Affine) -> Value:
+        """The condition `form >= 0`, written without minus signs."""
+        left = Affine(tuple(term for term in form.terms if term[1] > 0))
+        right = left - form
+        if left.terms and right.offset == 1:
+            return self.apply("gt", self.linear(left), self.linear(right - 1))
+        if left.terms:
+            return self.apply("ge", self.linear(left), self.linear(right))
+        return self.apply("lt", self.linear(right - right.offset), constant(1 - right.offset))
+
+    def count(self, start: Index, stop: Index) -> Value:
+        return self.apply("max", self.linear(affine(stop) - affine(start)), ZERO)
+
+    def check(self, conditions: Iterable[Value], error: type[Exception], message: str) -> None:
+        """Raise if all of the conditions hold."""
+        args = [condition for condition in dict.fromkeys(conditions) if condition is not TRUE]
+        key = Check, *args
+        if FALSE in args or key in self._known:
+            return
+        self.add(Check(error, message), args)
+        self._remember(key, TRUE)
+        if len(args) == 1:
+            self.assume(consequences(args[0], False, self.facts))
+
+    # Memory
+
+    def alloc(self, shape: Sequence[Index], dtype: Any, zeroed: bool = False, tape: int | None = None) -> Value:
+        extents = [self.linear(extent) for extent in shape]
+        return self.measure(self.add(Alloc(zeroed, tape), extents, [array_type(dtype, len(extents))]).result, extents)
+
+    def locate(self, array: Value, indices: Sequence[Index]) -> tuple[Value, list[Value]]:
+        """The same element, as an element of an array that is not a View."""
+        if not isinstance(op := array.op, View):
+            return array, [self.linear(index) for index in indices]
+        forms = [affine(start) for start in op.origin]
+        for index, move in zip(indices, op.moves):
+            forms = [form + affine(index) * step for form, step in zip(forms, move)]
+        return op.args[0], [self.linear(form) for form in forms]
+
+    def view(self, array: Value, origin: Sequence[Index], shape: Sequence[Index], moves: Moves) -> Value:
+        base, start = self.locate(array, origin)
+        if isinstance(array.op, View):
+            inner = array.op.moves
+            moves = [[sum(a * row[k] for a, row in zip(move, inner)) for k in range(len(start))] for move in moves]
+        extents, steps = [self.linear(extent) for extent in shape], tuple(map(tuple, moves))
+        skipped = len(start) - len(steps)
+        aligned = skipped >= 0 and steps == identity(len(start))[skipped:]
+        whole = [start[skipped + k] is ZERO and extents[k] is base.shape[skipped + k] for k in range(aligned * len(steps))]
+        if aligned and not skipped and all(whole):
+            return base
+        type = array_type(base.type.dtype, len(steps), base.type.contiguous and aligned and all(whole[1:]) and bool(steps))
+        return self.measure(self._shared(View(steps), [base, *start, *extents], type)[0], extents)
+
+    def reshape(self, array: Value, shape: Sequence[Index]) -> Value:
+        extents = [self.linear(extent) for extent in shape]
+        if isinstance(array.op, Reshape):
+            array = array.op.args[0]
+        if tuple(extents) == array.shape and array.type.contiguous:
+            return array
+        return self.measure(self._shared(Reshape(), [array, *extents], array_type(array.type.dtype, len(extents)))[0], extents)
+
+    def load(self, array: Value, indices: Sequence[Index]) -> Value:
+        base, index = self.locate(array, indices)
+        if isinstance(base, Const):
+            return filler(base.type.element)
+        if (value := self._contents.value(base, index)) is None:
+            value = self._contents.loaded(self.add(Load(), [base, *index], [base.type.element]), self.facts)
+        return value
+
+    def store(self, array: Value, indices: Sequence[Index], value: Value, add: bool = False) -> None:
+        base, index = self.locate(array, indices)
+        old, earlier = self._contents.value(base, index), self._contents.unread_store(base, index)
+        if isinstance(base, Const) or value is (filler(value.type) if add else old):
+            return
+        if earlier is not None and old is not None:
+            self.block.ops.remove(earlier)
+            value, add = self.apply("add", old, value) if add else value, False
+        elif not add and old is not None and isinstance(old.op, Load) and value.type.inexact:
+            total, difference = applied(value, "add"), applied(value, "sub")
+            if total and old in total:
+                value, add = total[total[0] is old], True
+            elif difference and difference[0] is old:
+                value, add = self.apply("neg", difference[1]), True
+        self._contents.stored(self.add(Store(add), [base, *index, value]), self.facts)
+
+    # Regions
+
+    def map(self, shape: Sequence[Index], element: Callable[[list[Value]], Value], dtype: Any = None) -> Value:
+        extents = [self.linear(extent) for extent in shape]
+        with self.inside(repeats=True) as body:
+            body.yields = [element([self.index(ZERO, self._unclamped(ZERO, extent)) for extent in extents])]
+        type = array_type(body.yields[0].type.dtype if dtype is None else dtype, len(extents))
+        return self.measure(self.add(Map(), extents, [type], [body]).result, extents)
+
+    def index(self, start: Value, stop: Value) -> Value:
+        index = self.param(INT)
+        index.facts = affine(index) - affine(start), affine(stop) - affine(index) - 1
+        return index
+
+    def _unclamped(self, start: Value, stop: Value) -> Value:
+        """`range(max(n, 0))` is `range(n)`."""
+        for atom, factor in affine(stop).terms:
+            if factor == 1 and (args := applied(atom, "max")):
+                if self.proves(affine(start) - affine(stop).substitute(atom, affine(args[1]))):
+                    return self.linear(affine(stop).substitute(atom, affine(args[0])))
+        return stop
+
+    def loop(
+        self,
+        start: Index,
+        stop: Index,
+        carried: Sequence[Carry | Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+        kind: Loop | None = None,
+        always: bool = False,
+    ) -> list[Value]:
+        """`body(index, values)` gives the next values. `kind` has the attributes of the loop.
+
+        Unless `always`, a loop that runs at most once is replaced by its body.
+        """
+        op = Loop(*kind.attributes()) if kind else Loop()
+        carries = [each if isinstance(each, Carry) else Carry(each, each.type, each.name) for each in carried]
+        initial = [carry.initial for carry in carries]
+        first = self.linear(start)
+        last = self._unclamped(first, self.linear(stop))
+        trips = (affine(last) - affine(first)).constant
+        if trips is not None and trips <= 1 and not always:
+            return list(body(first, initial))[: len(initial)] if trips == 1 else initial
+        with self.inside(repeats=True) as block:
+            index = self.index(first, last)
+            block.params += [self._carried(Value(carry.type, block), carry) for carry in carries]
+            block.yields = list(body(index, block.params[1:]))
+        if op.exits and block.yields[-1] is TRUE:
+            op.exits = False
+            block.yields.pop()
+        self.add(op, [first, last, *initial], [carry.type for carry in carries], [block])
+        return [self._carried(result, carry) for result, carry in zip(op.results, carries)]
+
+    def _carried(self, value: Value, carry: Carry) -> Value:
+        value.name, value.facts = carry.name, (affine(value),) if carry.never_negative else ()
+        shape = carry.initial.shape
+        return self.measure(value, [None if axis in carry.varying else shape[axis] for axis in range(len(shape))])
+
+    def nest(self, shape: Sequence[Index], body: Callable[[list[Value]], object], parallel: bool = True) -> None:
+        """Run `body` on every index of an array of this shape."""
+
+        def level(indices: list[Value]) -> list[Value]:
+            if len(indices) == len(shape):
+                body(indices)
+                return []
+            return self.loop(0, shape[len(indices)], [], lambda i, _: level([*indices, i]), Loop(parallel=parallel))
+
+        level([])
+
+    def copy(self, array: Value) -> Value:
+        result = self.alloc(array.shape, array.type.dtype)
+        self.assign(result, array)
+        return result
+
+    def assign(self, target: Value, source: Value, add: bool = False) -> None:
+        """Copy or add an array into another of the same shape, which it does not overlap."""
+        self.nest(target.shape, lambda index: self.store(target, index, self.load(source, index), add))
+
+    def clear(self, array: Value) -> None:
+        self.nest(array.shape, lambda index: self.store(array, index, filler(array.type.element)))
+
+    @contextmanager
+    def arm(self, condition: Value, truth: bool) -> Iterator[Block]:
+        """Build one block of an `if`; `join` takes both."""
+        with self.inside() as block:
+            self.assume(consequences(condition, truth, self.facts))
+            yield block
+
+    def branch(
+        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]] = tuple
+    ) -> list[Value]:
+        if isinstance(condition, Const):
+            return list((then if condition.value else otherwise)())
+        with self.arm(condition, True) as first:
+            first.yields = list(then())
+        with self.arm(condition, False) as second:
+            second.yields = list(otherwise())
+        return self.join(condition, first, second)
+
+    def join(self, condition: Value, first: Block, second: Block) -> list[Value]:
+        ops, pairs = first.ops + second.ops, list(zip(first.yields, second.yields, strict=True))
+        cheap = [op for op in ops if isinstance(op, Linear) or isinstance(op, Scalar) and PRIMITIVES[op.name].cost < 2]
+        if len(cheap) == len(ops) <= MOST_SPECULATED and all(a is b or not a.type.is_array for a, b in pairs):
+            for op in ops:
+                op.result.facts = ()  # they may rest on the condition
+            self.splice(first)
+            self.splice(second)
+            return [a if a is b else self.apply("select", condition, a, b) for a, b in pairs]
+        results = {(a, b): a for a, b in pairs if a is b}
+        for a, b in pairs:
+            if a is not b and not a.type.is_array and a.block is not first and b.block is not second:
+                results[a, b] = self.apply("select", condition, a, b)
+        merged = list(dict.fromkeys(pair for pair in pairs if pair not in results))
+        first.yields, second.yields = [a for a, _ in merged], [b for _, b in merged]
+        op = self.add(If(), [condition], [common_type(a, b) for a, b in merged], [first, second])
+        for result, (a, b) in zip(op.results, merged):
+            self.measure(result, [x if x is y else None for x, y in zip(a.shape, b.shape)])
+        results.update(zip(merged, op.results))
+        return [results[pair] for pair in pairs]
+
+    def splice(self, block: Block) -> None:
+        """Move the operations of a block that was built just inside this one to here."""
+
+        def lift(inner: Block) -> None:
+            inner.depth -= 1
+            for op in inner.ops:
+                for nested in op.blocks:
+                    lift(nested)
+
+        for op in block.ops:
+            op.block = self.block
+            for result in op.results:
+                result.block = self.block
+            if isinstance(op, (Scalar, Linear)) and (key := _key(op, op.args, op.result.type)) not in self._known:
+                self._remember(key, op.result)
+            for nested in op.blocks:
+                nested.parent = self.block
+                lift(nested)
+            self.block.ops.append(op)
+            if not op.pure:
+                self._contents.disturb(op)
+
+    def product(self, factors: Iterable[Value]) -> Value:
+        result: Value = ONE
+        for factor in factors:
+            result = self.apply("mul", result, factor)
+        return result
+
+
+def _key(op: Op, args: Sequence[Value], type: Type) -> Any:
+    return op.__class__, op.attributes(), type, *args
+
+
+def identity(rank: int) -> tuple[tuple[int, ...], ...]:
+    """The moves of a view that changes nothing."""
+    return tuple(tuple(int(row == column) for column in range(rank)) for row in range(rank))
+
+
+def common_type(first: Value, second: Value) -> Type:
+    return first.type if first.type.accepts(second.type) else second.type

@@ -1,0 +1,86 @@
+"""What a Builder knows of memory at the point where it is adding operations."""
+
+from collections.abc import Sequence
+
+from adjoin.compiler.ir.affine import Facts, differ
+from adjoin.compiler.ir.nodes import Access, Alloc, Call, Check, Load, Map, Op, Recur, Reshape, Store, Value, View
+
+Key = tuple[Value, ...]
+MOST_REMEMBERED = 96
+
+
+def origin(array: Value) -> Value:
+    """The reference that a view was taken from."""
+    while isinstance(array.op, (View, Reshape)):
+        array = array.op.args[0]
+    return array
+
+
+def is_buffer(array: Value) -> bool:
+    """Whether this reference is the first name of its memory: an input, or a new array."""
+    return isinstance(array.op, (Alloc, Map)) or array.op is None and array.block.depth == 0
+
+
+def surely_apart(first: Value, second: Value) -> bool:
+    """Whether two references cannot overlap, judging by where they come from alone."""
+    older, newer = sorted((origin(first), origin(second)), key=lambda value: value.serial)
+    if older.type.dtype != newer.type.dtype:
+        return True
+    return older is not newer and (isinstance(newer.op, (Alloc, Map)) or is_buffer(older) and is_buffer(newer))
+
+
+class Contents:
+    def __init__(self) -> None:
+        self._values: dict[Key, Value] = {}
+        self._unread: dict[Key, Store] = {}  # stores of this block that nothing has observed yet
+
+    def branch(self) -> "Contents":
+        """The knowledge at the start of a nested block that runs at most once."""
+        inner = Contents()
+        inner._values = dict(self._values)
+        return inner
+
+    def value(self, array: Value, index: Sequence[Value]) -> Value | None:
+        return self._values.get((array, *index))
+
+    def unread_store(self, array: Value, index: Sequence[Value]) -> Store | None:
+        return self._unread.get((array, *index))
+
+    def loaded(self, op: Load, facts: Facts) -> Value:
+        self._unread = {key: store for key, store in self._unread.items() if _apart(key, op, facts)}
+        self._remember(op, op.result)
+        return op.result
+
+    def stored(self, op: Store, facts: Facts) -> None:
+        self._values = {key: value for key, value in self._values.items() if _apart(key, op, facts)}
+        self._unread = {key: store for key, store in self._unread.items() if key in self._values}
+        # A store to narrow integers may change the value.
+        if not op.add and op.array.type.dtype == op.value.type.dtype:
+            self._remember(op, op.value)
+            self._unread[op.array, *op.indices] = op
+
+    def _remember(self, op: Access, value: Value) -> None:
+        if len(self._values) >= MOST_REMEMBERED:
+            del self._values[next(iter(self._values))]
+        self._values[op.array, *op.indices] = value
+
+    def forget_stores(self) -> None:
+        """No store so far may be dropped for a later one."""
+        self._unread.clear()
+
+    def disturb(self, op: Op) -> None:
+        """Forget what any other operation may have changed or observed."""
+        self.forget_stores()
+        if isinstance(op, Check) or not self._values:
+            return
+        written = set[Value]()
+        for inner in op.walk():
+            if isinstance(inner, Recur):
+                self._values.clear()
+            written.update([inner.array] if isinstance(inner, Store) else inner.filled if isinstance(inner, Call) else ())
+        spoilt = {key[0] for key in self._values if not all(surely_apart(key[0], array) for array in written)}
+        self._values = {key: value for key, value in self._values.items() if key[0] not in spoilt}
+
+
+def _apart(key: Key, op: Access, facts: Facts) -> bool:
+    return differ(key[1:], op.indices, facts) if key[0] is op.array else surely_apart(key[0], op.array)

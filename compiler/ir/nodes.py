@@ -1,0 +1,445 @@
+"""Values, blocks and operations.
+
+Scalars are in SSA form, and arrays are references to mutable memory. Control flow is nested blocks: a block sees
+the values of the blocks around it, receives `params` and hands back `yields`. Every index is in range and not
+negative; the front end has put a `Check` before each one that might not be.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from adjoin.compiler.ir.types import BOOL, INT, Type
+from adjoin.compiler.site import Site
+
+if TYPE_CHECKING:
+    from adjoin.compiler.ir.affine import Affine
+
+_serials = itertools.count(1)
+
+
+class Value:
+    """`op` defines it, or is None for a block's parameter. `serial` orders values as they were defined.
+
+    An array's `shape` holds its extents. Each of an integer's `facts` is a form that is never negative.
+    """
+
+    __slots__ = ("type", "name", "op", "block", "serial", "shape", "facts")
+
+    def __init__(self, type: Type, block: "Block", op: "Op | None" = None, name: str = "") -> None:
+        self.type, self.block, self.op, self.name = type, block, op, name
+        self.serial = next(_serials)
+        self.shape: tuple[Value, ...] = ()
+        self.facts: tuple[Affine, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"%{self.name}.{self.serial}"
+
+
+class Block:
+    __slots__ = ("params", "ops", "yields", "parent", "owner", "depth")
+
+    def __init__(self, parent: "Block | None" = None) -> None:
+        self.params: list[Value] = []
+        self.ops: list[Op] = []
+        self.yields: list[Value] = []
+        self.parent = parent
+        self.owner: Op | None = None
+        self.depth: int = 0 if parent is None else parent.depth + 1
+
+    def walk(self) -> Iterator["Op"]:
+        """Every operation, each before those nested in it."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+    def outward(self) -> Iterator["Block"]:
+        block: Block | None = self
+        while block is not None:
+            yield block
+            block = block.parent
+
+    def defines(self, value: Value) -> bool:
+        """Whether `value` is defined in this block or in one nested in it."""
+        return value.block.depth >= self.depth and any(block is self for block in value.block.outward())
+
+
+_NOWHERE = Block()
+_NOWHERE.depth = -1
+
+
+class Const(Value):
+    """A scalar constant, or with `value` None an array that is never accessed. Made by `constant`."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, type: Type, value: Any) -> None:
+        super().__init__(type, _NOWHERE)
+        self.value, self.serial = value, 0
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+_constants: dict[tuple[Type, str], Const] = {}
+
+
+def constant(value: Any, type: Type = INT) -> Const:
+    """Constants are interned, so equal ones are the same object."""
+    if type is INT:
+        value = (int(value) + 2**63) % 2**64 - 2**63
+    elif not type.is_array:
+        with np.errstate(all="ignore"):
+            value = type.dtype.type(value).item()
+    key = type, repr(value)
+    if key not in _constants:
+        _constants[key] = Const(type, value)
+        _constants[key].shape = tuple(constant(0) for _ in range(type.rank or 0))
+    return _constants[key]
+
+
+def filler(type: Type) -> Const:
+    """Zero, or a value for a path on which it is never used."""
+    return constant(None if type.is_array else 0, type)
+
+
+ZERO, ONE, TRUE, FALSE = constant(0), constant(1), constant(True, BOOL), constant(False, BOOL)
+
+
+class Op:
+    """The fields that a subclass declares are its attributes: static data that a copy of it shares."""
+
+    pure: ClassVar[bool] = False  # no effect, and the result depends on the arguments alone
+    repeats: ClassVar[bool] = False  # its block may run more than once
+    args: list[Value]
+    results: list[Value]
+    blocks: Sequence[Block] = ()
+    block: Block
+    site: Site | None
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    @property
+    def body(self) -> Block:
+        return self.blocks[0]
+
+    def attributes(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in self.__match_args__)  # type: ignore[attr-defined]
+
+    def walk(self) -> Iterator["Op"]:
+        yield self
+        for block in self.blocks:
+            yield from block.walk()
+
+    def operands(self) -> list[Value]:
+        """The arguments, and what the operation's own blocks yield."""
+        return [*self.args, *(value for block in self.blocks for value in block.yields)] if self.blocks else self.args
+
+    def captures(self) -> list[Value]:
+        """The values from outside that this operation, or any nested in it, uses."""
+        used = dict.fromkeys(value for op in self.walk() for value in op.operands())
+        return [value for value in used if 0 <= value.block.depth <= self.block.depth]
+
+
+@dataclass(eq=False)
+class Scalar(Op):
+    """A primitive of `rules.scalar` applied to scalars."""
+
+    pure = True
+    name: str
+
+
+@dataclass(eq=False)
+class Linear(Op):
+    """An integer: `offset` plus each argument times its coefficient. No argument is itself Linear."""
+
+    pure = True
+    coefficients: tuple[int, ...]
+    offset: int
+
+
+@dataclass(eq=False)
+class Dim(Op):
+    """An extent of an array. A second argument is a value that the extent is known to equal."""
+
+    pure = True
+    axis: int
+
+
+@dataclass(eq=False)
+class Alloc(Op):
+    """A new C-ordered array, whose shape is the arguments. With `tape`, it lives as long as that tape."""
+
+    zeroed: bool = False
+    tape: int | None = None
+
+
+@dataclass(eq=False)
+class View(Op):
+    """Arguments: base, its index at the view's origin, the view's shape.
+
+    One step along the view's axis k adds `moves[k]` to the index in the base. The base is never itself a View.
+    """
+
+    pure = True
+    moves: tuple[tuple[int, ...], ...]
+
+    @property
+    def origin(self) -> list[Value]:
+        return self.args[1 : len(self.args) - len(self.moves)]
+
+
+@dataclass(eq=False)
+class Reshape(Op):
+    """Arguments: an array that is contiguous at run time, and another shape for the same elements."""
+
+    pure = True
+
+
+class Access(Op):
+    """An operation on one element. The array is never a View."""
+
+    @property
+    def array(self) -> Value:
+        return self.args[0]
+
+    @property
+    def indices(self) -> list[Value]:
+        return self.args[1 : 1 + (self.array.type.rank or 0)]
+
+
+@dataclass(eq=False)
+class Load(Access):
+    pass
+
+
+@dataclass(eq=False)
+class Store(Access):
+    """Its last argument replaces the element, or with `add` is added to it."""
+
+    add: bool = False
+
+    @property
+    def value(self) -> Value:
+        return self.args[-1]
+
+
+@dataclass(eq=False)
+class Map(Op):
+    """A new array, whose shape is the arguments; its block gives the element at each index, and writes nothing."""
+
+    repeats = True
+
+
+@dataclass(eq=False)
+class Loop(Op):
+    """Arguments: start, stop, and the initial carried values. Its block takes the index and the carried values.
+
+    `reverse` visits the same indices from the last. With `exits`, one more yield says whether to go on.
+    `parallel` promises that the iterations may run in any order: what is carried is only summed or the like.
+    """
+
+    repeats = True
+    reverse: bool = False
+    exits: bool = False
+    parallel: bool = False
+
+    @property
+    def start(self) -> Value:
+        return self.args[0]
+
+    @property
+    def stop(self) -> Value:
+        return self.args[1]
+
+    @property
+    def index(self) -> Value:
+        return self.body.params[0]
+
+    def carried(self) -> list[tuple[Value, Value, Value, Value]]:
+        """For each carried value: its initial value, parameter, next value and result."""
+        return list(zip(self.args[2:], self.body.params[1:], self.body.yields, self.results))
+
+
+FOREVER = constant(2**63 - 1)  # the `stop` of a while loop
+
+
+@dataclass(eq=False)
+class If(Op):
+    pass
+
+
+@dataclass(eq=False)
+class Recursion(Op):
+    """Defines a function by its block and calls it with the arguments. A `Recur` inside calls it again."""
+
+    repeats = True
+    label: "Label"
+
+
+@dataclass(eq=False)
+class Recur(Op):
+    label: "Label"
+
+
+@dataclass(eq=False)
+class Pullback(Op):
+    """Ends a function: returns the arguments, and later runs its block on cotangents, any number of times."""
+
+    repeats = True
+
+
+@dataclass(eq=False)
+class Check(Op):
+    """Raises `error(message)` if all of its arguments are true."""
+
+    error: type[Exception]
+    message: str
+
+
+@dataclass(eq=False)
+class Call(Op):
+    """Calls code that the compiler does not see. It fills its last `outputs` arguments, which are new arrays."""
+
+    callee: "Callee"
+    outputs: int = 0
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.args[: len(self.args) - self.outputs]
+
+    @property
+    def filled(self) -> list[Value]:
+        return self.args[len(self.args) - self.outputs :]
+
+
+@dataclass(eq=False)
+class Copied(Op):
+    """Arguments: a copy, its source, and whether NumPy might share their memory. Settled by `frontend.sharing`."""
+
+    reason: str
+
+
+@dataclass(eq=False)
+class Box(Op):
+    """Gives an integer that stands for its arguments, which are arrays: so memory can hold references."""
+
+    pure = True
+    label: "Label"
+
+
+@dataclass(eq=False)
+class Unbox(Op):
+    """The arrays that a `Box` with the same label was given."""
+
+    pure = True
+    label: "Label"
+
+
+@dataclass(eq=False)
+class Push(Op):
+    """Puts a value on a tape's stack, for the `Pop` with the same label."""
+
+    tape: int
+    label: "Label"
+
+
+@dataclass(eq=False)
+class Pop(Op):
+    tape: int
+    label: "Label"
+
+
+@dataclass(eq=False)
+class Rewind(Op):
+    """Makes the next `Pop` read what was pushed last."""
+
+    tape: int
+
+
+@dataclass(eq=False)
+class Label:
+    """Ties operations together, across copies of a function."""
+
+    name: str = ""
+
+
+Rule = Callable[..., Sequence[Value | None]]
+
+
+@dataclass(eq=False)
+class Callee:
+    """A function of `adjoin.runtime`, or with `body` one that the emitted module defines for the interpreter.
+
+    `body` holds its lines, in which its parameters are `params`, and a number between two NULs is one of `externals`.
+    `jvp(builder, inputs, outputs, tangents)` gives the outputs' tangents, and
+    `vjp(builder, inputs, outputs, cotangents, wanted)` the inputs' cotangents, with None for zero.
+    """
+
+    name: str
+    params: Sequence[str] = ()
+    body: Sequence[str] = ()
+    externals: Sequence[object] = ()
+    effects: bool = False
+    jvp: Rule | None = None
+    vjp: Rule | None = None
+
+
+@dataclass(eq=False)
+class Function:
+    """The block's parameters are the inputs, and its yields the results. No written input overlaps another.
+
+    `observed` has the positions of the input arrays whose final contents the caller sees.
+    """
+
+    name: str
+    body: Block = field(default_factory=Block)
+    observed: frozenset[int] = frozenset()
+
+
+def flows(function: Function) -> Iterator[tuple[Value, Value]]:
+    """Each (source, target) where control flow, a tape or a box hands a value on unchanged."""
+    defined: dict[Label, Op] = {}
+    sent: dict[Label, list[Op]] = {}
+    received: list[Pop | Unbox] = []
+    for op in function.body.walk():
+        if isinstance(op, Loop):
+            for initial, param, following, result in op.carried():
+                yield from ((initial, param), (following, param), (param, result))
+        elif isinstance(op, If):
+            for block in op.blocks:
+                yield from zip(block.yields, op.results)
+        elif isinstance(op, (Recursion, Recur)):
+            body = defined.setdefault(op.label, op).body
+            yield from zip(op.args, body.params)
+            yield from zip(body.yields, op.results)
+        elif isinstance(op, (Push, Box)):
+            sent.setdefault(op.label, []).append(op)
+        elif isinstance(op, (Pop, Unbox)):
+            received.append(op)
+    for op in received:
+        for sender in sent.get(op.label, ()):
+            yield from zip(sender.args, op.results)
+
+
+def users(function: Function) -> dict[Value, list[Op | None]]:
+    """The operations that use each value, once for each use. None stands for being a result of the function."""
+    found: dict[Value, list[Op | None]] = {}
+    for op in function.body.walk():
+        for value in op.operands():
+            found.setdefault(value, []).append(op)
+    for value in function.body.yields:
+        found.setdefault(value, []).append(None)
+    return found
+
+
+def applied(value: Value, *names: str) -> list[Value] | None:
+    """The arguments, if `value` is the result of one of these primitives."""
+    op = value.op
+    return op.args if isinstance(op, Scalar) and op.name in names else None

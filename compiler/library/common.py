@@ -1,0 +1,90 @@
+"""Helpers for axes, shapes and keywords that the whole library shares."""
+
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.library.core import Index, refuse, static
+
+
+def axis_index(axis: Any, rank: int) -> Any:
+    """An axis as a constant that is not negative."""
+    axis = static(axis)
+    if not -rank <= axis < rank:
+        raise np.exceptions.AxisError(axis, rank)
+    return axis % rank
+
+
+def axis_tuple(axis: Any, rank: int) -> Any:
+    """None, an axis or several, as a tuple in the order given."""
+    if axis is None:
+        return tuple(range(rank))
+    axis = static(axis)
+    axes = tuple([axis_index(each, rank) for each in (axis if isinstance(axis, tuple) else (axis,))])
+    if len(set(axes)) < len(axes):
+        raise ValueError("repeated axis")
+    return axes
+
+
+def as_tuple(values: Any) -> Any:
+    """One integer or a sequence of them, as a tuple."""
+    return (values,) if np.isscalar(values) else tuple(values)
+
+
+def as_shape(shape: Any) -> Any:
+    shape = as_tuple(shape)
+    for extent in shape:
+        if extent < 0:
+            raise ValueError("negative dimensions are not allowed")
+    return tuple([max(extent, 0) for extent in shape])
+
+
+def replaced(items: Index, axis: int, *values: Any) -> Index:
+    """A shape or an index with `values` in place of one entry."""
+    return items[:axis] + values + items[axis + 1 :]
+
+
+def inserted(items: Index, axis: int, *values: Any) -> Index:
+    return items[:axis] + values + items[axis:]
+
+
+def picked(items: Index, axes: Index) -> Index:
+    return tuple([items[axis] for axis in axes])
+
+
+def others(rank: int, axes: Index) -> Index:
+    return tuple([axis for axis in range(rank) if axis not in axes])
+
+
+def merged(axes: Index, inner: Index, outer: Index) -> Index:
+    """The index that has `inner` at these axes, and `outer` at the others."""
+    rest = others(len(inner) + len(outer), axes)
+    return tuple([inner[axes.index(k)] if k in axes else outer[rest.index(k)] for k in range(len(inner) + len(outer))])
+
+
+def unit(rank: int, axis: int, step: int = 1) -> Index:
+    """The move of a view along one axis of its base."""
+    return tuple([step if each == axis else 0 for each in range(rank)])
+
+
+def size_of(shape: Index) -> Any:
+    size = 1
+    for extent in shape:
+        size = size * extent
+    return size
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """The result, written to `out` if there is one."""
+    if out is None:
+        return result
+    if np.shape(result) != out.shape:
+        raise ValueError("out has the wrong shape")
+    out[...] = result
+    return out
+
+
+def only(name: str, value: Any, *allowed: Any) -> None:
+    """Refuse a keyword's other values."""
+    if static(value) not in allowed:
+        refuse(f"{name}={static(value)!r} is not supported here")

@@ -1,0 +1,218 @@
+"""Making arrays, and converting them."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from adjoin.compiler.library.common import as_shape, only
+from adjoin.compiler.library.core import (
+    allocate, at, build, convert, dtype_of, indices, is_c_ordered, is_sized, laid_out_like, maybe_shared, put, refuse, same_extent, specimen, stretched,
+)
+from adjoin.compiler.library.registry import implements
+
+RAGGED = "setting an array element with a sequence: the shapes are not all the same"
+
+
+def _or_float(dtype: Any) -> Any:
+    return np.float64 if dtype is None else dtype
+
+
+def _in_order(make: Any, shape: Any, order: Any) -> Any:
+    only("order", order, "C", "F")
+    shape = as_shape(shape)
+    return make(shape) if order == "C" else make(shape[::-1]).T
+
+
+@implements(np.empty, c_ordered=True)
+def empty(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return _in_order(lambda extents: allocate(extents, _or_float(dtype)), shape, order)
+
+
+@implements(np.zeros, c_ordered=True)
+def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return _in_order(lambda extents: allocate(extents, _or_float(dtype), True), shape, order)
+
+
+@implements(np.full, c_ordered=True)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    values = stretched(fill_value, as_shape(shape))
+    flip = 1 if order == "C" else -1
+    return _in_order(lambda extents: build(extents, lambda i: at(values, i[::flip]), dtype or values.dtype), shape, order)
+
+
+@implements(np.ones, c_ordered=True)
+def ones(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return full(shape, 1, _or_float(dtype), order)
+
+
+def _like(make: Any, a: Any, dtype: Any, order: Any, shape: Any) -> Any:
+    a = np.asarray(a)
+    new = make(a.shape if shape is None else shape, a.dtype if dtype is None else dtype, "C" if order == "K" else order)
+    return laid_out_like(new, a) if order == "K" else new
+
+
+@implements(np.empty_like, c_ordered=True)
+def empty_like(prototype: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return _like(empty, prototype, dtype, order, shape)
+
+
+@implements(np.zeros_like, c_ordered=True)
+def zeros_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return _like(zeros, a, dtype, order, shape)
+
+
+@implements(np.ones_like, c_ordered=True)
+def ones_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return _like(ones, a, dtype, order, shape)
+
+
+@implements(np.full_like, c_ordered=True)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return _like(lambda extents, kind, layout: full(extents, fill_value, kind, layout), a, dtype, order, shape)
+
+
+def _copied(a: Any, dtype: Any, order: Any) -> Any:
+    only("order", order, "C", "F", "K")
+    if order == "F":
+        return _copied(a.T, dtype, "C").T
+    new = build(a.shape, lambda index: at(a, index), a.dtype if dtype is None else dtype)
+    return laid_out_like(new, a) if order == "K" else new
+
+
+def _from_sequence(items: Any, dtype: Any) -> Any:
+    if isinstance(items, range):
+        return np.arange(items.start, items.stop, items.step, dtype=dtype)
+    if not isinstance(items, (list, tuple)):
+        refuse("an array can be made only from numbers, arrays, lists, tuples and ranges", "Make a list first.")
+    if is_sized(items):
+        rows = tuple([np.asarray(item) if not np.isscalar(item) else item for item in items])
+        common = np.result_type(*[dtype_of(row) for row in rows]) if rows else np.float64
+        shape = np.shape(rows[0]) if rows else ()
+    else:
+        rows = items
+        first = specimen(items)
+        first = first if np.isscalar(first) else np.asarray(first)
+        common, shape = dtype_of(first), np.shape(first)
+    result = allocate((len(rows), *shape), common if dtype is None else dtype)
+    for position, row in enumerate(rows):
+        if not np.isscalar(row):
+            row = np.asarray(row)
+        if np.ndim(row) != len(shape):
+            raise ValueError(RAGGED)
+        for own, wanted in zip(np.shape(row), shape):
+            same_extent(own, wanted, RAGGED)
+        for index in indices(shape):
+            put(result, (position, *index), row if np.isscalar(row) else at(row, index))
+    return result
+
+
+@implements(np.array, c_ordered=True)
+def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> Any:
+    if np.isscalar(object):
+        result = build((), lambda index: object, dtype_of(object) if dtype is None else dtype)
+    elif not isinstance(object, np.ndarray):
+        result = _from_sequence(object, dtype)
+        result = _copied(result, None, "F") if order == "F" else result
+    elif copy or dtype is not None and np.result_type(dtype) != object.dtype:
+        result = _copied(object, dtype, order)
+    elif order == "K" or is_c_ordered(object if order == "C" else object.T):
+        result = object
+    else:
+        result = maybe_shared(_copied(object, None, order), object, "whether this is a copy depends on the array's strides")
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+@implements(np.asarray, np.asanyarray, c_ordered=True)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return array(a, dtype, copy=copy, order=order or "K")
+
+
+@implements(np.ascontiguousarray, c_ordered=True)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray, c_ordered=True)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy, c_ordered=True)
+def copy(a: Any, order: Any = "K") -> Any:
+    return array(a, order=order)
+
+
+@implements(method="copy", c_ordered=True)
+def copy_method(a: Any, order: Any = "C") -> Any:
+    return a if np.isscalar(a) else array(a, order=order)
+
+
+@implements(np.astype, method="astype", c_ordered=True)
+def astype(a: Any, dtype: Any, *, copy: Any = True) -> Any:
+    return convert(a, np.result_type(dtype)) if np.isscalar(a) else array(a, dtype, copy=copy or None)
+
+
+@implements(method="fill")
+def fill(a: Any, value: Any) -> None:
+    a[...] = value
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
+    dst[...] = src if where is True else np.where(where, src, dst)
+
+
+@implements(method="item")
+def item(a: Any, *index: Any) -> Any:
+    if not np.isscalar(a):
+        if not index and a.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        a = a.ravel()[index[0]] if len(index) == 1 else a[index or (0,) * a.ndim]
+    return convert(a, {"b": bool, "i": int, "f": float, "c": complex}[dtype_of(a).kind])
+
+
+@implements(method="tolist")
+def tolist(a: Any) -> Any:
+    return a.item() if np.ndim(a) == 0 else [row.tolist() for row in a]
+
+
+def _constructor(dtype: Any) -> Any:
+    def construct(x: Any = 0) -> Any:
+        converted = np.asarray(x).astype(dtype)
+        return converted if converted.ndim else converted[()]
+
+    return construct if np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 8 else lambda x=0: convert(x, dtype) if np.isscalar(x) else construct(x)
+
+
+for _name in "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split():
+    implements(getattr(np, _name), getattr(numba, _name))(_constructor(getattr(np, _name)))
+
+
+@implements(np.arange)
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    kind = np.result_type(np.int64, dtype_of(start), dtype_of(stop), dtype_of(step))
+    count = len(range(start, stop, step)) if kind.kind == "i" else max(int(np.ceil((stop - start) / step)), 0)
+    return build((count,), lambda index: start + index[0] * step, kind if dtype is None else dtype)
+
+
+@implements(np.linspace)
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None) -> Any:
+    (num,) = as_shape(num)
+    step = np.subtract(stop, start) / max(num - 1 if endpoint else num, 1)
+    counts = np.arange(num)[(slice(None),) + (None,) * np.ndim(step)]
+    points = np.where((counts == num - 1) & (endpoint and num > 1), stop, counts.astype(step.dtype) * step + start)
+    points = points if dtype is None else (np.floor(points) if np.result_type(dtype).kind in "iu" else points).astype(dtype)
+    return (points, step) if retstep else points
+
+
+@implements(np.eye, c_ordered=True)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return build(as_shape((N, N if M is None else M)), lambda index: index[1] - index[0] == k, dtype)
+
+
+@implements(np.identity, c_ordered=True)
+def identity(n: Any, dtype: Any = None) -> Any:
+    return eye(n, dtype=_or_float(dtype))

@@ -1,0 +1,401 @@
+"""Python's builtins, the `math` module, and the methods of lists, tuples and dicts."""
+
+import functools
+import itertools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.library.core import convert, dtype_of, is_sized, is_static, primitive, refuse
+from adjoin.compiler.library.registry import implements, method_of
+
+MISSING: Any = type("Missing", (), {})
+
+
+def _one_number(x: Any) -> Any:
+    if isinstance(x, str):
+        refuse("a number that has been turned into text has lost its derivative", "Keep it as a number.")
+    return x.item() if isinstance(x, np.ndarray) else x
+
+
+@implements(float)
+def float_(x: Any = 0.0) -> Any:
+    if dtype_of(x := _one_number(x)).kind == "c":
+        raise TypeError("a complex number cannot be converted to a float")
+    return convert(x, float)
+
+
+@implements(int, math.trunc)
+def int_(x: Any = 0) -> Any:
+    if dtype_of(x := _one_number(x)).kind == "f":
+        if np.isnan(x):
+            raise ValueError("cannot convert float NaN to integer")
+        if np.isinf(x):
+            raise OverflowError("cannot convert float infinity to integer")
+    return convert(x, int)
+
+
+@implements(complex)
+def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
+    if dtype_of(real).kind == "c" or dtype_of(imag).kind == "c":
+        return convert(real + 1j * imag, complex)
+    return convert(primitive("complex", float(real), float(imag)), complex)
+
+
+@implements(operator.index)
+def index_(x: Any) -> Any:
+    return range(x).stop
+
+
+@implements(round)
+def round_(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return int(np.rint(number))
+    rounded = np.round(number, ndigits)
+    return rounded if isinstance(number, np.generic) else rounded.item()
+
+
+@implements(divmod)
+def divmod_(a: Any, b: Any) -> Any:
+    return a // b, a % b
+
+
+@implements(pow)
+def pow_(base: Any, exp: Any) -> Any:
+    return base**exp
+
+
+def _extreme(wins: Any, values: Any, key: Any, default: Any) -> Any:
+    """The first of the best, as in Python: so a tie gives its derivative to the earlier operand."""
+    best = None
+    for value in values[0] if len(values) == 1 else values:
+        if best is None or (wins(value, best) if key is None else wins(key(value), key(best))):
+            best = value
+    if best is None:
+        if default is MISSING:
+            raise ValueError("max() or min() of an empty sequence")
+        return default
+    return best + 0 if isinstance(best, (int, float, np.number)) and not isinstance(best, bool) else best
+
+
+def _integers(values: Any, key: Any) -> Any:
+    return len(values) > 1 and key is None and all([isinstance(x, (int, np.integer)) and not isinstance(x, bool) for x in values])
+
+
+@implements(max)
+def max_(*values: Any, key: Any = None, default: Any = MISSING) -> Any:
+    if _integers(values, key):
+        return int(functools.reduce(np.maximum, values))
+    return _extreme(operator.gt, values, key, default)
+
+
+@implements(min)
+def min_(*values: Any, key: Any = None, default: Any = MISSING) -> Any:
+    if _integers(values, key):
+        return int(functools.reduce(np.minimum, values))
+    return _extreme(operator.lt, values, key, default)
+
+
+@implements(sum)
+def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    for item in iterable:
+        start = start + item
+    return start
+
+
+@implements(math.fsum)
+def fsum(iterable: Any) -> Any:
+    """Compensated, so that it is as good as exact for all but extreme cancellation."""
+    total = lost = 0.0
+    for item in iterable:
+        x = float(item)
+        new = total + x
+        lost += (total - new) + x if abs(total) >= abs(x) else (x - new) + total
+        total = new
+    return total + lost
+
+
+@implements(math.prod)
+def prod(iterable: Any, /, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+@implements(any)
+def any_(iterable: Any) -> Any:
+    for item in iterable:
+        if item:
+            return True
+    return False
+
+
+@implements(all)
+def all_(iterable: Any) -> Any:
+    for item in iterable:
+        if not item:
+            return False
+    return True
+
+
+@implements(map)
+def map_(function: Any, *iterables: Any) -> Any:
+    return (function(*items) for items in zip(*iterables))
+
+
+@implements(filter)
+def filter_(function: Any, iterable: Any) -> Any:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+@implements(functools.reduce)
+def reduce(function: Any, iterable: Any, initial: Any = MISSING) -> Any:
+    if initial is MISSING:
+        iterable = list(iterable)
+        initial = iterable.pop(0)
+    for item in iterable:
+        initial = function(initial, item)
+    return initial
+
+
+@implements(itertools.chain)
+def chain(*iterables: Any) -> Any:
+    return (item for iterable in iterables for item in iterable)
+
+
+@implements(itertools.pairwise)
+def pairwise(iterable: Any) -> Any:
+    items = list(iterable)
+    return zip(items[:-1], items[1:])
+
+
+@implements(itertools.combinations)
+def combinations(iterable: Any, r: Any) -> Any:
+    items = list(iterable)
+
+    def after(start: Any, count: Any) -> Any:
+        return [()] if count == 0 else ((items[i], *rest) for i in range(start, len(items)) for rest in after(i + 1, count - 1))
+
+    return after(0, r)
+
+
+@implements(sorted)
+def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    items = list(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    if is_sized(keys) and is_static(tuple(keys)):
+        return [items[pair[1]] for pair in sorted(tuple(zip(keys, range(len(keys)))), reverse=reverse)]
+    order = np.argsort(-np.array(keys) if reverse else np.array(keys), kind="stable")
+    return [items[k] for k in order]
+
+
+def contains(container: Any, item: Any) -> Any:
+    if isinstance(container, np.ndarray):
+        return bool(np.any(container == item))
+    return any(each == item for each in container)
+
+
+def compare_sequences(compare: Any, left: Any, right: Any) -> Any:
+    for a, b in zip(left, right):
+        if a != b:
+            return compare is operator.ne or compare is not operator.eq and compare(a, b)
+    return compare(len(left), len(right))
+
+
+def join_lists(left: Any, right: Any) -> Any:
+    return [item for items in (left, right) for item in items]
+
+
+def repeat_list(items: Any, count: Any) -> Any:
+    return [item for _ in range(count) for item in items]
+
+
+@method_of(list, "extend")
+def extend(items: Any, more: Any) -> None:
+    for item in list(more):
+        items.append(item)
+
+
+@method_of(list, "copy")
+def copy_list(items: Any) -> Any:
+    return items[:]
+
+
+@method_of(list, "insert")
+def insert(items: Any, index: Any, item: Any) -> None:
+    tail = items[index:]
+    for _ in range(len(tail)):
+        items.pop()
+    items.append(item)
+    items.extend(tail)
+
+
+@method_of(list, "reverse")
+def reverse_list(items: Any) -> None:
+    backward = items[::-1]
+    items.clear()
+    items.extend(backward)
+
+
+@method_of(list, "sort")
+def sort_list(items: Any, *, key: Any = None, reverse: Any = False) -> None:
+    ordered = sorted(items, key=key, reverse=reverse)
+    items.clear()
+    items.extend(ordered)
+
+
+@method_of(list, "index")
+@method_of(tuple, "index")
+def index_of(items: Any, item: Any) -> Any:
+    for position, each in enumerate(items):
+        if each == item:
+            return position
+    raise ValueError("the item is not in the sequence")
+
+
+@method_of(list, "count")
+@method_of(tuple, "count")
+def count_of(items: Any, item: Any) -> Any:
+    return sum(1 if each == item else 0 for each in items)
+
+
+@method_of(dict, "values")
+def dict_values(entries: Any) -> Any:
+    return tuple([entries[key] for key in entries])
+
+
+@method_of(dict, "items")
+def dict_items(entries: Any) -> Any:
+    return tuple([(key, entries[key]) for key in entries])
+
+
+@method_of(dict, "get")
+def dict_get(entries: Any, key: Any, default: Any = None) -> Any:
+    return entries[key] if key in entries else default  # noqa: SIM401
+
+
+@method_of(dict, "setdefault")
+def dict_setdefault(entries: Any, key: Any, default: Any = None) -> Any:
+    if key not in entries:
+        entries[key] = default
+    return entries[key]
+
+
+@method_of(dict, "pop")
+def dict_pop(entries: Any, key: Any, default: Any = MISSING) -> Any:
+    if default is not MISSING and key not in entries:
+        return default
+    value = entries[key]
+    del entries[key]
+    return value
+
+
+@method_of(dict, "update")
+def dict_update(entries: Any, more: Any = (), /, **named: Any) -> None:
+    for key, value in dict(more, **named).items():
+        entries[key] = value
+
+
+@method_of(dict, "copy")
+def dict_copy(entries: Any) -> Any:
+    return dict(entries)
+
+
+def _in_floats(name: str) -> Any:
+    return lambda *args: convert(primitive(name, *[float(x) for x in args]), bool if name.startswith("is") else float)
+
+
+for _name in "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc gamma lgamma".split():
+    implements(getattr(math, _name))(_in_floats(_name))
+for _name in "copysign fmod nextafter pow isnan isinf isfinite".split():
+    implements(getattr(math, _name))(_in_floats(_name))
+for _name in "sin cos tan tan2 sinh cosh tanh".split():
+    implements(getattr(math, f"a{_name}"))(_in_floats(f"arc{_name}"))
+implements(math.fabs)(_in_floats("abs"))
+
+
+@implements(math.log)
+def log(x: Any, base: Any = None) -> Any:
+    return float(np.log(float(x)) if base is None else np.log(float(x)) / np.log(float(base)))
+
+
+@implements(math.floor)
+def floor(x: Any) -> Any:
+    return int(np.floor(x))
+
+
+@implements(math.ceil)
+def ceil(x: Any) -> Any:
+    return int(np.ceil(x))
+
+
+@implements(math.hypot)
+def hypot(*coordinates: Any) -> Any:
+    return float(functools.reduce(np.hypot, [float(x) for x in coordinates], 0.0) if len(coordinates) != 2 else np.hypot(*[float(x) for x in coordinates]))
+
+
+@implements(math.dist)
+def dist(p: Any, q: Any) -> Any:
+    return float(np.linalg.norm(np.asarray(p, float) - np.asarray(q, float)))
+
+
+@implements(math.degrees)
+def degrees(x: Any) -> Any:
+    return float(x) * (180.0 / math.pi)
+
+
+@implements(math.radians)
+def radians(x: Any) -> Any:
+    return float(x) * (math.pi / 180.0)
+
+
+@implements(math.modf)
+def modf(x: Any) -> Any:
+    return math.fmod(x, 1.0), float(np.trunc(x))
+
+
+@implements(math.remainder)
+def remainder(x: Any, y: Any) -> Any:
+    return float(x - y * np.rint(x / y))
+
+
+@implements(math.ldexp)
+def ldexp(x: Any, i: Any) -> Any:
+    return float(x) * 2.0**i
+
+
+@implements(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    return bool(a == b or math.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+
+
+@implements(math.factorial)
+def factorial(n: Any) -> Any:
+    if not 0 <= n <= 20:
+        raise OverflowError("this factorial is negative or does not fit in 64 bits; math.gamma gives a float")
+    return math.prod(range(2, n + 1))
+
+
+@implements(math.comb)
+def comb(n: Any, k: Any) -> Any:
+    count = 1 if k <= n else 0
+    for i in range(min(k, n - k)):
+        if count * float(n - i) >= 2.0**63:
+            raise OverflowError("this binomial coefficient does not fit in 64 bits")
+        count = count * (n - i) // (i + 1)
+    return count
+
+
+@implements(math.isqrt)
+def isqrt(n: Any) -> Any:
+    root = int(math.sqrt(n))
+    return root - 1 if root * root > n else root
+
+
+@implements(math.gcd)
+def gcd(a: Any, b: Any) -> Any:
+    while b != 0:
+        a, b = b, a % b
+    return abs(a)

@@ -1,0 +1,33 @@
+"""What is asked of the compiler."""
+
+import inspect
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+MODES = "grad", "value_and_grad", "vjp", "jvp"
+BACKENDS = "auto", "cpu", "python"
+
+
+def _listed(variable: str) -> frozenset[str]:
+    return frozenset(os.environ.get(variable, "").replace(",", " ").split())
+
+
+@dataclass(frozen=True)
+class Request:
+    """`single` says that `wrt` was one name, not a tuple. `disabled` names passes to leave out, to test or debug."""
+
+    function: Any
+    name: str
+    signature: inspect.Signature
+    mode: str
+    wrt: tuple[str, ...]
+    single: bool
+    aux: bool
+    compiled: bool
+    disabled: frozenset[str] = field(default_factory=lambda: _listed("ADJOIN_DISABLE"))
+
+    def key(self) -> tuple[Any, ...]:
+        """All but the function, of which guards tell what matters."""
+        parameters = [(each.name, each.kind.name) for each in self.signature.parameters.values()]
+        return self.name, *parameters, self.mode, self.wrt, self.single, self.aux, self.compiled, *sorted(self.disabled)

@@ -1,0 +1,41 @@
+"""Positions in the user's source, and refusals that point at them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from adjoin.runtime.errors import AdjoinError
+
+
+@dataclass(frozen=True)
+class Site:
+    """A line of a function, and the call that led to that function."""
+
+    file: str
+    line: int
+    text: str
+    function: str
+    caller: "Site | None" = None
+    reverse: bool = False  # what is made for this line belongs to a reverse sweep
+
+    @property
+    def short(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
+
+
+class Unsupported(Exception):
+    """Raised where the user's line is not at hand; the front end turns it into a refusal."""
+
+    def __init__(self, reason: str, cure: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.cure = reason, cure
+
+
+def describe(site: Site | None, reason: str, cure: str = "") -> str:
+    lines = [reason] if site is None else [f"{site.short}: {reason}", f"    {site.text}"]
+    while site is not None and (site := site.caller) is not None:
+        lines.append(f"  called from {site.short}: {site.text}")
+    return "\n".join([*lines, cure] if cure else lines)
+
+
+def refusal(site: Site | None, reason: str, cure: str = "") -> AdjoinError:
+    return AdjoinError(describe(site, reason, cure))

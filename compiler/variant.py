@@ -1,0 +1,90 @@
+"""A variant is the code for one kind of call, with the tests that tell whether a call is of that kind.
+
+The entry function tests the arguments' types and sizes. The tests here cover the rest: which functions, classes and
+constants the code reached. Each is a path, an expression over the parameters and the function itself.
+"""
+
+import hashlib
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.interface import FUNCTION
+from adjoin.runtime.entry import describe, is_literal
+
+
+@dataclass(frozen=True)
+class Test:
+    """What `path` gives must have the `description`, or without one be the very object that it gave at first.
+
+    `fingerprint` recognises that object in another process; None if nothing can.
+    """
+
+    path: str
+    description: str | None
+    fingerprint: str | None
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that another process needs to use a variant. `captured` and `externals` hold paths."""
+
+    text: str
+    entry: str
+    tests: Sequence[Test]
+    captured: Sequence[str]
+    externals: dict[str, str | None]
+
+    @property
+    def portable(self) -> bool:
+        return all(test.fingerprint is not None for test in self.tests) and None not in self.externals.values()
+
+
+def fingerprint(value: Any) -> str | None:
+    if isinstance(value, types.CodeType):
+        constants = [fingerprint(each) if isinstance(each, types.CodeType) else describe(each) if isinstance(each, frozenset) else each for each in value.co_consts]
+        names = value.co_names, value.co_varnames, value.co_freevars, value.co_argcount, value.co_kwonlyargcount, value.co_flags
+        parts = value.co_code, constants, names, value.co_filename, value.co_firstlineno, value.co_linetable
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+    if isinstance(value, type):
+        # The members that were looked for and not found count too.
+        members = [sorted(name for name in vars(base) if name != "__slotnames__") for base in value.__mro__[:-1] if base.__module__ != "builtins"]
+        declared = [(each.name, each.init, each.kw_only) for each in getattr(value, "__dataclass_fields__", {}).values()]
+        shape = getattr(value, "_fields", None), getattr(value, "__dataclass_params__", None), declared, members
+        return f"{value.__module__}.{value.__qualname__} {hashlib.sha256(repr(shape).encode()).hexdigest()}"
+    if isinstance(value, (types.ModuleType, np.ufunc)) or is_literal(value):
+        return describe(value)
+    name = getattr(value, "__qualname__", None)
+    return f"{value.__module__}.{name}" if isinstance(name, str) and "<" not in name and not _is_bound(value) else None
+
+
+def _is_bound(value: Any) -> bool:
+    return not isinstance(getattr(value, "__self__", None), (types.ModuleType, types.NoneType))
+
+
+def follower(paths: Sequence[str], parameters: Sequence[str]) -> Callable[..., tuple[Any, ...]]:
+    """A function of the differentiated function and its arguments that gives what the paths lead to."""
+    return eval(f"lambda {', '.join([FUNCTION, *parameters])}: ({''.join(f'{path}, ' for path in paths)})", {})  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`enter(function, *arguments)` gives the captured leaves, or None if a test fails. It may also raise."""
+
+    text: str
+    enter: Callable[..., tuple[Any, ...] | None]
+    run: Callable[..., Any]
+
+
+def make_variant(plan: Blueprint, expected: Sequence[object], parameters: Sequence[str], module: types.ModuleType) -> Variant:
+    conditions = ["True"]
+    for k, test in enumerate(plan.tests):
+        same = f"{test.path} is __expected__[{k}]"
+        looks = f"__describe__({test.path}) == {test.description!r}"
+        conditions.append(same if test.description is None else looks if type(expected[k]) in (list, dict) else f"({same} or {looks})")
+    captured = "".join(f"{path}, " for path in plan.captured)
+    code = f"lambda {', '.join([FUNCTION, *parameters])}: ({captured}) if {' and '.join(conditions)} else None"
+    return Variant(plan.text, eval(code, {"__expected__": tuple(expected), "__describe__": describe}), getattr(module, plan.entry))

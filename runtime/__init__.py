@@ -1,0 +1,17 @@
+"""What emitted modules import. These names are public: files that users have kept rely on them.
+
+Nothing here imports the compiler or LibCST.
+"""
+
+from adjoin.runtime import entry
+from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
+from adjoin.runtime.blas import matmul
+from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.host import host
+from adjoin.runtime.jit import compiled, routine
+from adjoin.runtime.mathlib import (
+    cbrt, chain, cos, digamma, erf, erfc, exp, expit, gamma, join, larger, lgamma, log, maximum, minimum, sin, smaller, tanh, truncate, wrap, zeta,
+)
+from adjoin.runtime.tape import box, pop, push, reserve, reserve_zeros, rewind, unbox
+
+__all__ = [name for name, value in vars().items() if not name.startswith("_") and (callable(value) or value is entry)]

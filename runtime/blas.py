@@ -1,0 +1,75 @@
+"""Matrix products through SciPy's BLAS."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address
+from numpy.typing import NDArray
+
+from adjoin.runtime.native import BYTES, WORD, call_c, fail_if, native
+
+PREFIXES = {types.float32: "s", types.float64: "d", types.complex64: "c", types.complex128: "z"}
+CHAR, INT = ir.IntType(8), ir.IntType(32)
+
+
+@dataclass(frozen=True)
+class _Symbol:
+    """Calling it tells LLVM where a routine is; Numba does so again when it loads cached code."""
+
+    module: str
+    name: str
+
+    def __call__(self) -> None:
+        importlib.import_module(self.module)
+        llvmlite.binding.add_symbol(f"adjoin_{self.name}", get_cython_function_address(self.module, self.name))
+
+
+def call_fortran(context: Any, builder: Any, library: str, name: str, *args: Any) -> None:
+    """Call a routine of `library`, "blas" or "lapack". Arguments that are not pointers are passed by reference."""
+    symbol = _Symbol(f"scipy.linalg.cython_{library}", name)
+    symbol()
+    context.active_code_library._reload_init.add(symbol)
+    pointers = [arg if isinstance(arg.type, ir.PointerType) else cgutils.alloca_once_value(builder, arg) for arg in args]
+    call_c(builder, f"adjoin_{name}", ir.VoidType(), *(builder.bitcast(pointer, BYTES) for pointer in pointers))
+
+
+def narrow(context: Any, builder: Any, size: Any) -> Any:
+    """A size as the 32-bit integer that BLAS takes."""
+    fail_if(context, builder, builder.icmp_signed(">", size, WORD(2**31 - 1)), OverflowError, "too large for BLAS")
+    return builder.trunc(size, INT)
+
+
+def _matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    def larger(a: Any, b: Any) -> Any:
+        return builder.select(builder.icmp_signed(">", a, b), a, b)
+
+    def layout(array: Any) -> tuple[Any, Any]:
+        """BLAS sees a C-ordered matrix as its transpose, so it is asked for b.T @ a.T."""
+        (rows, columns), (down, across) = (cgutils.unpack_tuple(builder, x) for x in (array.shape, array.strides))
+        by_rows = builder.icmp_signed("==", across, array.itemsize)
+        step = builder.sdiv(builder.select(by_rows, down, across), array.itemsize)
+        leading = larger(larger(step, builder.select(by_rows, columns, rows)), WORD(1))
+        return builder.select(by_rows, CHAR(ord("N")), CHAR(ord("T"))), narrow(context, builder, leading)
+
+    a, b, out = (context.make_array(kind)(context, builder, arg) for kind, arg in zip(signature.args, args))
+    dtype = signature.args[2].dtype
+    (flip_a, step_a), (flip_b, step_b), (_, step_out) = layout(a), layout(b), layout(out)
+    m, k = (narrow(context, builder, extent) for extent in cgutils.unpack_tuple(builder, a.shape))
+    n = narrow(context, builder, builder.extract_value(b.shape, 1))
+    one, zero = (context.get_constant_generic(builder, dtype, value) for value in (1.0, 0.0))
+    operands = b.data, step_b, a.data, step_a, zero, out.data, step_out
+    call_fortran(context, builder, "blas", PREFIXES[dtype] + "gemm", flip_b, flip_a, n, m, k, one, *operands)
+    return context.get_dummy_value()
+
+
+@native(lambda *args: types.none, _matmul)
+def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None:
+    """`a` and `b` are blocks of C-ordered matrices or of their transposes, and `out` is C-ordered."""
+    np.matmul(a, b, out=out)

@@ -1,0 +1,212 @@
+"""What an emitted module's entry functions use to check their arguments and to build their results.
+
+A check that fails raises Mismatch, before anything has run. Each `path` is the argument as a message names it.
+"""
+
+import enum
+import inspect
+import math
+import threading
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adjoin.runtime.errors import AdjoinError, Mismatch
+from adjoin.runtime.tape import Tape
+
+tape = Tape.open
+Array = NDArray[Any]
+
+
+def _mismatch(path: str, expected: str, value: object) -> NoReturn:
+    raise Mismatch(f"this derivative was written for {path} being {expected}, but it is {describe(value)}")
+
+
+def is_literal(value: object) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(is_literal, value))  # type: ignore[call-overload]
+    if isinstance(value, (slice, range)):
+        return is_literal((value.start, value.stop, value.step))
+    return value is None or value is ... or isinstance(value, (int, float, complex, str, bytes, np.generic, np.dtype)) and not isinstance(value, enum.Enum)
+
+
+def literal(value: Any) -> str:
+    """Python code for a literal. It may use `np`."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, np.dtype):
+        return f"np.dtype({value.str!r})"
+    if type(value) is tuple:
+        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+    return repr(value).replace("(inf", "(np.inf").replace("(-inf", "(-np.inf").replace("(nan", "(np.nan") if isinstance(value, np.number) else repr(value)
+
+
+def describe(value: Any) -> str:
+    """All that emitted code may rely on of a value, short of its numbers."""
+    if isinstance(value, np.ndarray):
+        kind = "array" if type(value) is np.ndarray else type(value).__name__
+        return f"a {value.ndim}-D {kind} of {value.dtype}"
+    if type(value) in (tuple, list):
+        return f"a {type(value).__name__} of {len(value)}"
+    if type(value) is dict:
+        return f"a dict of {list(value)}"
+    if isinstance(value, frozenset):
+        return f"a set of {sorted(map(repr, value))}"
+    if is_literal(value) or isinstance(value, enum.Enum):
+        return repr(value)
+    if inspect.isroutine(value) or isinstance(value, (type, types.ModuleType, np.ufunc)):
+        return str(getattr(value, "__qualname__", value.__name__))
+    return f"a {type(value).__name__}"
+
+
+def fixed(value: object, path: str, description: str) -> None:
+    if describe(value) != description:
+        _mismatch(path, description, value)
+
+
+def require(holds: bool, condition: str) -> None:
+    if not holds:
+        raise Mismatch(f"this derivative was written for arguments with {condition}")
+
+
+def exactly(value: object, path: str, kind: str) -> None:
+    """For code in which Python's numbers and NumPy's behave differently."""
+    if type(value).__name__ != kind:
+        _mismatch(path, f"a {kind}", value)
+
+
+def real(value: Any, path: str) -> np.float64:
+    if not isinstance(value, (float, int, np.integer)) or isinstance(value, bool):
+        _mismatch(path, "a float", value)
+    return np.float64(value)
+
+
+def integer(value: Any, path: str) -> int:
+    if not isinstance(value, (int, np.integer)) or isinstance(value, (bool, enum.Enum)):
+        _mismatch(path, "an integer", value)
+    if not -(2**63) <= value < 2**63:
+        raise AdjoinError(f"{path} does not fit in 64 bits")
+    return int(value)
+
+
+def scalar(value: Any, path: str, dtype: str) -> Any:
+    if not isinstance(value, (bool, complex, np.generic)) or np.asarray(value).dtype != dtype:
+        _mismatch(path, f"a {dtype}", value)
+    return np.dtype(dtype).type(value)
+
+
+def order_of(value: Array) -> str:
+    return "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "?"
+
+
+def array(value: Any, path: str, dtype: str, rank: int, order: str = "", copy: bool = False, real: bool = False) -> Array:
+    """The argument as a C-ordered array that compiled code can take. With `real`, integers will do for floats."""
+    if type(value) not in (np.ndarray, np.memmap) or value.ndim != rank:
+        _mismatch(path, f"a {rank}-D array of {dtype}", value)
+    flags, same = value.flags, value.dtype == dtype
+    if not same and value.dtype.newbyteorder("=") != dtype and not (real and value.dtype.kind in "iu" and dtype == "float64"):
+        _mismatch(path, f"a {rank}-D array of {dtype}", value)
+    if order and order != order_of(value):
+        raise Mismatch(f"this derivative reshapes {path}, and was written for another memory order")
+    return value if same and flags.carray and not copy and type(value) is np.ndarray else np.array(value, dtype, order="C")
+
+
+def items(value: Any, path: str, dtype: str, kinds: Sequence[str]) -> Array:
+    """A list of numbers, whose classes have one of these names, as an array."""
+    if type(value) is not list or not all(kind.__name__ in kinds for kind in set(map(type, value))):
+        _mismatch(path, f"a list of {kinds[0]}", value)
+    return np.array(value, dtype)
+
+
+def separate(written: Mapping[str, str], things: Mapping[str, Any]) -> None:
+    """Refuse arguments that are, or overlap, one that is written. `written` says where, for each of those."""
+    views = {path for path, thing in things.items() if isinstance(thing, np.ndarray) and thing.base is not None}
+    if not views and len(set(map(id, things.values()))) == len(things):
+        return
+    for path, where in written.items():
+        one = things[path]
+        for other_path, other in things.items():
+            arrays = isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and (path in views or other_path in views)
+            if other_path != path and (one is other or arrays and np.may_share_memory(one, other) and np.shares_memory(one, other)):
+                raise AdjoinError(f"{where}\n{path} shares its memory with {other_path}. Pass a copy of one of them.")
+
+
+def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: bool = False) -> Any:
+    """The part of a tangent or a cotangent that belongs to the number or array `like`."""
+    value, path = whole, name
+    try:
+        for step in steps:
+            keyed = isinstance(value, Mapping) or isinstance(step, int)
+            value, path = (value[step], f"{path}[{step!r}]") if keyed else (getattr(value, step), f"{path}.{step}")
+        given = np.asarray(value)
+    except (LookupError, AttributeError, TypeError, ValueError):
+        raise AdjoinError(f"{path} is {describe(value)}, which is not the structure that it must have") from None
+    like = np.asarray(like)
+    if given.dtype.kind not in "iuf" + like.dtype.kind or given.shape != like.shape:
+        raise AdjoinError(f"{path} must be numbers of shape {like.shape}, but it is {describe(value)} of shape {given.shape}")
+    return given.astype(like.dtype, order="C", copy=copy or not given.flags.carray)
+
+
+def count(whole: Any, name: str, length: int) -> None:
+    if not isinstance(whole, (tuple, list)) or len(whole) != length:
+        raise AdjoinError(f"{name} must be a tuple of {length}, but it is {describe(whole)}")
+
+
+def strong(value: Any, dtype: str) -> Any:
+    return np.dtype(dtype).type(value)
+
+
+def weak(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def is_jitclass(value: object) -> bool:
+    return type(value).__module__ == "numba.experimental.jitclass.boxing"
+
+
+def jitclass_source(cls: Any) -> str | None:
+    return cls.__name__ if hasattr(cls, "class_type") else None
+
+
+def class_of(value: Any) -> Any:
+    return type(value)
+
+
+def fields(value: Any) -> list[str]:
+    """The names of an instance's own attributes."""
+    slots = (name for cls in type(value).__mro__ for name, member in vars(cls).items() if isinstance(member, types.MemberDescriptorType))
+    return [*getattr(value, "__dict__", ()), *(name for name in slots if not name.startswith("__") and hasattr(value, name))]
+
+
+def instance(cls: Any, /, **values: Any) -> Any:
+    """An instance with these fields, made without `__init__`."""
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, values.values())
+    result = cls.__new__(cls)
+    for name, value in values.items():
+        object.__setattr__(result, name, value)
+    return result
+
+
+def like(original: Any, /, **values: Any) -> Any:
+    return instance(type(original), **values)
+
+
+def quiet() -> Any:
+    """Uncompiled code is as silent about NaN and overflow as compiled code."""
+    return np.errstate(all="ignore")
+
+
+def pullback(function: Callable[[Any], Any], *kept: object) -> Callable[[Any], Any]:
+    """One call at a time, since the calls share a tape. `kept` is the memory that the tape refers to."""
+    lock = threading.Lock()
+
+    def run(cotangent: Any) -> Any:
+        with lock:
+            return function(cotangent)
+
+    run.kept = kept  # type: ignore[attr-defined]
+    return run

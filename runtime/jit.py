@@ -1,0 +1,163 @@
+"""The decorators that compile emitted functions with Numba.
+
+Emitted code keeps promises that ordinary code does not, and these decorators rely on them:
+- an integer index is in range and not negative, so no access pays for wrapping around;
+- `total += x` on a float variable is a plain sum, whose terms may be added in any order;
+- a variable keeps one type, and no Python feature needs rewriting, so most of Numba's passes are left out.
+Unless a function is `exact`, it may also fuse multiplications with additions and divide by reciprocals.
+"""
+
+import functools
+import hashlib
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import caching, cgutils, compiler, lowering, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.cpu_options import FastMathOptions
+
+from adjoin.runtime.host import annotated_result
+from adjoin.runtime.native import F, native
+
+RELAXED = {"arcp", "contract"}
+
+
+@functools.cache
+def digest() -> str:
+    """Changes whenever the machine code for the same emitted text could."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(sources + numba.__version__.encode()).hexdigest()
+
+
+class _Lower(lowering.Lower):
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        _routines(self.library)[self.func_ir.func_id.func, tuple(self.fndesc.argtypes)] = self.fndesc
+
+    def _element(self, array: Any, index: Any) -> Any:
+        """The address of `array[index]`, or None if that is not one element."""
+        kind, index_kind = self.typeof(array.name), self.typeof(index.name)
+        several = isinstance(index_kind, types.BaseTuple)
+        kinds = list(index_kind) if several else [index_kind]
+        if not isinstance(kind, types.Array) or len(kinds) != kind.ndim or not kinds:
+            return None
+        if not all(isinstance(each, types.Integer) for each in kinds):
+            return None
+        value = self.loadvar(index.name)
+        indices = cgutils.unpack_tuple(self.builder, value, len(kinds)) if several else [value]
+        struct = self.context.make_array(kind)(self.context, self.builder, self.loadvar(array.name))
+        if kind.layout != "C":
+            return cgutils.get_item_pointer(self.context, self.builder, kind, struct, indices)
+        offset = indices[0]
+        for extent, position in zip(cgutils.unpack_tuple(self.builder, struct.shape)[1:], indices[1:]):
+            offset = self.builder.add(self.builder.mul(offset, extent, flags=["nsw"]), position, flags=["nsw"])
+        return self.builder.gep(struct.data, [offset], inbounds=True)
+
+    def lower_setitem(self, target: Any, index: Any, value: Any, signature: Any) -> Any:
+        address = self._element(target, index)
+        if address is None:
+            return super().lower_setitem(target, index, value, signature)
+        dtype = self.typeof(target.name).dtype
+        item = self.context.cast(self.builder, self.loadvar(value.name), self.typeof(value.name), dtype)
+        return self.context.pack_value(self.builder, dtype, item, address)
+
+    def lower_expr(self, result: Any, expr: Any) -> Any:
+        if expr.op in ("getitem", "static_getitem"):
+            index = expr.index if expr.op == "getitem" else expr.index_var
+            if index is not None and (address := self._element(expr.value, index)) is not None:
+                dtype = self.typeof(expr.value.name).dtype
+                return self.context.cast(
+                    self.builder, self.context.unpack_value(self.builder, dtype, address), dtype, result
+                )
+        elif expr.op == "inplace_binop" and expr.fn in (operator.iadd, operator.isub):
+            same = self.typeof(expr.lhs.name) == self.typeof(expr.rhs.name) == result
+            if same and isinstance(result, types.Float) and not expr.lhs.is_temp:
+                add = self.builder.fadd if expr.fn is operator.iadd else self.builder.fsub
+                return add(self.loadvar(expr.lhs.name), self.loadvar(expr.rhs.name), flags=["reassoc", "nsz"])
+        return super().lower_expr(result, expr)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name = "adjoin_lowering"
+    lowering_class = _Lower
+
+
+class _Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = PassManager("adjoin")
+        for stage in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            untyped_passes.GenericRewrites,
+            typed_passes.NopythonTypeInference,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+            _Lowering,
+            typed_passes.NoPythonBackend,
+        ):
+            manager.add_pass(stage)
+        manager.finalize()
+        return [manager]
+
+
+class _Cache(caching.FunctionCache):
+    """Numba watches only the function's own file, but the machine code also holds parts of the runtime."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), self._py_func.__module__, digest()
+
+
+def _routines(library: Any) -> dict[Any, Any]:
+    """The functions that have been lowered into a library, or are being lowered, by function and argument types."""
+    routines: dict[Any, Any] = vars(library).setdefault("_adjoin_routines", {})
+    return routines
+
+
+def compiled(*, exact: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function that Python calls."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        options = {"fastmath": False if exact else RELAXED, "error_model": "numpy", "no_cfunc_wrapper": True}
+        dispatcher = numba.njit(pipeline_class=_Pipeline, nogil=True, **options)(function)
+        # Loading cached code imports its module by name.
+        if function.__module__ in sys.modules and Path(function.__code__.co_filename).is_file():
+            dispatcher._cache = _Cache(function)
+        return dispatcher
+
+    return decorate
+
+
+def routine(*, exact: bool = False, disjoint: bool = False) -> Callable[[F], F]:
+    """Compile a function into each compiled function that calls it. Its result's Numba type must be annotated.
+
+    `disjoint` promises that no array that it writes overlaps another argument, and that it allocates nothing.
+    """
+
+    def decorate(function: F) -> F:
+        def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+            library, key = context.active_code_library, (function, tuple(signature.args))
+            if key not in _routines(library):
+                flags = compiler.Flags()
+                flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+                flags.error_model, flags.fastmath = "numpy", FastMathOptions(False if exact else RELAXED)
+                flags.noalias, flags.nrt = disjoint, not disjoint
+                target = numba.core.registry.cpu_target
+                compiler.compile_extra(
+                    *(target.typing_context, target.target_context, function, signature.args, signature.return_type),
+                    flags=flags,
+                    locals={},
+                    library=library,
+                    pipeline_class=_Pipeline,
+                )
+            return context.call_internal(builder, _routines(library)[key], signature, args)
+
+        return native(lambda *args: annotated_result(function), codegen)(function)
+
+    return decorate

@@ -1,0 +1,157 @@
+"""Scalar functions of emitted code. In the interpreter each is NumPy's or SciPy's; compiled, it is overridden."""
+
+import importlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from adjoin.runtime import series
+from adjoin.runtime.native import WORD, Codegen, call_c, native
+
+DOUBLE = ir.DoubleType()
+
+
+def _same(first: Any, *rest: Any) -> Any:
+    return first
+
+
+def _select(condition: Callable[..., Any]) -> Codegen:
+    """Chooses the first argument where `condition(builder, first, second)` holds."""
+    return lambda context, builder, signature, args: builder.select(condition(builder, *args), *args)
+
+
+def _chain(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    kind = signature.return_type
+    zero = context.get_constant_null(kind)
+    unused = context.get_function(operator.eq, types.boolean(kind, kind))(builder, [args[0], zero])
+    # Masking the partial, not the product, leaves the product free to fuse with the sum that follows.
+    return context.get_function(operator.mul, signature)(builder, [args[0], builder.select(unused, zero, args[1])])
+
+
+@native(_same, _chain)
+def chain(derivative: Any, partial: Any) -> Any:
+    """`derivative * partial`, but zero times anything is zero: a NaN in a value that is not used does no harm."""
+    return derivative * partial if derivative != 0 else derivative
+
+
+@native(_same, _select(lambda builder, a, b: builder.icmp_signed(">", a, b)))
+def larger(a: int, b: int) -> int:
+    return max(a, b)
+
+
+@native(_same, _select(lambda builder, a, b: builder.icmp_signed("<", a, b)))
+def smaller(a: int, b: int) -> int:
+    return min(a, b)
+
+
+def _wrap(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    return builder.select(cgutils.is_neg_int(builder, args[0]), builder.add(*args), args[0])
+
+
+@native(_same, _wrap)
+def wrap(index: int, size: int) -> int:
+    """A negative index counts from the end."""
+    return index + size if index < 0 else index
+
+
+def _truncate(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    x, limit = args[0], args[0].type(2.0**63)
+    fits = builder.and_(builder.fcmp_ordered("<", x, limit), builder.fcmp_ordered(">", x, builder.fneg(limit)))
+    return builder.select(fits, builder.fptosi(x, WORD), WORD(-(2**63)))
+
+
+@native(lambda x: types.int64, _truncate)
+def truncate(x: Any) -> int:
+    """`int(x)`; as in NumPy, what does not fit becomes the most negative integer."""
+    return int(x) if abs(x) < 2.0**63 else -(2**63)
+
+
+def _intrinsic(name: str) -> Codegen:
+    return lambda context, builder, signature, args: call_c(builder, f"llvm.{name}.{args[0].type.intrinsic_name}", args[0].type, *args)
+
+
+@native(_same, _intrinsic("maximum"))
+def maximum(a: Any, b: Any) -> Any:
+    return np.maximum(a, b)
+
+
+@native(_same, _intrinsic("minimum"))
+def minimum(a: Any, b: Any) -> Any:
+    return np.minimum(a, b)
+
+
+def _join(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    number = context.make_complex(builder, signature.return_type)
+    number.real, number.imag = args
+    return number._getvalue()
+
+
+@native(lambda real, imag: types.complex64 if real == types.float32 else types.complex128, _join)
+def join(real: Any, imag: Any) -> Any:
+    """A complex number of the precision of its parts."""
+    return np.result_type(real, np.complex64).type(complex(real, imag))
+
+
+def _in_double(build: Callable[..., Any]) -> Codegen:
+    def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        wide = [context.cast(builder, arg, kind, types.float64) for arg, kind in zip(args, signature.args)]
+        return context.cast(builder, build(context, builder, *wide), types.float64, signature.return_type)
+
+    return codegen
+
+
+def _libm(name: str) -> Callable[..., Any]:
+    def build(context: Any, builder: Any, *args: Any) -> Any:
+        call = call_c(builder, name, DOUBLE, *args)
+        call.callee.attributes.add("readnone")
+        call.callee.attributes.add("nounwind")
+        return call
+
+    return build
+
+
+def _elementary(ufunc: np.ufunc, build: Callable[..., Any]) -> Callable[..., Any]:
+    """Complex arguments are left to Numba."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        if isinstance(signature.return_type, types.Complex):
+            return context.get_function(ufunc, signature)(builder, args)
+        return _in_double(build)(context, builder, signature, args)
+
+    return native(_same, codegen)(lambda x: ufunc(x))
+
+
+def _special(name: str, build: Callable[..., Any]) -> Callable[..., Any]:
+    """SciPy is slow to import, so the interpreter's version waits for its first call."""
+    return native(_same, _in_double(build))(lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args))
+
+
+def _compiled(function: Callable[..., float]) -> Callable[..., Any]:
+    def build(context: Any, builder: Any, *args: Any) -> Any:
+        return context.get_function(function, types.float64(*[types.float64] * len(args)))(builder, args)
+
+    return build
+
+
+def _expit(context: Any, builder: Any, x: Any) -> Any:
+    return builder.fdiv(DOUBLE(1), builder.fadd(DOUBLE(1), _libm("exp")(context, builder, builder.fneg(x))))
+
+
+exp = _elementary(np.exp, _libm("exp"))
+log = _elementary(np.log, _libm("log"))
+sin = _elementary(np.sin, _libm("sin"))
+cos = _elementary(np.cos, _libm("cos"))
+tanh = _elementary(np.tanh, _libm("tanh"))
+cbrt = _elementary(np.cbrt, _libm("cbrt"))
+expit = _special("expit", _expit)
+erf = _special("erf", _libm("erf"))
+erfc = _special("erfc", _libm("erfc"))
+gamma = _special("gamma", _libm("tgamma"))
+lgamma = _special("gammaln", _libm("lgamma"))
+digamma = _special("psi", _compiled(series.digamma))
+zeta = _special("zeta", _compiled(series.zeta))

@@ -1,0 +1,227 @@
+"""The tape: what a forward sweep keeps for its reverse sweep.
+
+It has a stack of single values and an arena of whole arrays. Reading does not use it up, so a reverse sweep can
+run again. A pushed array is a bare reference: its memory must come from `reserve` or outlive the tape.
+Closed tapes keep their memory for the next call, since fresh pages cost more than the sweep that fills them.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import NativeValue, models, register_model
+from numba.extending import unbox as from_python
+from numpy.typing import DTypeLike, NDArray
+
+from adjoin.runtime.arrays import ALIGNMENT, Shape, array_type, byte_count
+from adjoin.runtime.host import call_python
+from adjoin.runtime.native import BYTES, WORD, array_words, make_array, native
+
+# The words that compiled code shares with a Tape. All but the last two are addresses.
+TOP, END, CURSOR, FREE, FREE_END, OWNER, SIZE = range(7)
+SMALLEST_BLOCK = 1 << 16
+MOST_KEPT = 1 << 30
+
+
+class TapeType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Tape")
+
+
+class Tape:
+    """Use as `with Tape.open() as tape:`, or keep the result of `open` for as long as a pullback lives."""
+
+    _numba_type_ = TapeType()
+    _spare: list["Tape"] = []
+
+    def __init__(self) -> None:
+        self._words = (ctypes.c_int64 * SIZE)()
+        self._words[OWNER] = id(self)
+        self.address = ctypes.addressof(self._words)
+        self._stack: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._bottom = 0
+        self._blocks: list[NDArray[np.uint8]] = []
+        self._used = 0
+        self.values: list[Any] = []  # the stack of uncompiled code
+        self.position = 0
+        self.boxes: list[tuple[Any, ...]] = []
+
+    @classmethod
+    def open(cls) -> "Tape":
+        try:
+            return cls._spare.pop()
+        except IndexError:
+            return cls()
+
+    def __enter__(self) -> "Tape":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        del self._blocks[self._used :]
+        self.values.clear()
+        self.boxes.clear()
+        self._used = 0
+        self._words[TOP] = self._bottom
+        self._words[FREE] = self._words[FREE_END] = 0
+        if not self._spare and self._stack.size + sum(block.size for block in self._blocks) <= MOST_KEPT:
+            self._spare.append(self)
+
+    def grow_stack(self, size: int) -> None:
+        used = self._words[TOP] - self._bottom
+        stack = np.empty(max(2 * (used + size), SMALLEST_BLOCK), np.uint8)
+        stack[:used] = self._stack[:used]
+        self._stack, self._bottom = stack, stack.ctypes.data
+        self._words[TOP], self._words[END] = self._bottom + used, self._bottom + stack.size
+
+    def next_block(self, size: int) -> None:
+        size += ALIGNMENT
+        if self._used == len(self._blocks) or self._blocks[self._used].size < size:
+            del self._blocks[self._used :]
+            # Pages that are never touched cost nothing, so blocks can grow fast.
+            generous = min(sum(block.size for block in self._blocks), 1 << 26)
+            self._blocks.append(np.empty(max(size, generous, SMALLEST_BLOCK), np.uint8))
+        block = self._blocks[self._used]
+        self._used += 1
+        start = block.ctypes.data
+        self._words[FREE], self._words[FREE_END] = start + -start % ALIGNMENT, start + block.size
+
+
+@register_model(TapeType)
+class _TapeModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, WORD.as_pointer())
+
+
+@from_python(TapeType)
+def _from_python(kind: Any, tape: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(tape, "address")
+    words = c.builder.bitcast(c.pyapi.long_as_voidptr(address), WORD.as_pointer())
+    c.pyapi.decref(address)
+    return NativeValue(words)
+
+
+def _word(builder: Any, tape: Any, index: int) -> Any:
+    return builder.gep(tape, [WORD(index)], inbounds=True)
+
+
+def _take(context: Any, builder: Any, tape: Any, size: Any, start: int, end: int, method: str) -> Any:
+    """The address of `size` bytes between two of the tape's words; `method` is called when they do not fit."""
+    room = builder.sub(builder.load(_word(builder, tape, end)), builder.load(_word(builder, tape, start)))
+    with builder.if_then(builder.icmp_signed("<", room, size), likely=False):
+        owner = builder.inttoptr(builder.load(_word(builder, tape, OWNER)), BYTES)
+        call_python(context, builder, lambda api: api.object_getattr_string(owner, method), [(types.int64, size)])
+    address = builder.load(_word(builder, tape, start))
+    builder.store(builder.add(address, size), _word(builder, tape, start))
+    return address
+
+
+def _slot_size(context: Any, kind: Any) -> int:
+    if isinstance(kind, types.Array):
+        return int(8 + 16 * kind.ndim)
+    return int(max(8, context.get_abi_sizeof(context.get_value_type(kind))))
+
+
+def _slots(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+def _write(context: Any, builder: Any, address: Any, kinds: Sequence[Any], values: Sequence[Any]) -> None:
+    for kind, value in zip(kinds, values):
+        if isinstance(kind, types.Array):
+            value = cgutils.pack_array(builder, array_words(context, builder, kind, value))
+        builder.store(value, _slots(builder, address, value.type), align=8)
+        address = builder.add(address, WORD(_slot_size(context, kind)))
+
+
+def _read(context: Any, builder: Any, address: Any, kind: Any) -> Any:
+    if not isinstance(kind, types.Array):
+        return builder.load(_slots(builder, address, context.get_value_type(kind)), align=8)
+    words = builder.load(_slots(builder, address, ir.ArrayType(WORD, 1 + 2 * kind.ndim)))
+    data, *extents = cgutils.unpack_tuple(builder, words)
+    return make_array(context, builder, kind, builder.inttoptr(data, BYTES), extents[: kind.ndim], extents[kind.ndim :])
+
+
+def _push(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    sizes = [_slot_size(context, kind) for kind in signature.args[1:]]
+    address = _take(context, builder, args[0], WORD(sum(sizes)), TOP, END, "grow_stack")
+    _write(context, builder, address, signature.args[1:], args[1:])
+    return context.get_dummy_value()
+
+
+@native(lambda tape, *values: types.none, _push)
+def push(tape: Tape, *values: Any) -> None:
+    tape.values.extend(values)
+
+
+def _rewind(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    builder.store(builder.load(_word(builder, args[0], TOP)), _word(builder, args[0], CURSOR))
+    return context.get_dummy_value()
+
+
+@native(lambda tape: types.none, _rewind)
+def rewind(tape: Tape) -> None:
+    """Start reading at the value that was pushed last."""
+    tape.position = len(tape.values)
+
+
+def _pop(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    kind, cursor = signature.return_type, _word(builder, args[0], CURSOR)
+    address = builder.sub(builder.load(cursor), WORD(_slot_size(context, kind)))
+    builder.store(address, cursor)
+    return _read(context, builder, address, kind)
+
+
+@native(lambda tape, kind: kind.instance_type, _pop)
+def pop(tape: Tape, kind: object) -> Any:
+    """The next value, going backward. `kind` is its Numba type."""
+    tape.position -= 1
+    return tape.values[tape.position]
+
+
+def _reserve(context: Any, builder: Any, signature: Any, args: Sequence[Any], zeroed: bool = False) -> Any:
+    shape = cgutils.unpack_tuple(builder, args[1], len(signature.args[1]))
+    size = byte_count(context, builder, signature.return_type, shape)
+    padded = builder.and_(builder.add(size, WORD(15)), WORD(-16))
+    data = builder.inttoptr(_take(context, builder, args[0], padded, FREE, FREE_END, "next_block"), BYTES)
+    if zeroed:
+        cgutils.memset(builder, data, size, 0)
+    return make_array(context, builder, signature.return_type, data, shape)
+
+
+@native(lambda tape, *rest: array_type(*rest), _reserve)
+def reserve(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """An uninitialised array that lives as long as the tape."""
+    return np.empty(shape, dtype)
+
+
+@native(lambda tape, *rest: array_type(*rest), lambda *parts: _reserve(*parts[:4], True))
+def reserve_zeros(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    return np.zeros(shape, dtype)
+
+
+def _box(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    size = sum(_slot_size(context, kind) for kind in signature.args[1:])
+    address = _take(context, builder, args[0], WORD(size + -size % 16), FREE, FREE_END, "next_block")
+    _write(context, builder, address, signature.args[1:], args[1:])
+    return address
+
+
+@native(lambda tape, *arrays: types.int64, _box)
+def box(tape: Tape, *arrays: NDArray[Any]) -> int:
+    """A number that stands for these arrays, which have one rank. Their memory must live as long as the tape."""
+    tape.boxes.append(arrays)
+    return len(tape.boxes) - 1
+
+
+def _unbox(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    offset = builder.mul(args[2], WORD(_slot_size(context, signature.return_type)))
+    return _read(context, builder, builder.add(args[1], offset), signature.return_type)
+
+
+@native(lambda tape, number, position, kind: kind.instance_type, _unbox)
+def unbox(tape: Tape, number: int, position: int, kind: object) -> Any:
+    return tape.boxes[number][position]
