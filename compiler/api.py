@@ -45,7 +45,9 @@ class Differentiable(Generic[P, R]):
         counted = names[1:] if names[:1] == ["self"] and names[1:] else names
         found = []
         for item in wrt:
-            if item not in names and not (isinstance(item or 0, int) and -len(counted) <= int(item or 0) < len(counted)):
+            if item not in names and not (
+                isinstance(item or 0, int) and -len(counted) <= int(item or 0) < len(counted)
+            ):
                 raise AdjoinError(f"wrt={item!r}, but the parameters of {self._name} are: {', '.join(names) or 'none'}")
             found.append(item if isinstance(item, str) else counted[item or 0])
         if not found or len(set(found)) < len(found):
@@ -114,9 +116,13 @@ def _name_of(function: Any) -> str:
 
 
 @overload
-def differentiate(function: Callable[P, R], wrt: Wrt = None, *, aux: bool = False, backend: str = "auto") -> Differentiable[P, R]: ...
+def differentiate(
+    function: Callable[P, R], wrt: Wrt = None, *, aux: bool = False, backend: str = "auto"
+) -> Differentiable[P, R]: ...
 @overload
-def differentiate(*, wrt: Wrt = None, aux: bool = False, backend: str = "auto") -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
+def differentiate(
+    *, wrt: Wrt = None, aux: bool = False, backend: str = "auto"
+) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiate(function: Any = None, wrt: Wrt = None, *, aux: bool = False, backend: str = "auto") -> Any:
     """Give a function the methods `grad`, `value_and_grad`, `vjp`, `jvp` and `source`.
 

@@ -34,7 +34,9 @@ def blueprint(request: Request, arguments: Mapping[str, Any]) -> tuple[Blueprint
         write_entry(module, request, derivative, name, standalone=False)
     interface = derivative.interface
     guards = [guard for guard in interface.guards if guard.origin.captured or guard.description is None]
-    tests = [Test(guard.origin.path, guard.description, guard.description or fingerprint(guard.expected)) for guard in guards]
+    tests = [
+        Test(guard.origin.path, guard.description, guard.description or fingerprint(guard.expected)) for guard in guards
+    ]
     captured = [leaf.origin.path for leaf in interface.leaves if leaf.origin.captured]
     paths = {id(guard.expected): guard.origin.path for guard in interface.guards}
     externals = {name: paths.get(id(thing)) for name, thing in module.externals.items()}
@@ -54,12 +56,23 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
             write_entry(module, request, derivative, name, standalone=True, fallback=fallback)
             general += [(request, arguments, fallback)] * bool(fallback)
         if general:
-            module.functions.append([*paragraph("The rest serves arguments whose sizes relate in other ways, as when an axis of length 1 is broadcast.")])
+            module.functions.append(
+                [
+                    *paragraph(
+                        "The rest serves arguments whose sizes relate in other ways, as when an axis of length 1 is broadcast."
+                    )
+                ]
+            )
         for request, arguments, fallback in general:
             write_entry(module, request, derive(request, arguments, hopeful=False), fallback, standalone=True)
     try:
         sources = {name: importable(thing) for name, thing in module.externals.items()}
     except Unsupported as error:
         raise refusal(None, error.reason, error.cure) from None
-    imports = sorted(f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items())
-    return module.text(["# Written by adjoin. To change it, change the source and run:", *paragraph(command)], ["", *imports] * bool(imports))
+    imports = sorted(
+        f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items()
+    )
+    return module.text(
+        ["# Written by adjoin. To change it, change the source and run:", *paragraph(command)],
+        ["", *imports] * bool(imports),
+    )

@@ -75,7 +75,11 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
     _check_result(request, interface)
     active = [k for k, leaf in enumerate(interface.leaves) if leaf.active]
     outputs = [slot.position for slot in slots(interface.result) if slot.type.inexact]
-    kept = [slot.position for tree in (None if request.mode == "grad" else interface.result, interface.aux) for slot in slots(tree)]
+    kept = [
+        slot.position
+        for tree in (None if request.mode == "grad" else interface.result, interface.aux)
+        for slot in slots(tree)
+    ]
     function = optimise(checked("trace", function), BEFORE)
     if request.mode == "jvp":
         function = checked("tangent", tangent(function, active, outputs))
@@ -97,5 +101,15 @@ def _check_result(request: Request, interface: Interface) -> None:
         result = interface.result
     if request.mode in ("grad", "value_and_grad"):
         if not isinstance(result, Slot) or result.type.rank or result.type.is_complex:
-            what = "nothing" if result is None else "a complex number" if isinstance(result, Slot) and not result.type.rank else "more than one number"
-            raise refusal(site, f"a gradient needs a real scalar result, and this function returns {what}", "Reduce the result, or use vjp or jvp.")
+            what = (
+                "nothing"
+                if result is None
+                else "a complex number"
+                if isinstance(result, Slot) and not result.type.rank
+                else "more than one number"
+            )
+            raise refusal(
+                site,
+                f"a gradient needs a real scalar result, and this function returns {what}",
+                "Reduce the result, or use vjp or jvp.",
+            )

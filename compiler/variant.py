@@ -45,14 +45,34 @@ class Blueprint:
 
 def fingerprint(value: Any) -> str | None:
     if isinstance(value, types.CodeType):
-        constants = [fingerprint(each) if isinstance(each, types.CodeType) else describe(each) if isinstance(each, frozenset) else each for each in value.co_consts]
-        names = value.co_names, value.co_varnames, value.co_freevars, value.co_argcount, value.co_kwonlyargcount, value.co_flags
+        constants = [
+            fingerprint(each)
+            if isinstance(each, types.CodeType)
+            else describe(each)
+            if isinstance(each, frozenset)
+            else each
+            for each in value.co_consts
+        ]
+        names = (
+            value.co_names,
+            value.co_varnames,
+            value.co_freevars,
+            value.co_argcount,
+            value.co_kwonlyargcount,
+            value.co_flags,
+        )
         parts = value.co_code, constants, names, value.co_filename, value.co_firstlineno, value.co_linetable
         return hashlib.sha256(repr(parts).encode()).hexdigest()
     if isinstance(value, type):
         # The members that were looked for and not found count too.
-        members = [sorted(name for name in vars(base) if name != "__slotnames__") for base in value.__mro__[:-1] if base.__module__ != "builtins"]
-        declared = [(each.name, each.init, each.kw_only) for each in getattr(value, "__dataclass_fields__", {}).values()]
+        members = [
+            sorted(name for name in vars(base) if name != "__slotnames__")
+            for base in value.__mro__[:-1]
+            if base.__module__ != "builtins"
+        ]
+        declared = [
+            (each.name, each.init, each.kw_only) for each in getattr(value, "__dataclass_fields__", {}).values()
+        ]
         shape = getattr(value, "_fields", None), getattr(value, "__dataclass_params__", None), declared, members
         return f"{value.__module__}.{value.__qualname__} {hashlib.sha256(repr(shape).encode()).hexdigest()}"
     if isinstance(value, (types.ModuleType, np.ufunc)) or is_literal(value):
@@ -79,12 +99,18 @@ class Variant:
     run: Callable[..., Any]
 
 
-def make_variant(plan: Blueprint, expected: Sequence[object], parameters: Sequence[str], module: types.ModuleType) -> Variant:
+def make_variant(
+    plan: Blueprint, expected: Sequence[object], parameters: Sequence[str], module: types.ModuleType
+) -> Variant:
     conditions = ["True"]
     for k, test in enumerate(plan.tests):
         same = f"{test.path} is __expected__[{k}]"
         looks = f"__describe__({test.path}) == {test.description!r}"
-        conditions.append(same if test.description is None else looks if type(expected[k]) in (list, dict) else f"({same} or {looks})")
+        conditions.append(
+            same if test.description is None else looks if type(expected[k]) in (list, dict) else f"({same} or {looks})"
+        )
     captured = "".join(f"{path}, " for path in plan.captured)
     code = f"lambda {', '.join([FUNCTION, *parameters])}: ({captured}) if {' and '.join(conditions)} else None"
-    return Variant(plan.text, eval(code, {"__expected__": tuple(expected), "__describe__": describe}), getattr(module, plan.entry))
+    return Variant(
+        plan.text, eval(code, {"__expected__": tuple(expected), "__describe__": describe}), getattr(module, plan.entry)
+    )

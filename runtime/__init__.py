@@ -10,7 +10,27 @@ from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.host import host
 from adjoin.runtime.jit import compiled, routine
 from adjoin.runtime.mathlib import (
-    cbrt, chain, cos, digamma, erf, erfc, exp, expit, gamma, join, larger, lgamma, log, maximum, minimum, sin, smaller, tanh, truncate, wrap, zeta,
+    cbrt,
+    chain,
+    cos,
+    digamma,
+    erf,
+    erfc,
+    exp,
+    expit,
+    gamma,
+    join,
+    larger,
+    lgamma,
+    log,
+    maximum,
+    minimum,
+    sin,
+    smaller,
+    tanh,
+    truncate,
+    wrap,
+    zeta,
 )
 from adjoin.runtime.tape import box, pop, push, reserve, reserve_zeros, rewind, unbox
 

@@ -36,7 +36,9 @@ def call_fortran(context: Any, builder: Any, library: str, name: str, *args: Any
     symbol = _Symbol(f"scipy.linalg.cython_{library}", name)
     symbol()
     context.active_code_library._reload_init.add(symbol)
-    pointers = [arg if isinstance(arg.type, ir.PointerType) else cgutils.alloca_once_value(builder, arg) for arg in args]
+    pointers = [
+        arg if isinstance(arg.type, ir.PointerType) else cgutils.alloca_once_value(builder, arg) for arg in args
+    ]
     call_c(builder, f"adjoin_{name}", ir.VoidType(), *(builder.bitcast(pointer, BYTES) for pointer in pointers))
 
 

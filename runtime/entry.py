@@ -30,7 +30,12 @@ def is_literal(value: object) -> bool:
         return all(map(is_literal, value))  # type: ignore[call-overload]
     if isinstance(value, (slice, range)):
         return is_literal((value.start, value.stop, value.step))
-    return value is None or value is ... or isinstance(value, (int, float, complex, str, bytes, np.generic, np.dtype)) and not isinstance(value, enum.Enum)
+    return (
+        value is None
+        or value is ...
+        or isinstance(value, (int, float, complex, str, bytes, np.generic, np.dtype))
+        and not isinstance(value, enum.Enum)
+    )
 
 
 def literal(value: Any) -> str:
@@ -41,7 +46,11 @@ def literal(value: Any) -> str:
         return f"np.dtype({value.str!r})"
     if type(value) is tuple:
         return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
-    return repr(value).replace("(inf", "(np.inf").replace("(-inf", "(-np.inf").replace("(nan", "(np.nan") if isinstance(value, np.number) else repr(value)
+    return (
+        repr(value).replace("(inf", "(np.inf").replace("(-inf", "(-np.inf").replace("(nan", "(np.nan")
+        if isinstance(value, np.number)
+        else repr(value)
+    )
 
 
 def describe(value: Any) -> str:
@@ -102,16 +111,24 @@ def order_of(value: Array) -> str:
     return "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "?"
 
 
-def array(value: Any, path: str, dtype: str, rank: int, order: str = "", copy: bool = False, real: bool = False) -> Array:
+def array(
+    value: Any, path: str, dtype: str, rank: int, order: str = "", copy: bool = False, real: bool = False
+) -> Array:
     """The argument as a C-ordered array that compiled code can take. With `real`, integers will do for floats."""
     if type(value) not in (np.ndarray, np.memmap) or value.ndim != rank:
         _mismatch(path, f"a {rank}-D array of {dtype}", value)
     flags, same = value.flags, value.dtype == dtype
-    if not same and value.dtype.newbyteorder("=") != dtype and not (real and value.dtype.kind in "iu" and dtype == "float64"):
+    if (
+        not same
+        and value.dtype.newbyteorder("=") != dtype
+        and not (real and value.dtype.kind in "iu" and dtype == "float64")
+    ):
         _mismatch(path, f"a {rank}-D array of {dtype}", value)
     if order and order != order_of(value):
         raise Mismatch(f"this derivative reshapes {path}, and was written for another memory order")
-    return value if same and flags.carray and not copy and type(value) is np.ndarray else np.array(value, dtype, order="C")
+    return (
+        value if same and flags.carray and not copy and type(value) is np.ndarray else np.array(value, dtype, order="C")
+    )
 
 
 def items(value: Any, path: str, dtype: str, kinds: Sequence[str]) -> Array:
@@ -129,8 +146,12 @@ def separate(written: Mapping[str, str], things: Mapping[str, Any]) -> None:
     for path, where in written.items():
         one = things[path]
         for other_path, other in things.items():
-            arrays = isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and (path in views or other_path in views)
-            if other_path != path and (one is other or arrays and np.may_share_memory(one, other) and np.shares_memory(one, other)):
+            arrays = (
+                isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and (path in views or other_path in views)
+            )
+            if other_path != path and (
+                one is other or arrays and np.may_share_memory(one, other) and np.shares_memory(one, other)
+            ):
                 raise AdjoinError(f"{where}\n{path} shares its memory with {other_path}. Pass a copy of one of them.")
 
 
@@ -146,7 +167,9 @@ def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: boo
         raise AdjoinError(f"{path} is {describe(value)}, which is not the structure that it must have") from None
     like = np.asarray(like)
     if given.dtype.kind not in "iuf" + like.dtype.kind or given.shape != like.shape:
-        raise AdjoinError(f"{path} must be numbers of shape {like.shape}, but it is {describe(value)} of shape {given.shape}")
+        raise AdjoinError(
+            f"{path} must be numbers of shape {like.shape}, but it is {describe(value)} of shape {given.shape}"
+        )
     return given.astype(like.dtype, order="C", copy=copy or not given.flags.carray)
 
 
@@ -177,8 +200,16 @@ def class_of(value: Any) -> Any:
 
 def fields(value: Any) -> list[str]:
     """The names of an instance's own attributes."""
-    slots = (name for cls in type(value).__mro__ for name, member in vars(cls).items() if isinstance(member, types.MemberDescriptorType))
-    return [*getattr(value, "__dict__", ()), *(name for name in slots if not name.startswith("__") and hasattr(value, name))]
+    slots = (
+        name
+        for cls in type(value).__mro__
+        for name, member in vars(cls).items()
+        if isinstance(member, types.MemberDescriptorType)
+    )
+    return [
+        *getattr(value, "__dict__", ()),
+        *(name for name in slots if not name.startswith("__") and hasattr(value, name)),
+    ]
 
 
 def instance(cls: Any, /, **values: Any) -> Any:

@@ -72,7 +72,9 @@ def truncate(x: Any) -> int:
 
 
 def _intrinsic(name: str) -> Codegen:
-    return lambda context, builder, signature, args: call_c(builder, f"llvm.{name}.{args[0].type.intrinsic_name}", args[0].type, *args)
+    return lambda context, builder, signature, args: call_c(
+        builder, f"llvm.{name}.{args[0].type.intrinsic_name}", args[0].type, *args
+    )
 
 
 @native(_same, _intrinsic("maximum"))
@@ -128,7 +130,9 @@ def _elementary(ufunc: np.ufunc, build: Callable[..., Any]) -> Callable[..., Any
 
 def _special(name: str, build: Callable[..., Any]) -> Callable[..., Any]:
     """SciPy is slow to import, so the interpreter's version waits for its first call."""
-    return native(_same, _in_double(build))(lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args))
+    return native(_same, _in_double(build))(
+        lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args)
+    )
 
 
 def _compiled(function: Callable[..., float]) -> Callable[..., Any]:

@@ -23,10 +23,17 @@ from adjoin.compiler.request import Request
 from adjoin.compiler.site import describe
 from adjoin.runtime.entry import is_literal, literal, order_of
 
-TITLES = {"grad": "The gradient", "value_and_grad": "The value and gradient", "vjp": "The value and pullback", "jvp": "The value and tangent"}
+TITLES = {
+    "grad": "The gradient",
+    "value_and_grad": "The value and gradient",
+    "vjp": "The value and pullback",
+    "jvp": "The value and tangent",
+}
 
 
-def write_entry(module: Module, request: Request, derivative: Derivative, name: str, standalone: bool, fallback: str = "") -> None:
+def write_entry(
+    module: Module, request: Request, derivative: Derivative, name: str, standalone: bool, fallback: str = ""
+) -> None:
     """`fallback` is the entry to call for arguments of other shapes than were hoped for."""
     _Entry(module, request, derivative, standalone).write(name, fallback)
 
@@ -61,7 +68,10 @@ class _Entry:
 
     def write(self, name: str, fallback: str) -> None:
         request, module = self.request, self.module
-        wishes = [f"_{name.lstrip('_')}{suffix}" for suffix in (("_forward", "_reverse") if request.mode == "vjp" else ("_sweeps",))]
+        wishes = [
+            f"_{name.lstrip('_')}{suffix}"
+            for suffix in (("_forward", "_reverse") if request.mode == "vjp" else ("_sweeps",))
+        ]
         self.kernels = write_functions(module, self.functions, wishes)
         self.names.taken |= module.names.taken
         first = [self.names.fresh("tangent")] * (request.mode == "jvp")
@@ -95,7 +105,9 @@ class _Entry:
         if not leaf.origin.captured:
             return leaf.origin.path
         if self.standalone:
-            return self.module.constant(leaf.origin.name.upper() + "_" * (leaf.origin.name.isupper()), constant_text(self.module, leaf.example))
+            return self.module.constant(
+                leaf.origin.name.upper() + "_" * (leaf.origin.name.isupper()), constant_text(self.module, leaf.example)
+            )
         return f"{self.captured}[{[each for each in self.leaves if each.origin.captured].index(leaf)}]"
 
     def arguments(self, fallback: str, first: list[str]) -> list[Line]:
@@ -105,7 +117,9 @@ class _Entry:
             lines.append(f"{given} = {tuple_text([*first, *self.request.signature.parameters])}")
         for guard in interface.guards:
             if guard.description is not None and not guard.origin.captured:
-                lines.append(self.call("fixed", guard.origin.path, quoted(guard.origin.path), quoted(guard.description)))
+                lines.append(
+                    self.call("fixed", guard.origin.path, quoted(guard.origin.path), quoted(guard.description))
+                )
         lines += self.overlaps()
         for leaf in self.leaves:
             source, path = self.source(leaf), quoted(leaf.origin.name if leaf.origin.captured else leaf.origin.path)
@@ -124,11 +138,24 @@ class _Entry:
         if not type.is_array:
             return self.call("scalar", source, path, dtype)
         if isinstance(leaf.example, list):
-            kinds = sorted({item.__class__.__name__ for item in leaf.example} | ({"float", "int"} if leaf.origin.path in self.request.wrt else set()))
+            kinds = sorted(
+                {item.__class__.__name__ for item in leaf.example}
+                | ({"float", "int"} if leaf.origin.path in self.request.wrt else set())
+            )
             return self.call("items", source, path, dtype, tuple_text(map(quoted, kinds)))
-        options = [f"order={quoted(order_of(leaf.example))}"] * (self.interface.sees_order and not (self.standalone and leaf.origin.captured))
+        options = [f"order={quoted(order_of(leaf.example))}"] * (
+            self.interface.sees_order and not (self.standalone and leaf.origin.captured)
+        )
         options += ["copy=True"] * (leaf.written is not None or self.request.mode == "vjp")
-        return self.call("array", source, path, dtype, str(type.rank), *options, *["real=True"] * (leaf.origin.path in self.request.wrt))
+        return self.call(
+            "array",
+            source,
+            path,
+            dtype,
+            str(type.rank),
+            *options,
+            *["real=True"] * (leaf.origin.path in self.request.wrt),
+        )
 
     def overlaps(self) -> list[Line]:
         arrays = [leaf for leaf in self.leaves if isinstance(leaf.example, (np.ndarray, list))]
@@ -139,8 +166,13 @@ class _Entry:
         things += [path for path, cls in self.interface.objects if cls in classes and "__function__" not in path]
         if len(things := list(dict.fromkeys(things))) < 2:
             return []
-        where = ", ".join(f"{quoted(path)}: {quoted(describe(site, 'this changes an argument'))}" for path, site in (written | changed).items())
-        return [self.call("separate", f"{{{where}}}", "{" + ", ".join(f"{quoted(path)}: {path}" for path in things) + "}")]
+        where = ", ".join(
+            f"{quoted(path)}: {quoted(describe(site, 'this changes an argument'))}"
+            for path, site in (written | changed).items()
+        )
+        return [
+            self.call("separate", f"{{{where}}}", "{" + ", ".join(f"{quoted(path)}: {path}" for path in things) + "}")
+        ]
 
     # Running
 
@@ -149,7 +181,9 @@ class _Entry:
         taped = uses_tape(function.body.ops)
         line = f"{self.kernels[position]}({', '.join([*args, *[self.tape] * taped])})"
         line = f"{', '.join(results)} = {line}" if results else line
-        contexts = [f"{self.call('tape')} as {self.tape}"] * (taped and own_tape) + [self.call("quiet")] * (not self.module.compiled)
+        contexts = [f"{self.call('tape')} as {self.tape}"] * (taped and own_tape) + [self.call("quiet")] * (
+            not self.module.compiled
+        )
         lines: list[Line] = [Suite(f"with {', '.join(contexts)}:", [line]) if contexts else line]
         # A global array is changed as a plain call would change it.
         changed = (self.leaves[k] for k in sorted(function.observed) if k < len(self.leaves))
@@ -160,16 +194,28 @@ class _Entry:
             value, type = text(tree), tree.type
             if value is None or tree.kind == "array" or tree.kind == "weak" and self.module.compiled:
                 return str(value)
-            return f"{value}.tolist()" if tree.kind == "list" else self.call("weak", value) if tree.kind == "weak" else self.call("strong", value, quoted(type.dtype.name))
+            return (
+                f"{value}.tolist()"
+                if tree.kind == "list"
+                else self.call("weak", value)
+                if tree.kind == "weak"
+                else self.call("strong", value, quoted(type.dtype.name))
+            )
         if not isinstance(tree, Tree):
             return constant_text(self.module, tree)
         children = {key: self.build(child, text) for key, child in tree.children.items()}
         if tree.cls in (tuple, list):
             return tuple_text(children.values()) if tree.cls is tuple else f"[{', '.join(children.values())}]"
         if tree.cls is dict:
-            return "{" + ", ".join(f"{constant_text(self.module, key)}: {child}" for key, child in children.items()) + "}"
+            return (
+                "{" + ", ".join(f"{constant_text(self.module, key)}: {child}" for key, child in children.items()) + "}"
+            )
         fields = (f"{key}={child}" for key, child in children.items())
-        return self.call("like", tree.like, *fields) if tree.like else self.call("instance", self.module.external(tree.cls), *fields)
+        return (
+            self.call("like", tree.like, *fields)
+            if tree.like
+            else self.call("instance", self.module.external(tree.cls), *fields)
+        )
 
     def value_names(self, positions: Sequence[int], wish: str) -> dict[int, str]:
         return {position: self.names.fresh(wish) for position in positions}
@@ -178,7 +224,11 @@ class _Entry:
         return {k: self.names.fresh(f"d_{self.leaves[k].name}") for k in self.derivative.active}
 
     def with_aux(self, first: str, values: dict[int, str]) -> str:
-        return f"({first}, {self.build(self.interface.aux, lambda slot: values[slot.position])})" if self.request.aux else first
+        return (
+            f"({first}, {self.build(self.interface.aux, lambda slot: values[slot.position])})"
+            if self.request.aux
+            else first
+        )
 
     def gradient(self) -> list[Line]:
         values, gradients = self.value_names(self.derivative.kept, "value"), self.gradient_names()
@@ -189,7 +239,9 @@ class _Entry:
         value = self.build(self.interface.result, lambda slot: values[slot.position])
         return [*lines, f"return {self.with_aux(value, values)}, {gradient}"]
 
-    def parts(self, tree: Any, whole: str, like: Callable[[Slot], str], copy: Callable[[Slot], bool]) -> tuple[list[Line], dict[int, str]]:
+    def parts(
+        self, tree: Any, whole: str, like: Callable[[Slot], str], copy: Callable[[Slot], bool]
+    ) -> tuple[list[Line], dict[int, str]]:
         """Reads a tangent or a cotangent that has the structure of `tree`."""
 
         def walk(tree: Any, steps: tuple[Any, ...]) -> Iterator[tuple[Slot, tuple[Any, ...]]]:
@@ -198,20 +250,40 @@ class _Entry:
             for key, child in tree.children.items() if isinstance(tree, Tree) else ():
                 yield from walk(child, (*steps, key))
 
-        lines: list[Line] = [self.call("count", whole, quoted(whole), str(len(tree.children)))] if isinstance(tree, Tree) and tree.cls is tuple else []
+        lines: list[Line] = (
+            [self.call("count", whole, quoted(whole), str(len(tree.children)))]
+            if isinstance(tree, Tree) and tree.cls is tuple
+            else []
+        )
         names = {}
         for slot, steps in walk(tree, ()):
             names[slot.position] = self.names.fresh(f"d_{like(slot)}")
             primal = like(slot) if slot.type.is_array else self.call("strong", "0", quoted(slot.type.dtype.name))
-            read = self.call("derivative", whole, quoted(whole), constant_text(self.module, steps), primal, *["copy=True"] * copy(slot))
+            read = self.call(
+                "derivative",
+                whole,
+                quoted(whole),
+                constant_text(self.module, steps),
+                primal,
+                *["copy=True"] * copy(slot),
+            )
             lines.append(f"{names[slot.position]} = {read}{'' if slot.type.is_array else '[()]'}")
         return lines, names
 
     def forward(self, tangent: str) -> list[Line]:
         leaves, derivative = self.leaves, self.derivative
-        lines, given = self.parts(self.wrt, tangent, lambda slot: leaves[slot.position].name, lambda slot: leaves[slot.position].written is not None)
+        lines, given = self.parts(
+            self.wrt,
+            tangent,
+            lambda slot: leaves[slot.position].name,
+            lambda slot: leaves[slot.position].written is not None,
+        )
         values, tangents = self.value_names(derivative.kept, "value"), self.value_names(derivative.outputs, "d_value")
-        lines += self.run(0, [*(leaf.name for leaf in leaves), *(given[k] for k in derivative.active)], [*values.values(), *tangents.values()])
+        lines += self.run(
+            0,
+            [*(leaf.name for leaf in leaves), *(given[k] for k in derivative.active)],
+            [*values.values(), *tangents.values()],
+        )
         value = self.build(self.interface.result, lambda slot: values[slot.position])
         result = self.build(_real_part(self.interface.result), lambda slot: tangents.get(slot.position))
         aux = f", {self.build(self.interface.aux, lambda slot: values[slot.position])}" if self.request.aux else ""
@@ -220,10 +292,15 @@ class _Entry:
     def pullback(self) -> list[Line]:
         values, gradients = self.value_names(self.derivative.kept, "value"), self.gradient_names()
         cotangent, name = self.names.fresh("cotangent"), self.names.fresh("pullback")
-        inner, seeds = self.parts(self.interface.result, cotangent, lambda slot: values[slot.position], lambda slot: False)
+        inner, seeds = self.parts(
+            self.interface.result, cotangent, lambda slot: values[slot.position], lambda slot: False
+        )
         inner += self.run(1, [seeds[k] for k in self.derivative.outputs], list(gradients.values()), own_tape=False)
         inner.append(f"return {self.build(self.wrt, lambda slot: gradients[slot.position])}")
-        lines = [f"{self.tape} = {self.call('tape')}", *self.run(0, [leaf.name for leaf in self.leaves], list(values.values()), own_tape=False)]
+        lines = [
+            f"{self.tape} = {self.call('tape')}",
+            *self.run(0, [leaf.name for leaf in self.leaves], list(values.values()), own_tape=False),
+        ]
         results = [self.build(self.interface.result, lambda slot: values[slot.position])]
         results.append(self.call("pullback", name, *(leaf.name for leaf in self.leaves if leaf.type.is_array)))
         results += [self.build(self.interface.aux, lambda slot: values[slot.position])] if self.request.aux else []

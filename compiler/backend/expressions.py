@@ -60,7 +60,11 @@ class Expressions:
 
     def dtype(self, type: Type) -> list[str]:
         """The optional last argument of the functions that allocate."""
-        return [] if type.dtype == FLOAT.dtype else [self.module.use("np.bool_" if type.dtype == bool else f"np.{type.dtype}")]
+        return (
+            []
+            if type.dtype == FLOAT.dtype
+            else [self.module.use("np.bool_" if type.dtype == bool else f"np.{type.dtype}")]
+        )
 
     def constant(self, value: Const) -> Text:
         def real(number: float) -> str:
@@ -157,7 +161,13 @@ class Expressions:
             # An integer beside a float needs no cast.
             source = applied(op.args[side], "cast") if op.args[side] in self.variables.inlined else None
             variable = not isinstance(op.args[other], Const) and not applied(op.args[other], "cast")
-            if source and source[0].type is INT and op.args[side].type is FLOAT and variable and level in (SUM, PRODUCT):
+            if (
+                source
+                and source[0].type is INT
+                and op.args[side].type is FLOAT
+                and variable
+                and level in (SUM, PRODUCT)
+            ):
                 sides[side] = self.operand(source[0])
         if op.result.type is INT and level >= PRODUCT and not self.module.compiled:
             sides[0] = self.call("np.int64", sides[0].text)

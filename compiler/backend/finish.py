@@ -68,7 +68,9 @@ class _Finish(Rewriter):
     def owned(self, results: Sequence[Value]) -> list[Value]:
         owned = list[Value]()
         for value in results:
-            if value.type.is_array and not (isinstance(value.op, Alloc) and value.op.tape is None and value not in owned):
+            if value.type.is_array and not (
+                isinstance(value.op, Alloc) and value.op.tape is None and value not in owned
+            ):
                 copy = self.b.alloc(value.shape, value.type.dtype)
                 if value.type.contiguous:
                     self.b.add(Call(COPY, 1), [value, copy])

@@ -70,16 +70,30 @@ class _Writer:
         """What the function of an outlined loop or a recursion is given from outside."""
         if op not in self._captures:
             inner = [each for each in op.walk() if not (isinstance(each, Dim) and len(each.args) == 2)]
-            used = [value for each in inner for value in (each.operands() if each is not op or op in self.outlined else op.body.yields)]
-            outer = {each.label for each in inner if isinstance(each, Recur)} - {getattr(each, "label", None) for each in inner if each.blocks}
-            used += [value for label in self.recursions if label in outer for value in self.captures(self.recursions[label])]
+            used = [
+                value
+                for each in inner
+                for value in (each.operands() if each is not op or op in self.outlined else op.body.yields)
+            ]
+            outer = {each.label for each in inner if isinstance(each, Recur)} - {
+                getattr(each, "label", None) for each in inner if each.blocks
+            }
+            used += [
+                value for label in self.recursions if label in outer for value in self.captures(self.recursions[label])
+            ]
             atoms = (atom for value in used for atom in (affine(value).atoms if is_free(value) else [value]))
             found = dict.fromkeys(atom for atom in atoms if 0 <= atom.block.depth <= op.block.depth)
             self._captures[op] = sorted(found, key=lambda value: (not value.type.is_array, value.serial))
         return self._captures[op]
 
     def define(
-        self, name: str, decorator: str, params: Sequence[Value], ops: Sequence[Op], results: Sequence[Value], own: Op | None = None
+        self,
+        name: str,
+        decorator: str,
+        params: Sequence[Value],
+        ops: Sequence[Op],
+        results: Sequence[Value],
+        own: Op | None = None,
     ) -> list[Line]:
         def called(op: Op) -> list[Value] | None:
             if isinstance(op, (Recursion, Recur)):
@@ -95,7 +109,9 @@ class _Writer:
         statements = _Statements(self, variables)
         body = statements.block(ops, own is None)
         body += [f"return {', '.join(statements.e.all(results))}"] * bool(results)
-        arguments = ", ".join([*(variables[param] for param in params), *["tape"] * (uses_tape(ops) or isinstance(own, Recursion))])
+        arguments = ", ".join(
+            [*(variables[param] for param in params), *["tape"] * (uses_tape(ops) or isinstance(own, Recursion))]
+        )
         if not self.module.compiled:
             return [Suite(f"def {name}({arguments}):", body)]
         options = ", ".join(["exact=True"] * is_exact(ops) + ["disjoint=True"] * isinstance(own, Loop))
@@ -113,7 +129,11 @@ class _Writer:
         numbers: dict[str, int] = {}
         key = re.sub(
             r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.\w+|\d[\w.]*|\w+(?=\())|\w+""",
-            lambda m: m[0] if m[1] or m[0] in RESERVED or m[0] in self.module.constants else f"v{numbers.setdefault(m[0], len(numbers))}",
+            lambda m: (
+                m[0]
+                if m[1] or m[0] in RESERVED or m[0] in self.module.constants
+                else f"v{numbers.setdefault(m[0], len(numbers))}"
+            ),
             code,
         )
         if key not in self.module.shared:
@@ -198,19 +218,28 @@ class _Statements:
                 return [f"{e.element(op.array, op.indices)} {symbol} {e.operand((negated or [op.value])[0]).text}"]
             case Check():
                 error = f"raise {self.module.external(op.error)}({quoted(op.message)})"
-                return [Suite(f"if {' and '.join(e.operand(arg).at(AND) for arg in op.args)}:", [error])] if op.args else [Suite("if True:", [error])]
+                return (
+                    [Suite(f"if {' and '.join(e.operand(arg).at(AND) for arg in op.args)}:", [error])]
+                    if op.args
+                    else [Suite("if True:", [error])]
+                )
             case Alloc():
                 function = ("empty", "zeros", "reserve", "reserve_zeros")[op.zeroed + 2 * (op.tape is not None)]
                 args_text = [*["tape"] * (op.tape is not None), tuple_text(e.all(op.args)), *e.dtype(op.result.type)]
                 return self.assign(op.results, e.call(function, *args_text).text)
             case Call():
-                return self.assign(op.results, f"{writer.host_function(op.callee, op.results)}({', '.join(e.all(op.args))})")
+                return self.assign(
+                    op.results, f"{writer.host_function(op.callee, op.results)}({', '.join(e.all(op.args))})"
+                )
             case Push() | Rewind() | Box():
                 return self.assign(op.results, e.call(type(op).__name__.lower(), "tape", *e.all(op.args)).text)
             case Pop():
                 return self.assign(op.results, e.call("pop", "tape", self.module.numba_type(op.result.type)).text)
             case Unbox():
-                calls = (e.call("unbox", "tape", e(op.args[0]), str(k), self.module.numba_type(each.type)) for k, each in enumerate(op.results))
+                calls = (
+                    e.call("unbox", "tape", e(op.args[0]), str(k), self.module.numba_type(each.type))
+                    for k, each in enumerate(op.results)
+                )
                 return self.assign(op.results, ", ".join(call.text for call in calls))
         return self.assign(op.results, e.definition(op).text)
 
@@ -240,11 +269,18 @@ class _Statements:
             body = self.block(op.body.ops) + moves
             if op.exits:
                 go = op.body.yields[-1]
-                body.append("break" if isinstance(go, Const) else Suite(f"if not {e.operand(go).at(BIT_OR)}:", ["break"]))
+                body.append(
+                    "break" if isinstance(go, Const) else Suite(f"if not {e.operand(go).at(BIT_OR)}:", ["break"])
+                )
         index = self.variables[op.index]
         bounds = e.all([op.stop] if op.start is ZERO else [op.start, op.stop])
         if op.reverse:
-            bounds = [e.linear(affine(bound) - 1).text if is_free(bound) or isinstance(bound, Const) else f"{e.operand(bound).at(BIT_OR + 3)} - 1" for bound in (op.stop, op.start)] + ["-1"]
+            bounds = [
+                e.linear(affine(bound) - 1).text
+                if is_free(bound) or isinstance(bound, Const)
+                else f"{e.operand(bound).at(BIT_OR + 3)} - 1"
+                for bound in (op.stop, op.start)
+            ] + ["-1"]
         header = f"for {index if self.variables.is_used(op.index) else '_'} in range({', '.join(bounds)}):"
         if op.stop is FOREVER and not self.variables.is_used(op.index):
             header = "while True:"

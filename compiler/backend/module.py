@@ -120,7 +120,9 @@ class Module:
 
     def text(self, header: Sequence[str], imports: Sequence[str] = ()) -> str:
         """Without `imports` for them, the externals must be put in the module's namespace before it runs."""
-        packages = [line for name, line in (("numba", "import numba"), ("np", "import numpy as np")) if name in self._used]
+        packages = [
+            line for name, line in (("numba", "import numba"), ("np", "import numpy as np")) if name in self._used
+        ]
         used = sorted(name for name in self._used - {"np", "numba"} if not hasattr(builtins, name))
         used = sorted([*used, "entry" if self.entry == "entry" else f"entry as {self.entry}"])
         runtime = f"from adjoin.runtime import {', '.join(used)}"

@@ -183,7 +183,9 @@ class Variables:
                     self._moves += [(-1, param, result), (1, following, param)]
                 self._live(op.body.ops, live | self._leaves(self.yields(op.body)))
             elif isinstance(op, If):
-                self._moves += [(1, value, result) for block in op.blocks for value, result in zip(block.yields, op.results)]
+                self._moves += [
+                    (1, value, result) for block in op.blocks for value, result in zip(block.yields, op.results)
+                ]
                 live = set().union(*(self._live(block.ops, live | self._leaves(block.yields)) for block in op.blocks))
             live = live | self._leaves(self._args(op))
         return live

@@ -145,7 +145,9 @@ class _Reverse:
     def allocate(self, values: Sequence[Value], block: Block | None = None, always: bool = False) -> None:
         """Make the shadows of `block`'s own buffers just before their first use."""
         for root in (origin(value) for value in values if value.type.is_array):
-            if root not in self.shadows and (always or root.block is block and is_buffer(root) and root in self.activity):
+            if root not in self.shadows and (
+                always or root.block is block and is_buffer(root) and root in self.activity
+            ):
                 self.shadows[root] = self.b.alloc(root.shape, root.type.dtype, zeroed=True)
                 self.shadows[root].name = derivative_name(root)
 
@@ -236,8 +238,12 @@ class _Reverse:
             cotangents = [self.take(value) for value in (*(param for _, param, _, _ in carried), *outer)]
             return [*cotangents, *(self.shadows[param] for param, _, _ in rotated)]
 
-        carries = [Carry(self.take(value), value.type, derivative_name(value)) for value in (*(c[3] for c in carried), *outer)]
-        carries += [Carry(self.shadows[end], p.type, derivative_name(each), range(len(p.shape))) for p, each, end in rotated]
+        carries = [
+            Carry(self.take(value), value.type, derivative_name(value)) for value in (*(c[3] for c in carried), *outer)
+        ]
+        carries += [
+            Carry(self.shadows[end], p.type, derivative_name(each), range(len(p.shape))) for p, each, end in rotated
+        ]
         results = self.b.loop(*_visited(op), carries, body, Loop(reverse=not op.reverse))
         self.cotangents.update(zip(outer, results[split[0] : split[1]]))
         for (initial, *_), cotangent in zip(carried, results):

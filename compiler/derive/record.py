@@ -125,7 +125,9 @@ class _Record(Rewriter):
         first = values[0]
         name = first.name or (origin(first.op.array).name if isinstance(first.op, Load) else "")
         type = array_type(first.type.dtype, len(loops) + (len(values) > 1))
-        table = _Table(Value(type, loops[0].block, name=f"{name}_tape" if name and len(values) == 1 else "saved"), loops, values)
+        table = _Table(
+            Value(type, loops[0].block, name=f"{name}_tape" if name and len(values) == 1 else "saved"), loops, values
+        )
         self.saved.setdefault(first.block, _Saved()).tables.append(table)
         self.tables.setdefault(loops[0], []).append(table)
         if loops[0].block.depth:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from adjoin.compiler.ir.nodes import Function, Op, Pullback, Value, constant
-from adjoin.compiler.ir.types import Type
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import Type
 
 
 def seeded(function: Function, kept: Sequence[int], unit: bool) -> Function:

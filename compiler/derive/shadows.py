@@ -10,7 +10,6 @@ from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
     Box,
-    Unbox,
     Const,
     Function,
     If,
@@ -20,6 +19,7 @@ from adjoin.compiler.ir.nodes import (
     Recur,
     Recursion,
     Reshape,
+    Unbox,
     Value,
     View,
     filler,
@@ -104,7 +104,8 @@ class Shadowing(Rewriter):
             return self._companions(op.body.yields, positions)
 
         carries: list[Carry | Value] = [
-            self.carry(first, param, self.companion(first), derivative_name(param)) for first, param in zip(initial, params)
+            self.carry(first, param, self.companion(first), derivative_name(param))
+            for first, param in zip(initial, params)
         ]
         return self.loop(op, extra=carries, around=body)
 

@@ -9,8 +9,8 @@ import numpy as np
 from adjoin.compiler.frontend import calls, layout
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import Array, Number, is_list, is_number, is_weak, kind_of, number, type_of
-from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, constant, filler
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT, Type, scalar_type
 from adjoin.compiler.library.registry import KERNELS
@@ -54,7 +54,9 @@ _TABLE = {
     np.isinf: "false false isinf isinf",
     np.isfinite: "true true isfinite isfinite",
     **{getattr(np, name): f"= = {name} -" for name in ("floor", "ceil", "trunc", "rint")},
-    **{getattr(np, name): f"- - {name} -" for name in "cbrt hypot arctan2 copysign nextafter logaddexp signbit".split()},
+    **{
+        getattr(np, name): f"- - {name} -" for name in "cbrt hypot arctan2 copysign nextafter logaddexp signbit".split()
+    },
     **{
         getattr(np, name): f"- - {name} {name}"
         for name in "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()
@@ -114,7 +116,9 @@ def elementwise(t: Tracer, function: Callable[..., Any], operands: Sequence[Any]
     wide = [layout.stretch(t, each, shape, checked=True) if isinstance(each, Array) else each for each in operands]
 
     def element(index: Sequence[Value]) -> Value:
-        result = function(*(number(b.load(each.ir, index), False) if isinstance(each, Array) else each for each in wide))
+        result = function(
+            *(number(b.load(each.ir, index), False) if isinstance(each, Array) else each for each in wide)
+        )
         return t.scalar(result, None if dtype is None else scalar_type(dtype))
 
     if not shape:
@@ -139,7 +143,10 @@ def resolve(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Type]:
     """The types that a ufunc computes in, for its inputs and then its outputs."""
     strong = any(not is_weak(each) for each in operands)
     kinds = {"i": int, "f": float, "c": complex}
-    given = [kinds.get(type_of(x).dtype.kind, np.dtype(bool)) if is_weak(x) and strong else type_of(x).dtype for x in operands]
+    given = [
+        kinds.get(type_of(x).dtype.kind, np.dtype(bool)) if is_weak(x) and strong else type_of(x).dtype
+        for x in operands
+    ]
     try:
         dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     except TypeError as error:
@@ -196,7 +203,11 @@ def operate(t: Tracer, name: str, operands: Sequence[Any]) -> Any:
             if t.b.proves(-affine(right)) or base is constant(-1):
                 operands[0] = Number(t.b.cast(base, FLOAT), True)
             else:
-                t.check(AdjoinError, "an integer is raised to a negative power: write the base as a float", t.b.apply("lt", right, ZERO))
+                t.check(
+                    AdjoinError,
+                    "an integer is raised to a negative power: write the base as a float",
+                    t.b.apply("lt", right, ZERO),
+                )
     return number(t.scalar(apply_ufunc(t, OPERATORS[name], operands)), True)
 
 

@@ -12,7 +12,18 @@ from adjoin.compiler.frontend import calls
 from adjoin.compiler.frontend.inputs import is_trusted
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Array, Bound, Object, Range, Super, is_number, is_static, kind_of, type_of
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Bound,
+    Object,
+    Range,
+    Super,
+    is_number,
+    is_static,
+    kind_of,
+    type_of,
+)
 from adjoin.compiler.library.registry import ATTRIBUTES, METHODS, lookup
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.entry import jitclass_source
@@ -61,7 +72,11 @@ def of_class(t: Tracer, instance: Any, name: str, cls: Any = None, after: type |
 
 def _is_generated(member: Any) -> bool:
     """The methods that dataclasses and named tuples write have no source."""
-    function = inspect.unwrap(getattr(member, "__func__", member)) if callable(member) or isinstance(member, classmethod) else None
+    function = (
+        inspect.unwrap(getattr(member, "__func__", member))
+        if callable(member) or isinstance(member, classmethod)
+        else None
+    )
     code = getattr(function, "__code__", None)
     return code is not None and (code.co_filename == "<string>" or code.co_filename.endswith("collections/__init__.py"))
 
@@ -89,7 +104,11 @@ def find(t: Tracer, value: Any, name: str) -> Any:
         return Bound(method, (value,))
     if isinstance(value, types.ModuleType):
         return t.inputs.member(value, f".{name}", name, getattr(value, name)) if hasattr(value, name) else UNBOUND
-    if isinstance(value, type) and not is_trusted(value) and (found := of_class(t, UNBOUND, name, value)) is not UNBOUND:
+    if (
+        isinstance(value, type)
+        and not is_trusted(value)
+        and (found := of_class(t, UNBOUND, name, value)) is not UNBOUND
+    ):
         return found
     if isinstance(value, (slice, Range)) or is_static(value) and t.inputs.is_settled(value, name):
         return getattr(value, name, UNBOUND)
@@ -109,7 +128,12 @@ def _of_array(t: Tracer, value: Any, name: str) -> Any:
 
 def get(t: Tracer, value: Any, name: str) -> Any:
     if (found := find(t, value, name)) is UNBOUND:
-        if isinstance(value, Object) and value.origin is None and has_user_class(value) and not hasattr(value.cls, name):
+        if (
+            isinstance(value, Object)
+            and value.origin is None
+            and has_user_class(value)
+            and not hasattr(value.cls, name)
+        ):
             t.fail(AttributeError, f"{value.cls.__name__!r} object has no attribute {name!r}")
         raise Unsupported(f"`.{name}` of {kind_of(value)} is not supported")
     return t.known(found, AttributeError, name)
@@ -134,7 +158,10 @@ def construct(t: Tracer, cls: Any, args: tuple[Any, ...], keywords: dict[str, An
     if (source := jitclass_source(cls)) is not None:
         raise Unsupported(f"the jitclass {source} cannot be made inside differentiated code", "Pass an instance in.")
     if issubclass(cls, tuple) and hasattr(cls, "_fields") and _is_generated(cls.__new__):
-        defaults = {key: t.inputs.member(cls, f"._field_defaults[{key!r}]", key, x, True) for key, x in cls._field_defaults.items()}
+        defaults = {
+            key: t.inputs.member(cls, f"._field_defaults[{key!r}]", key, x, True)
+            for key, x in cls._field_defaults.items()
+        }
         return tuple.__new__(cls, calls.match(cls.__name__, cls._fields, args, keywords, defaults.get).values())
     bases = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     if any(is_trusted(base) or "__new__" in vars(base) or lookup(base) for base in bases):
@@ -159,7 +186,11 @@ def initialise(t: Tracer, instance: Object, after: type | None, /, *args: Any, *
         field, steps = declared[name], f".__dataclass_fields__[{name!r}]"
         if field.default_factory is not dataclasses.MISSING:
             return calls.call(t, t.inputs.member(cls, f"{steps}.default_factory", name, field.default_factory))
-        return missing if field.default is dataclasses.MISSING else t.inputs.member(cls, f"{steps}.default", name, field.default, True)
+        return (
+            missing
+            if field.default is dataclasses.MISSING
+            else t.inputs.member(cls, f"{steps}.default", name, field.default, True)
+        )
 
     given = calls.match(cls.__name__, accepted, args, keywords, default)
     for name in (name for name in declared if name in stored):

@@ -16,7 +16,21 @@ import numpy as np
 from adjoin.compiler.frontend import arithmetic, attributes, calls, control, iteration, operators, text
 from adjoin.compiler.frontend.natives import Native, native, native_method
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Array, Bound, Closure, Key, Maybe, Number, Object, Range, Text, is_list, kind_of, number
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Bound,
+    Closure,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    Range,
+    Text,
+    is_list,
+    kind_of,
+    number,
+)
 from adjoin.compiler.site import Unsupported
 
 
@@ -45,7 +59,9 @@ def _len(t: Tracer, value: Any) -> Any:
     if isinstance(value, Object) and value.cls is iteration.Lazy:
         raise Unsupported("an iterator has no length")
     steps = iteration.walk(t, value)
-    return number(steps.stop if isinstance(value, Array) or is_list(value) else t.b.count(steps.start, steps.stop), True)
+    return number(
+        steps.stop if isinstance(value, Array) or is_list(value) else t.b.count(steps.start, steps.stop), True
+    )
 
 
 @native(enumerate)
@@ -88,7 +104,9 @@ def _type(t: Tracer, value: Any) -> type:
 @native(isinstance)
 def _isinstance(t: Tracer, value: Any, classes: Any) -> Any:
     if isinstance(value, Maybe):
-        return control.branch(t, value.present, lambda: _isinstance(t, value.value, classes), lambda: isinstance(None, classes))
+        return control.branch(
+            t, value.present, lambda: _isinstance(t, value.value, classes), lambda: isinstance(None, classes)
+        )
     # The library asks only what kind of thing it was given, which no argument's exact type changes.
     saw = t.inputs.interface.sees_types
     result = issubclass(_class_of(t, value), classes)
@@ -228,12 +246,12 @@ def _warn(t: Tracer, message: Any, category: Any = UserWarning, stacklevel: int 
 
 
 for _builtin in (str, repr, format):
-    native(_builtin)(lambda t, *values, name=_builtin.__name__: text.make(t, f"{name}({', '.join(chr(0) * len(values))})", values))
+    native(_builtin)(
+        lambda t, *values, name=_builtin.__name__: text.make(t, f"{name}({', '.join(chr(0) * len(values))})", values)
+    )
 
 
 @native_method(str, "format")
 def _format(t: Tracer, template: str, /, *values: Any, **named: Any) -> Any:
     spelled = ", ".join([*"\0" * len(values), *(f"{key}=\0" for key in named)])
     return text.make(t, f"\0.format({spelled})", [template, *values, *named.values()])
-
-

@@ -16,7 +16,18 @@ from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.syntax import Syntax
 from adjoin.compiler.frontend.syntax import statements as statements_of
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Array, Bound, Closure, Frame, Items, Key, is_list, is_static, kind_of
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Bound,
+    Closure,
+    Frame,
+    Items,
+    Key,
+    is_list,
+    is_static,
+    kind_of,
+)
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.nodes import TRUE, Alloc, Map
 from adjoin.compiler.library import ufuncs
@@ -57,7 +68,9 @@ def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
         return call(t, method, *args, **keywords)
     module = getattr(function, "__module__", None)
     name = f"{module}.{label}" if module and module != "builtins" and hasattr(function, "__name__") else label
-    raise Unsupported(f"adjoin has no rule for {name}", "Compute it outside the function, or write it in terms of supported ones.")
+    raise Unsupported(
+        f"adjoin has no rule for {name}", "Compute it outside the function, or write it in terms of supported ones."
+    )
 
 
 def subscripter(container: Any) -> Any:
@@ -125,22 +138,34 @@ def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keyw
     def default(name: str, missing: Any) -> Any:
         defaults, names = function.__defaults__ or (), code.co_varnames[: code.co_argcount]
         if name in (function.__kwdefaults__ or {}):
-            return t.inputs.member(function, f".__kwdefaults__[{name!r}]", name, (function.__kwdefaults__ or {})[name], True)
+            return t.inputs.member(
+                function, f".__kwdefaults__[{name!r}]", name, (function.__kwdefaults__ or {})[name], True
+            )
         position = names.index(name) - len(names) + len(defaults) if name in names else -1
-        return missing if position < 0 else t.inputs.member(function, f".__defaults__[{position}]", name, defaults[position], True)
+        return (
+            missing
+            if position < 0
+            else t.inputs.member(function, f".__defaults__[{position}]", name, defaults[position], True)
+        )
 
     outermost = Frame(Frame, 0, frozenset(), actual=function, library=function.__module__.startswith(LIBRARY))
     return _inline(t, source.syntax_of(code), outermost, default, args, keywords)
 
 
-def match(label: str, names: Sequence[str], args: Sequence[Any], keywords: dict[str, Any], default: Callable[[str, Any], Any]) -> dict[str, Any]:
+def match(
+    label: str, names: Sequence[str], args: Sequence[Any], keywords: dict[str, Any], default: Callable[[str, Any], Any]
+) -> dict[str, Any]:
     """Each named parameter's value."""
     given = dict(zip(names, args))
     if len(args) > len(names):
         raise Unsupported(f"{label} is called with too many arguments, or with some that are not supported")
     for key in keywords:
         if key in given or key not in names:
-            raise Unsupported(f"{label} is given {key!r} twice" if key in given else f"the keyword {key!r} of {label} is not supported")
+            raise Unsupported(
+                f"{label} is given {key!r} twice"
+                if key in given
+                else f"the keyword {key!r} of {label} is not supported"
+            )
     given |= keywords
     found = {name: given[name] if name in given else default(name, UNBOUND) for name in names}
     if missing := [name for name, value in found.items() if value is UNBOUND]:
@@ -148,9 +173,14 @@ def match(label: str, names: Sequence[str], args: Sequence[Any], keywords: dict[
     return found
 
 
-def _bind(t: Tracer, syntax: Syntax, default: Callable[[str, Any], Any], args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+def _bind(
+    t: Tracer, syntax: Syntax, default: Callable[[str, Any], Any], args: Sequence[Any], keywords: dict[str, Any]
+) -> dict[str, Any]:
     params, rest = syntax.node.params, dict[str, Any]()
-    only, either, named = ([expressions.identifier(t, p.name) for p in group] for group in (params.posonly_params, params.params, params.kwonly_params))
+    only, either, named = (
+        [expressions.identifier(t, p.name) for p in group]
+        for group in (params.posonly_params, params.params, params.kwonly_params)
+    )
     count = len(only + either)
     if isinstance(params.star_arg, cst.Param):
         args, rest[params.star_arg.name.value] = args[:count], tuple(args[count:])
@@ -161,9 +191,18 @@ def _bind(t: Tracer, syntax: Syntax, default: Callable[[str, Any], Any], args: S
     return match(label, only + either + named * (len(args) <= count), args, keywords, default) | rest
 
 
-def _inline(t: Tracer, syntax: Syntax, around: Frame, default: Callable[[str, Any], Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def _inline(
+    t: Tracer,
+    syntax: Syntax,
+    around: Frame,
+    default: Callable[[str, Any], Any],
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+) -> Any:
     if syntax.is_generator or isinstance(syntax.node, cst.FunctionDef) and syntax.node.asynchronous:
-        raise Unsupported(f"{syntax.name} is a generator or a coroutine, which is not supported", "Return a list instead.")
+        raise Unsupported(
+            f"{syntax.name} is a generator or a coroutine, which is not supported", "Return a list instead."
+        )
 
     def new_frame() -> Frame:
         return t.new_frame(around, cls=Frame, syntax=syntax, parent=around if around.serial else None)
@@ -196,5 +235,3 @@ def _body(t: Tracer, syntax: Syntax, variables: dict[str, Any]) -> Any:
     statements.run(t, statements_of(syntax.node.body))
     result, done = t.state[t.frame][Key.RESULT], flag(t, Key.DONE, t.frame)
     return t.known(result if done is TRUE else branch(t, done, lambda: result, lambda: None), TypeError, "")
-
-

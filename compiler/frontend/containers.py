@@ -6,7 +6,19 @@ from typing import Any
 from adjoin.compiler.frontend import control, indexing, iteration, vectors
 from adjoin.compiler.frontend.natives import native, native_method
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Conflict, Items, Key, Maybe, Object, Range, Vector, is_static, kind_of, number
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Conflict,
+    Items,
+    Key,
+    Maybe,
+    Object,
+    Range,
+    Vector,
+    is_static,
+    kind_of,
+    number,
+)
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import Const, Value, constant
 from adjoin.compiler.site import Unsupported
@@ -31,7 +43,9 @@ def nth(t: Tracer, items: tuple[Any, ...] | Vector, index: Value) -> Any:
         if high - low == 1:
             return items[low]
         middle = (low + high) // 2
-        return control.branch(t, t.b.apply("lt", index, constant(middle)), lambda: among(low, middle), lambda: among(middle, high))
+        return control.branch(
+            t, t.b.apply("lt", index, constant(middle)), lambda: among(low, middle), lambda: among(middle, high)
+        )
 
     chosen = items[index.value] if isinstance(index, Const) else among(0, len(items))
     if isinstance(chosen, Conflict) and not isinstance(index, Const):
@@ -68,7 +82,8 @@ def get(t: Tracer, container: Any, index: Any) -> Any:
         return part if isinstance(container, tuple) else t.new_list(part)
     source, (start, size, step) = vectors.fitting(t, items), indexing.span(t, index, count)
     columns = tuple(
-        t.b.map([size], lambda k: t.b.load(column, [affine(start) + affine(t.b.apply("mul", k[0], step))])) for column in source.columns
+        t.b.map([size], lambda k: t.b.load(column, [affine(start) + affine(t.b.apply("mul", k[0], step))]))
+        for column in source.columns
     )
     return t.new_list(Vector(source.element, size, columns))
 

@@ -157,7 +157,12 @@ class _Carried:
         for owner, contents in self.before.items() if self.memory else ():
             for key, value in contents.items():
                 hole = self.memory.get((owner.serial, key))
-                if hole and (is_number(value) and not hole.type.is_array or isinstance(value, Array) and hole.type is type_of(value)):
+                if hole and (
+                    is_number(value)
+                    and not hole.type.is_array
+                    or isinstance(value, Array)
+                    and hole.type is type_of(value)
+                ):
                     start = Hole(hole.type, hole.weak) if is_number(value) else self.merger.open(value, self.before)
                     self.templates[owner, key] = self.merger.widen(start, value, self.before)
 
@@ -173,11 +178,15 @@ class _Carried:
             ]
             try:
                 t.b.site = self.site
-                results = t.b.loop(start, stop, carries, self._iteration, Loop(self.kind.reverse, True, self.kind.parallel), True)
+                results = t.b.loop(
+                    start, stop, carries, self._iteration, Loop(self.kind.reverse, True, self.kind.parallel), True
+                )
             except _Again:
                 continue
             t.state, t.site = merger.build_state(self.templates, iter(results), self.entered), self.site
-            self.memory.update({(o.serial, key): each for (o, key), each in self.templates.items() if isinstance(each, Hole)})
+            self.memory.update(
+                {(o.serial, key): each for (o, key), each in self.templates.items() if isinstance(each, Hole)}
+            )
             return
         raise Unsupported("the types of this loop's variables do not settle", "Give each one type and structure.")
 

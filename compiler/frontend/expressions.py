@@ -19,7 +19,14 @@ OPERATOR_NAMES = {
     **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "truediv", "FloorDivide": "floordiv"},
     **{"Modulo": "mod", "Power": "pow", "MatrixMultiply": "matmul", "LeftShift": "lshift", "RightShift": "rshift"},
     **{"BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Minus": "neg", "Plus": "pos", "BitInvert": "invert"},
-    **{"Equal": "eq", "NotEqual": "ne", "LessThan": "lt", "LessThanEqual": "le", "GreaterThan": "gt", "GreaterThanEqual": "ge"},
+    **{
+        "Equal": "eq",
+        "NotEqual": "ne",
+        "LessThan": "lt",
+        "LessThanEqual": "le",
+        "GreaterThan": "gt",
+        "GreaterThanEqual": "ge",
+    },
 }
 KEYWORD_CONSTANTS = {"None": None, "True": True, "False": False}
 
@@ -150,14 +157,20 @@ def _chosen(t: Tracer, value: Any) -> Any:
 
 
 def _boolean(t: Tracer, node: cst.BooleanOperation) -> Any:
-    return _short_circuit(t, evaluate(t, node.left), isinstance(node.operator, cst.And), lambda: evaluate(t, node.right))
+    return _short_circuit(
+        t, evaluate(t, node.left), isinstance(node.operator, cst.And), lambda: evaluate(t, node.right)
+    )
 
 
 def _comparison(t: Tracer, node: cst.Comparison) -> Any:
     def chain(left: Any, links: Sequence[cst.ComparisonTarget]) -> Any:
         kind, right = links[0].operator, evaluate(t, links[0].comparator)
         if isinstance(kind, (cst.Is, cst.IsNot, cst.In, cst.NotIn)):
-            result = operators.identical(t, left, right) if isinstance(kind, (cst.Is, cst.IsNot)) else operators.contains(t, right, left)
+            result = (
+                operators.identical(t, left, right)
+                if isinstance(kind, (cst.Is, cst.IsNot))
+                else operators.contains(t, right, left)
+            )
             if isinstance(kind, (cst.IsNot, cst.NotIn)):
                 result = number(t.b.apply("not", operators.truth(t, result)), True)
         else:

@@ -92,7 +92,11 @@ class Extents:
             return gap.constant == 0
         for atom, factor in reversed(gap.terms):
             solution = (gap - affine(atom) * factor) * -factor
-            if abs(factor) == 1 and (symbol := self._symbol(atom)) and not any(_contains(each, atom) for each in solution.atoms):
+            if (
+                abs(factor) == 1
+                and (symbol := self._symbol(atom))
+                and not any(_contains(each, atom) for each in solution.atoms)
+            ):
                 text = self._evaluate(solution)
                 assert text is not None
                 interface = self.inputs.interface
@@ -120,7 +124,11 @@ def _unclamped(value: Value) -> Affine:
 
 
 def _contains(value: Value, symbol: Value) -> bool:
-    return value is symbol or isinstance(value.op, (Scalar, Linear)) and any(_contains(arg, symbol) for arg in value.op.args)
+    return (
+        value is symbol
+        or isinstance(value.op, (Scalar, Linear))
+        and any(_contains(arg, symbol) for arg in value.op.args)
+    )
 
 
 class _Apply(Rewriter):

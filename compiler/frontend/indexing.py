@@ -139,7 +139,9 @@ def put(t: Tracer, array: Array, index: Any, value: Any, combine: Any = None) ->
         return
     found = _resolve(t, array, index)
     if found.axes:
-        calls.call(t, selection.scatter, found.view, tuple(found.axes), tuple(found.arrays), found.apart, value, combine)
+        calls.call(
+            t, selection.scatter, found.view, tuple(found.axes), tuple(found.arrays), found.apart, value, combine
+        )
     else:
         assign(t, found.view, value if combine is None else calls.call(t, combine, found.view, value))
 

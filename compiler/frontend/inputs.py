@@ -18,7 +18,20 @@ from numba.np.ufunc.dufunc import DUFunc
 
 from adjoin.compiler.backend.names import Names
 from adjoin.compiler.frontend.templates import Hole
-from adjoin.compiler.frontend.values import NUMBERS, UNBOUND, Array, Bound, Conflict, Items, Key, Number, Object, Vector, is_weak, type_of
+from adjoin.compiler.frontend.values import (
+    NUMBERS,
+    UNBOUND,
+    Array,
+    Bound,
+    Conflict,
+    Items,
+    Key,
+    Number,
+    Object,
+    Vector,
+    is_weak,
+    type_of,
+)
 from adjoin.compiler.interface import Guard, Interface, Leaf, Origin
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
@@ -57,7 +70,9 @@ class Inputs:
         self.leaves: dict[Value, Leaf] = {}
         self.objects: list[Object] = []
         self.origins: dict[int, Origin] = {}  # of the functions, classes and modules that were met
-        self.by_identity = False  # whether an object that is met twice is one object, as it is when it is changed in place
+        self.by_identity = (
+            False  # whether an object that is met twice is one object, as it is when it is changed in place
+        )
         self._entries: dict[Object, dict[Hashable, Any]] = {}
         self._seen: dict[str, Any] = {}
         self._active = set[Object]()
@@ -78,8 +93,14 @@ class Inputs:
             return self._array(value, origin, active)
         elif isinstance(value, tuple):
             self._describe(value, origin, hasattr(value, "_fields"))
-            steps = map(origin.attribute, value._fields) if hasattr(value, "_fields") else map(origin.item, range(len(value)))
-            return tuple.__new__(value.__class__, [self.capture(x, at, active, constant) for x, at in zip(value, steps)])
+            steps = (
+                map(origin.attribute, value._fields)
+                if hasattr(value, "_fields")
+                else map(origin.item, range(len(value)))
+            )
+            return tuple.__new__(
+                value.__class__, [self.capture(x, at, active, constant) for x, at in zip(value, steps)]
+            )
         elif value.__class__ in (list, dict) or is_instance(value) and not hasattr(value, "_differentiable"):
             return self._object(value, origin, active)
         elif lookup(value) is None and (found := self._callable(value, origin)) is not None:
@@ -123,7 +144,11 @@ class Inputs:
 
     def _object(self, value: Any, origin: Origin, active: bool, element: Type | None = None) -> Object:
         twin = next((each for each in self.objects if each.actual is value), None)
-        if twin is not None and twin.origin is not None and (self.by_identity or origin.captured and twin.origin.captured):
+        if (
+            twin is not None
+            and twin.origin is not None
+            and (self.by_identity or origin.captured and twin.origin.captured)
+        ):
             self._same(origin, twin.origin)
             return twin
         thing = Object(entry.class_of(value), 0, frozenset([-1 - len(self.objects)]), origin=origin, actual=value)
@@ -152,7 +177,9 @@ class Inputs:
 
     def keys(self, owner: Object) -> list[Hashable]:
         value = owner.actual
-        return [Key.ITEMS] if isinstance(value, list) else [*(value if isinstance(value, dict) else entry.fields(value))]
+        return (
+            [Key.ITEMS] if isinstance(value, list) else [*(value if isinstance(value, dict) else entry.fields(value))]
+        )
 
     def entry(self, owner: Object, key: Hashable) -> Any:
         """What an object from outside held at the start."""
@@ -161,12 +188,18 @@ class Inputs:
         if key not in entries and not isinstance(key, Key):
             active = owner in self._active
             if key in self.keys(owner):
-                found = (value[key], origin.item(key)) if isinstance(value, dict) else (getattr(value, str(key)), origin.attribute(str(key)))
+                found = (
+                    (value[key], origin.item(key))
+                    if isinstance(value, dict)
+                    else (getattr(value, str(key)), origin.attribute(str(key)))
+                )
                 entries[key] = self.capture(*found, active)
             else:
                 entries[key] = UNBOUND
                 if hasattr(value, "__dict__"):
-                    self.interface.guards.append(Guard(Origin(f"({key!r} in {origin.path}.__dict__)", origin.name, True), False))
+                    self.interface.guards.append(
+                        Guard(Origin(f"({key!r} in {origin.path}.__dict__)", origin.name, True), False)
+                    )
         return entries.get(key, UNBOUND)
 
     def note_write(self, owner: Object, site: Site | None) -> None:
@@ -177,15 +210,27 @@ class Inputs:
 
     def _callable(self, value: Any, origin: Origin) -> Any:
         def part(name: str) -> Any:
-            return self.capture(functools.reduce(getattr, name.split("."), value), Origin(f"{origin.path}.{name}", origin.name, origin.captured))
+            return self.capture(
+                functools.reduce(getattr, name.split("."), value),
+                Origin(f"{origin.path}.{name}", origin.name, origin.captured),
+            )
 
         if isinstance(value, types.FunctionType) and not is_trusted(value):
-            self.interface.guards += [Guard(origin, value, entry.describe(value)), Guard(origin.global_(".__code__"), value.__code__)]
+            self.interface.guards += [
+                Guard(origin, value, entry.describe(value)),
+                Guard(origin.global_(".__code__"), value.__code__),
+            ]
             if (first := self.origins.setdefault(id(value), origin)) is not origin:
                 self._same(origin, first)
             return value
-        if isinstance(value, (Dispatcher, DUFunc, np.vectorize, types.MethodType, functools.partial)) or hasattr(value, "_differentiable"):
-            if isinstance(value, types.MethodType) and is_trusted(value.__func__) and not hasattr(value.__self__, "_differentiable"):
+        if isinstance(value, (Dispatcher, DUFunc, np.vectorize, types.MethodType, functools.partial)) or hasattr(
+            value, "_differentiable"
+        ):
+            if (
+                isinstance(value, types.MethodType)
+                and is_trusted(value.__func__)
+                and not hasattr(value.__self__, "_differentiable")
+            ):
                 return None
             self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))
         if isinstance(value, Dispatcher):
@@ -197,14 +242,24 @@ class Inputs:
             return Bound(part("__func__"), (part("__self__"),))
         if isinstance(value, functools.partial):
             self._describe(value.keywords, origin.attribute("keywords"))
-            keywords = tuple((key, self.capture(x, origin.attribute("keywords").item(key))) for key, x in value.keywords.items())
+            keywords = tuple(
+                (key, self.capture(x, origin.attribute("keywords").item(key))) for key, x in value.keywords.items()
+            )
             return Bound(part("func"), part("args"), keywords)
-        return part("__wrapped__") if inspect.getattr_static(value, "_differentiable", False) and not isinstance(value, type) else None
+        return (
+            part("__wrapped__")
+            if inspect.getattr_static(value, "_differentiable", False) and not isinstance(value, type)
+            else None
+        )
 
     def member(self, holder: Any, steps: str, name: str, value: Any, constant: bool = False) -> Any:
         """`value`, which `steps` reach from a function, class or module."""
         origin = self.origins.get(id(holder))
-        return value if origin is None or is_trusted(holder) else self.capture(value, origin.global_(steps, name), constant=constant)
+        return (
+            value
+            if origin is None or is_trusted(holder)
+            else self.capture(value, origin.global_(steps, name), constant=constant)
+        )
 
     def global_(self, function: Any, name: str) -> Any:
         """Every function of a module reaches its globals by one path, so that each is captured once."""
@@ -216,4 +271,8 @@ class Inputs:
 
     def is_settled(self, value: Any, name: str) -> bool:
         """Whether an attribute of a constant is a constant too."""
-        return id(value) not in self.origins or isinstance(value, (type, np.dtype, enum.Enum, np.ufunc)) or name == "__name__"
+        return (
+            id(value) not in self.origins
+            or isinstance(value, (type, np.dtype, enum.Enum, np.ufunc))
+            or name == "__name__"
+        )

@@ -8,10 +8,22 @@ import numpy as np
 
 from adjoin.compiler.frontend import arithmetic, calls, containers, control, indexing, iteration, layout, vectors
 from adjoin.compiler.frontend.merge import Merger
-from adjoin.compiler.frontend.templates import holes
 from adjoin.compiler.frontend.natives import native, native_method
+from adjoin.compiler.frontend.templates import holes
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Items, Key, Object, Range, is_list, is_number, is_static, number, promotable, type_of
+from adjoin.compiler.frontend.values import (
+    Array,
+    Items,
+    Key,
+    Object,
+    Range,
+    is_list,
+    is_number,
+    is_static,
+    number,
+    promotable,
+    type_of,
+)
 from adjoin.compiler.ir.builder import Builder, identity
 from adjoin.compiler.ir.nodes import TRUE, ZERO, Call, Callee, Copied, Value, View, filler
 from adjoin.compiler.ir.types import scalar_type, supported
@@ -95,7 +107,9 @@ def _broadcast_shapes(t: Tracer, *shapes: Any) -> tuple[Any, ...]:
 @native(core.elementwise)
 def _elementwise(t: Tracer, function: Any, *operands: Any, dtype: Any = None) -> Any:
     given = [arithmetic.operand(t, each) for each in operands]
-    return arithmetic.elementwise(t, functools.partial(calls.call, t, function), given, dtype if dtype is None else as_dtype(dtype))
+    return arithmetic.elementwise(
+        t, functools.partial(calls.call, t, function), given, dtype if dtype is None else as_dtype(dtype)
+    )
 
 
 @native(core.primitive)
@@ -143,7 +157,9 @@ def _specimen(t: Tracer, thing: Object) -> Any:
     vector = vectors.fitting(t, containers.items_of(t, thing))
     blank = (filler(hole.type) for hole in holes(vector.element))
     exists = t.b.apply("gt", vector.length, ZERO)
-    return control.branch(t, exists, lambda: vectors.get(t, vector, 0), lambda: Merger(t, -1, 0).build(vector.element, blank, t.state))
+    return control.branch(
+        t, exists, lambda: vectors.get(t, vector, 0), lambda: Merger(t, -1, 0).build(vector.element, blank, t.state)
+    )
 
 
 @native(core.same_extent)

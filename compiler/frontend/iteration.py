@@ -37,7 +37,9 @@ class Walk:
     parallel: bool = False
 
     def nth(self, t: Tracer, count: Value) -> Any:
-        return self.item(t.b.linear(affine(self.stop) - 1 - affine(count) if self.reverse else affine(self.start) + affine(count)))
+        return self.item(
+            t.b.linear(affine(self.stop) - 1 - affine(count) if self.reverse else affine(self.start) + affine(count))
+        )
 
 
 def _over(items: Sequence[Any]) -> Walk:
@@ -92,7 +94,12 @@ def _range(t: Tracer, value: Range | range) -> Walk:
     t.check(ValueError, "range() arg 3 must not be zero", b.apply("eq", step, ZERO))
     toward = b.apply("select", b.apply("gt", step, ZERO), constant(-1), ONE)
     count = b.apply("floordiv", b.linear(affine(stop) - affine(start) + affine(step) + affine(toward)), step)
-    return Walk(ZERO, count, lambda k: number(b.linear(affine(start) + affine(b.apply("mul", k, step))), True), parallel=parallel)
+    return Walk(
+        ZERO,
+        count,
+        lambda k: number(b.linear(affine(start) + affine(b.apply("mul", k, step))), True),
+        parallel=parallel,
+    )
 
 
 def _lazy(t: Tracer, iterator: Object) -> Walk:
@@ -105,7 +112,12 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
         return replace(inner, reverse=not inner.reverse, parallel=False)
     if kind == "enumerate":
         inner, first = walk(t, args[0]), affine(t.integer(args[1]))
-        return Walk(ZERO, b.count(inner.start, inner.stop), lambda k: (number(b.linear(affine(k) + first), True), inner.nth(t, k)), inner.static)
+        return Walk(
+            ZERO,
+            b.count(inner.start, inner.stop),
+            lambda k: (number(b.linear(affine(k) + first), True), inner.nth(t, k)),
+            inner.static,
+        )
     strict, *sources = args
     inners = [walk(t, source) for source in sources]
     counts = [t.extents.resolve(b.count(inner.start, inner.stop)) for inner in inners] or [ZERO]
@@ -133,7 +145,12 @@ def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body)
             if len(chosen) == len(sources):
                 run(chosen)
             else:
-                for_each(t, sources[len(chosen)], lambda item: level((*chosen, item)), replace(body, place=(body.place, len(chosen))))
+                for_each(
+                    t,
+                    sources[len(chosen)],
+                    lambda item: level((*chosen, item)),
+                    replace(body, place=(body.place, len(chosen))),
+                )
 
         return level(()) if sources else control.unrolled(t, [()], run, body)
     steps = walk(t, iterable)
@@ -141,7 +158,9 @@ def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body)
         count = affine(t.b.count(steps.start, steps.stop)).offset
         control.unrolled(t, range(count), lambda k: run(steps.nth(t, constant(k))), body)
     else:
-        control.loop(t, steps.start, steps.stop, lambda i: run(steps.item(i)), body, Loop(steps.reverse, False, steps.parallel))
+        control.loop(
+            t, steps.start, steps.stop, lambda i: run(steps.item(i)), body, Loop(steps.reverse, False, steps.parallel)
+        )
 
 
 def generator(t: Tracer, node: cst.BaseComp) -> Object:
@@ -150,7 +169,9 @@ def generator(t: Tracer, node: cst.BaseComp) -> Object:
     return lazy(t, "generator", node, t.new_frame(t.frame, parent=t.frame, cls=Lazy), first)
 
 
-def _generate(t: Tracer, node: Any, clause: cst.CompFor, source: Any, outer: Frame, run: Callable[[Any], object], body: Body) -> None:
+def _generate(
+    t: Tracer, node: Any, clause: cst.CompFor, source: Any, outer: Frame, run: Callable[[Any], object], body: Body
+) -> None:
     consumer = t.frame
     # A frame for each item keeps the loops from carrying its variables, but a lambda must see them change.
     late = any(isinstance(each, cst.Lambda) for each in descendants(node))
@@ -180,7 +201,9 @@ def _generate(t: Tracer, node: Any, clause: cst.CompFor, source: Any, outer: Fra
 
 def to_list(t: Tracer, iterable: Any) -> Object:
     result = t.new_list(())
-    for_each(t, iterable, lambda item: containers.append(t, result, item), Body(t.new_frame(t.frame), None, list, eager=True))
+    for_each(
+        t, iterable, lambda item: containers.append(t, result, item), Body(t.new_frame(t.frame), None, list, eager=True)
+    )
     return result
 
 
@@ -197,5 +220,3 @@ def unpack(t: Tracer, iterable: Any, count: int) -> list[Any]:
     if not t.extents.are_equal(length, constant(count)):
         t.check(ValueError, f"expected {count} values to unpack", t.b.apply("ne", length, constant(count)))
     return [steps.nth(t, constant(k)) for k in range(count)]
-
-

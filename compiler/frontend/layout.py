@@ -29,7 +29,13 @@ def broadcast_shapes(t: Tracer, shapes: Sequence[Sequence[Value]]) -> list[Value
             if other is ONE or extent is not ONE and (t.extents.are_equal(other, extent) or _is_one(t, other, extent)):
                 merged[axis] = extent
             elif not _is_one(t, extent, other):
-                t.check(ValueError, MISMATCH, b.apply("ne", other, extent), b.apply("ne", other, ONE), b.apply("ne", extent, ONE))
+                t.check(
+                    ValueError,
+                    MISMATCH,
+                    b.apply("ne", other, extent),
+                    b.apply("ne", other, ONE),
+                    b.apply("ne", extent, ONE),
+                )
                 known = next((each for each in (other, extent) if isinstance(each, Const)), None)
                 merged[axis] = known or b.apply("select", b.apply("eq", other, ONE), extent, other)
     return [t.extents.resolve(extent) for extent in merged]
@@ -50,8 +56,12 @@ def stretch(t: Tracer, array: Array, shape: Sequence[Value], checked: bool = Fal
                 t.check(ValueError, MISMATCH, b.apply("ne", extent, wanted), b.apply("ne", extent, ONE))
             steps.append(b.cast(b.apply("ne", extent, ONE), INT))
     if all(isinstance(step, Const) for step in steps):
-        moves = [[0] * len(own)] * skipped + [[x * (step is ONE) for x in row] for row, step in zip(identity(len(own)), steps)]
-        return Array(b.view(array.ir, [0] * len(own), shape, moves), array.order if skipped == 0 and ZERO not in steps else "?")
+        moves = [[0] * len(own)] * skipped + [
+            [x * (step is ONE) for x in row] for row, step in zip(identity(len(own)), steps)
+        ]
+        return Array(
+            b.view(array.ir, [0] * len(own), shape, moves), array.order if skipped == 0 and ZERO not in steps else "?"
+        )
     pairs = list(enumerate(steps, skipped))
     return Array(b.map(shape, lambda at: b.load(array.ir, [b.apply("mul", at[k], step) for k, step in pairs])), "?")
 
@@ -68,7 +78,9 @@ def _is_dense(base: Sequence[Value], shape: Sequence[Value], moves: Moves) -> bo
     long = [(list(move), extent) for move, extent in zip(moves, shape) if extent is not ONE]
     axes = [axis for axis, extent in enumerate(base) if extent is not ONE][-len(long) :] if long else []
     units = [list(identity(len(base))[axis]) for axis in axes]
-    return [move for move, _ in long] == units and all(extent is base[axis] for (_, extent), axis in zip(long[1:], axes[1:]))
+    return [move for move, _ in long] == units and all(
+        extent is base[axis] for (_, extent), axis in zip(long[1:], axes[1:])
+    )
 
 
 def make_view(t: Tracer, array: Array, origin: Sequence[Index], shape: Sequence[Index], moves: Moves) -> Array:
@@ -99,7 +111,9 @@ def reshape(t: Tracer, array: Array, shape: Sequence[Value]) -> Array:
     if [own[axis] for axis in long] == [extent for extent in shape if extent is not ONE]:
         # Only axes of length 1 come and go, which any layout allows.
         rows = iter(identity(len(own))[axis] for axis in long)
-        return make_view(t, array, [0] * len(own), shape, [(0,) * len(own) if each is ONE else next(rows) for each in shape])
+        return make_view(
+            t, array, [0] * len(own), shape, [(0,) * len(own) if each is ONE else next(rows) for each in shape]
+        )
     if is_c_ordered(t, array):
         return Array(b.reshape(array.ir, shape))
     copy = b.map(own, lambda index: b.load(array.ir, index), array.dtype)
@@ -107,5 +121,8 @@ def reshape(t: Tracer, array: Array, shape: Sequence[Value]) -> Array:
     if array.order == "F" and len(shape) == 1:
         longer = sum((affine(b.cast(b.apply("gt", extent, ONE), INT)) for extent in own), affine(0))
         shared = b.apply("le", b.linear(longer), ONE)
-    b.add(Copied("whether this reshaped array shares memory with its source depends on its strides"), [copy, array.ir, shared])
+    b.add(
+        Copied("whether this reshaped array shares memory with its source depends on its strides"),
+        [copy, array.ir, shared],
+    )
     return Array(b.reshape(copy, shape))

@@ -11,7 +11,19 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.frontend import vectors
-from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Copy, Empty, Fixed, Group, Hole, Option, Template, holes
+from adjoin.compiler.frontend.templates import (
+    EMPTY,
+    Clash,
+    Column,
+    Copy,
+    Empty,
+    Fixed,
+    Group,
+    Hole,
+    Option,
+    Template,
+    holes,
+)
 from adjoin.compiler.frontend.tracer import State, Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
@@ -41,6 +53,12 @@ from adjoin.compiler.ir.types import array_type, scalar_type
 Slot = tuple[Object, Hashable]
 DEEPEST = 12
 PARENT = "<parent>"
+FLAG_NAMES: dict[Hashable, str] = {
+    Key.SKIP: "skipping",
+    Key.BREAK: "stopped",
+    Key.DONE: "returned",
+    Key.RESULT: "result",
+}
 
 
 class Merger:
@@ -108,7 +126,9 @@ class Merger:
         if isinstance(value, Vector):
             return Column(value.element)
         if isinstance(value, Object):
-            return self.widen(Copy(value, value.tokens, dict.fromkeys(self._entries(value, state), EMPTY)), value, state)
+            return self.widen(
+                Copy(value, value.tokens, dict.fromkeys(self._entries(value, state), EMPTY)), value, state
+            )
         if (found := parts(value)) is not None:
             return Group(found[0], tuple(self.widen(EMPTY, part, state) for part in found[1]))
         return Fixed(value, state)
@@ -123,14 +143,21 @@ class Merger:
         if isinstance(template, Copy):
             if not isinstance(value, Object) or value.cls is not template.like.cls:
                 return None
-            if isinstance(value, Frame) and (self.serial == 0 or value.syntax is not getattr(template.like, "syntax", None)):
+            if isinstance(value, Frame) and (
+                self.serial == 0 or value.syntax is not getattr(template.like, "syntax", None)
+            ):
                 return None
             entries, before = self._entries(value, state), Fixed(UNBOUND, state)
-            merged = {key: self.widen(template.entries.get(key, before), entries.get(key, UNBOUND), state) for key in {**template.entries, **entries}}
+            merged = {
+                key: self.widen(template.entries.get(key, before), entries.get(key, UNBOUND), state)
+                for key in {**template.entries, **entries}
+            }
             return Copy(template.like, template.tokens | value.tokens, merged)
         found = parts(value)
         if isinstance(template, Group) and found is not None and found[0] == template.kind:
-            return Group(template.kind, tuple(self.widen(each, part, state) for each, part in zip(template.parts, found[1])))
+            return Group(
+                template.kind, tuple(self.widen(each, part, state) for each, part in zip(template.parts, found[1]))
+            )
         if isinstance(value, (Items, Vector)):
             state = dict(state)
             earlier = self.sample(template, state)
@@ -161,12 +188,18 @@ class Merger:
             case Hole():
                 return [self._array(template, value) if template.type.is_array else self.t.scalar(value, template.type)]
             case Group():
-                return [ir for each, part in zip(template.parts, parts(value)[1]) for ir in self.flatten(each, part, state)]  # type: ignore[index]
+                return [
+                    ir for each, part in zip(template.parts, parts(value)[1]) for ir in self.flatten(each, part, state)
+                ]  # type: ignore[index]
             case Copy():
                 entries = self._entries(value, state)
                 if self.serial == 0:
                     state[value] = {**state.get(value, {}), Key.FROZEN: True}
-                return [ir for key, each in template.entries.items() for ir in self.flatten(each, entries.get(key, UNBOUND), state)]
+                return [
+                    ir
+                    for key, each in template.entries.items()
+                    for ir in self.flatten(each, entries.get(key, UNBOUND), state)
+                ]
             case Option():
                 if value is template.absent:
                     return [FALSE, *self.flatten(template.inner, UNUSED, state)]
@@ -183,7 +216,10 @@ class Merger:
             return array.ir
         b = self.t.b
         copy = b.map(array.ir.shape, lambda index: b.cast(b.load(array.ir, index), hole.type.element), hole.type.dtype)
-        b.add(Copied(f"an array of {array.dtype} here is one of {hole.type.dtype} on another path"), [copy, array.ir, TRUE])
+        b.add(
+            Copied(f"an array of {array.dtype} here is one of {hole.type.dtype} on another path"),
+            [copy, array.ir, TRUE],
+        )
         return copy
 
     def build(self, template: Template, values: Iterator[Value], state: State) -> Any:
@@ -191,7 +227,11 @@ class Merger:
             case Fixed():
                 return template.value
             case Hole():
-                return Array(next(values), template.order) if template.type.is_array else number(next(values), template.weak)
+                return (
+                    Array(next(values), template.order)
+                    if template.type.is_array
+                    else number(next(values), template.weak)
+                )
             case Group():
                 return assemble(template.kind, [self.build(part, values, state) for part in template.parts])
             case Copy():
@@ -242,8 +282,7 @@ class Merger:
         state = {owner: contents for owner, contents in base.items() if self.lasts(owner)}
         for (owner, key), template in templates.items():
             value = self.build(template, values, state)
-            if isinstance(key, str) or isinstance(owner, Frame):
-                name(value, key if isinstance(key, str) else key.name.lower())  # type: ignore[attr-defined]
+            name(value, key if isinstance(key, str) else FLAG_NAMES.get(key, ""))
             state[owner] = {**state.get(owner, {}), key: value}
         return state
 

@@ -7,7 +7,21 @@ import numpy as np
 
 from adjoin.compiler.frontend import arithmetic, attributes, calls, containers, indexing, iteration, text
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Array, Maybe, Number, Object, Range, Text, is_list, is_number, is_static, kind_of, number, type_of
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Maybe,
+    Number,
+    Object,
+    Range,
+    Text,
+    is_list,
+    is_number,
+    is_static,
+    kind_of,
+    number,
+    type_of,
+)
 from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, constant
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.library import python
@@ -47,7 +61,9 @@ def unary(t: Tracer, name: str, value: Any) -> Any:
 
 def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     for this, other, special in ((left, right, name), (right, left, MIRRORED.get(name, f"r{name}"))):
-        if (method := _special(t, this, special)) is not UNBOUND and (result := calls.call(t, method, other)) is not NotImplemented:
+        if (method := _special(t, this, special)) is not UNBOUND and (
+            result := calls.call(t, method, other)
+        ) is not NotImplemented:
             return result
     if name == "matmul":
         return calls.call(t, np.matmul, left, right)
@@ -55,7 +71,11 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     numeric = [is_number(side) or isinstance(side, (Array, Maybe)) for side in sides]
     if name in ("eq", "ne") and any(side is None or isinstance(side, str) for side in sides):
         return _equal_to_constant(t, name, *(sides if left is None or isinstance(left, str) else sides[::-1]))
-    if all(numeric) or any(isinstance(side, Array) or side is None for side in sides) and not isinstance(left, (str, Text)):
+    if (
+        all(numeric)
+        or any(isinstance(side, Array) or side is None for side in sides)
+        and not isinstance(left, (str, Text))
+    ):
         return arithmetic.operate(t, name, sides)
     if is_static(sides):
         return getattr(operator, f"__{name}__")(left, right)
@@ -71,7 +91,9 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     if any(sequences) and any(numeric):
         items, count = sides if sequences[0] else sides[::-1]
         if name == "mul" and not type_of(count).inexact:
-            return items * t.static(count) if isinstance(items, tuple) else calls.call(t, python.repeat_list, items, count)
+            return (
+                items * t.static(count) if isinstance(items, tuple) else calls.call(t, python.repeat_list, items, count)
+            )
         return name == "ne" if name in ("eq", "ne") and isinstance(count, int) else arithmetic.operate(t, name, sides)
     raise Unsupported(f"this operator is not supported between {kind_of(left)} and {kind_of(right)}")
 
@@ -80,7 +102,9 @@ def _equal_to_constant(t: Tracer, name: str, fixed: Any, value: Any) -> Any:
     if isinstance(value, (Array, Text)):
         raise Unsupported(f"{kind_of(value)} is compared with {fixed!r}")
     if isinstance(value, Maybe):
-        equal = t.b.apply("select", value.present, truth(t, binary(t, "eq", value.value, fixed)), constant(fixed is None, BOOL))
+        equal = t.b.apply(
+            "select", value.present, truth(t, binary(t, "eq", value.value, fixed)), constant(fixed is None, BOOL)
+        )
         return number(equal if name == "eq" else t.b.apply("not", equal), True)
     return (is_static(value) and value == fixed) == (name == "eq")
 
@@ -108,6 +132,8 @@ def identical(t: Tracer, left: Any, right: Any) -> Any:
     for this, other in ((left, right), (right, left)):
         if isinstance(this, Maybe) and other is None:
             return number(t.b.apply("not", this.present), True)
+        if isinstance(this, (Array, Object)) and is_number(other):
+            return False
         if isinstance(this, Number) and isinstance(other, bool):
             return this.weak and type_of(this) is BOOL and binary(t, "eq", this, other)
     if is_static(left) and not is_number(left) or is_static(right) and not is_number(right) or is_static((left, right)):

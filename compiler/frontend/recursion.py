@@ -39,7 +39,12 @@ class _Recurs(Exception):
 
 
 def activate(t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Callable[[Variables], Any]) -> Any:
-    earlier = [each for each in t.activations if each.syntax is syntax and (each.around is around or each.around.actual is around.actual and not around.serial)]
+    earlier = [
+        each
+        for each in t.activations
+        if each.syntax is syntax
+        and (each.around is around or each.around.actual is around.actual and not around.serial)
+    ]
     alike = [each for each in earlier if _fit_together(t, each.variables, variables)]
     if region := next((each.region for each in alike if each.region), None):
         return region.recur(variables)
@@ -66,7 +71,11 @@ def activate(t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run
 def _fit_together(t: Tracer, first: Variables, second: Variables) -> bool:
     """Whether two calls' arguments differ in nothing but numbers and arrays."""
     merger = Merger(t)
-    joined = (merger.widen(merger.widen(EMPTY, first[key], t.state), second[key], t.state) for key in first if not same(first[key], second[key]))
+    joined = (
+        merger.widen(merger.widen(EMPTY, first[key], t.state), second[key], t.state)
+        for key in first
+        if not same(first[key], second[key])
+    )
     return not any(_is_clash(each) for each in joined)
 
 
@@ -93,8 +102,12 @@ class _Region:
     def _widen(self, variables: Variables | None, result: Any = UNUSED) -> None:
         t, merger = self.t, self.merger
         old = self.params, self.result, self.changed
-        slots = {slot: merger.widen(EMPTY, before, self.before) for slot, before, _ in merger.changed(self.before, t.state)}
-        self.changed = {slot: merger.widen(each, t.peek(*slot), t.state) for slot, each in (slots | self.changed).items()}
+        slots = {
+            slot: merger.widen(EMPTY, before, self.before) for slot, before, _ in merger.changed(self.before, t.state)
+        }
+        self.changed = {
+            slot: merger.widen(each, t.peek(*slot), t.state) for slot, each in (slots | self.changed).items()
+        }
         if variables is not None:
             self.params = {key: merger.widen(each, variables[key], t.state) for key, each in self.params.items()}
         self.result = merger.widen(self.result, result, t.state)
@@ -153,7 +166,9 @@ class _Region:
         try:
             result = run(variables)
         except Diverges:
-            return merger.flatten(self.result, UNUSED, t.state) + [ir for each in self.changed.values() for ir in merger.flatten(each, UNUSED, t.state)]
+            return merger.flatten(self.result, UNUSED, t.state) + [
+                ir for each in self.changed.values() for ir in merger.flatten(each, UNUSED, t.state)
+            ]
         first, self.returns = not self.returns, True
         self._widen(None, result)
         if first or isinstance(self.result, Empty):

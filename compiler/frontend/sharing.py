@@ -43,7 +43,9 @@ class _Settle(Rewriter):
         for copy in memory.buffers(op.args[0]):
             for source in memory.buffers(op.args[1]):
                 after = memory.horizon(op, source)
-                read_later = source in self.seen or any(memory.start[each] >= after for each in self.readers.get(source, ()))
+                read_later = source in self.seen or any(
+                    memory.start[each] >= after for each in self.readers.get(source, ())
+                )
                 if copy in memory.writers and read_later:
                     return True
                 writes = [each for each in memory.writers.get(source, ()) if memory.start[each] >= after]

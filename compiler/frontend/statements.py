@@ -12,7 +12,17 @@ import libcst as cst
 import numpy as np
 from libcst.helpers import get_full_name_for_node_or_raise
 
-from adjoin.compiler.frontend import attributes, calls, containers, control, expressions, iteration, merge, operators, text
+from adjoin.compiler.frontend import (
+    attributes,
+    calls,
+    containers,
+    control,
+    expressions,
+    iteration,
+    merge,
+    operators,
+    text,
+)
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.inputs import is_trusted
 from adjoin.compiler.frontend.syntax import Statement, always_leaves, statements
@@ -49,7 +59,9 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
             rule(t, node)
         else:
             name = type(node).__name__
-            raise Unsupported(f"`{name.lower().removesuffix('def')}` statements are not supported", ADVICE.get(name, ""))
+            raise Unsupported(
+                f"`{name.lower().removesuffix('def')}` statements are not supported", ADVICE.get(name, "")
+            )
 
 
 def assign(t: Tracer, target: cst.BaseExpression, value: Any) -> None:
@@ -86,7 +98,9 @@ def _home(t: Tracer, name: str) -> Frame:
     while frame is not None and t.peek(frame, name) is UNBOUND:
         frame = frame.parent
     if frame is None or name in syntax.globals:
-        raise Unsupported(f"this assigns to {name}, which lives outside the differentiated code", "Return the value instead.")
+        raise Unsupported(
+            f"this assigns to {name}, which lives outside the differentiated code", "Return the value instead."
+        )
     return frame
 
 
@@ -112,7 +126,11 @@ def _augmented(t: Tracer, node: cst.AugAssign) -> None:
     assert isinstance(target, (cst.Subscript, cst.Attribute))
     owner = expressions.evaluate(t, target.value)
     key = expressions.index(t, target) if isinstance(target, cst.Subscript) else expressions.identifier(t, target.attr)
-    get, put = (operators.get_item, operators.set_item) if isinstance(target, cst.Subscript) else (attributes.get, attributes.put)
+    get, put = (
+        (operators.get_item, operators.set_item)
+        if isinstance(target, cst.Subscript)
+        else (attributes.get, attributes.put)
+    )
     old = get(t, owner, key)
     new = updated(old)
     # An array that a structure holds has been changed in place; putting it back would look like a change of the structure.
@@ -138,7 +156,9 @@ def _return(t: Tracer, node: cst.Return) -> None:
 
 def _body(t: Tracer, node: cst.For | cst.While) -> Body:
     assert t.frame.syntax is not None
-    names = frozenset(expressions.identifier(t, cst.Name(name)) for name in t.frame.syntax.live[node] if name.isidentifier())
+    names = frozenset(
+        expressions.identifier(t, cst.Name(name)) for name in t.frame.syntax.live[node] if name.isidentifier()
+    )
     return Body(t.frame, names, node)
 
 
@@ -168,7 +188,9 @@ def _while(t: Tracer, node: cst.While) -> None:
     def step(_: Any) -> None:
         t.at(node)
         test = expressions.condition(t, node.test)
-        control.branch(t, test, lambda: run(t, statements(node.body)), lambda: _jump(t, Key.BREAK, *[ended] * bool(node.orelse)))  # type: ignore[list-item]
+        control.branch(
+            t, test, lambda: run(t, statements(node.body)), lambda: _jump(t, Key.BREAK, *[ended] * bool(node.orelse))
+        )  # type: ignore[list-item]
 
     t.set(ended, False)
     control.loop(t, ZERO, FOREVER, step, _body(t, node), Loop())
@@ -211,7 +233,9 @@ def _define(t: Tracer, node: cst.FunctionDef) -> None:
 
 
 def _delete(t: Tracer, node: cst.Del) -> None:
-    for target in [each.value for each in node.target.elements] if isinstance(node.target, cst.Tuple) else [node.target]:
+    for target in (
+        [each.value for each in node.target.elements] if isinstance(node.target, cst.Tuple) else [node.target]
+    ):
         if isinstance(target, cst.Subscript):
             containers.delete(t, expressions.evaluate(t, target.value), expressions.index(t, target))
         else:

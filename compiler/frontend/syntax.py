@@ -97,7 +97,11 @@ class Syntax:
                 head = live | self._liveness(statements(node.orelse), live, around)
                 for _ in range(2):
                     inside = self._liveness(statements(node.body), head, head)
-                    head |= self._before(node.target, inside) if isinstance(node, cst.For) else inside | self.reads(node.test)
+                    head |= (
+                        self._before(node.target, inside)
+                        if isinstance(node, cst.For)
+                        else inside | self.reads(node.test)
+                    )
                 self.live[node] = head | self.shared
                 live = head | self.reads(node.iter) if isinstance(node, cst.For) else head
             elif isinstance(node, cst.Assign):

@@ -50,7 +50,11 @@ def host_call(t: Tracer, name: str, statement: str, values: Iterable[Any]) -> No
         if isinstance(value, (Number, Array)):
             args.append(value.ir)
             param = f"x{len(args)}"
-            return f"{type(value.ir.type.dtype.type(0).item()).__name__}({param})" if isinstance(value, Number) and value.weak else param
+            return (
+                f"{type(value.ir.type.dtype.type(0).item()).__name__}({param})"
+                if isinstance(value, Number) and value.weak
+                else param
+            )
         if isinstance(value, Text):
             return f"({fill(value.code, value.values)})"
         if isinstance(value, Maybe):

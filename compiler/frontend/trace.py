@@ -8,7 +8,21 @@ from adjoin.compiler import library
 from adjoin.compiler.frontend import builtins, calls, containers, intrinsics, sharing  # noqa: F401 (natives register)
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
-from adjoin.compiler.frontend.values import Array, Conflict, Frame, Items, Key, Maybe, Number, Object, Vector, is_number, is_static, is_weak, kind_of
+from adjoin.compiler.frontend.values import (
+    Array,
+    Conflict,
+    Frame,
+    Items,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    Vector,
+    is_number,
+    is_static,
+    is_weak,
+    kind_of,
+)
 from adjoin.compiler.interface import FUNCTION, Interface, Origin, Slot, Tree
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.memory import Memory
@@ -39,7 +53,10 @@ def _trace(
     interface = t.inputs.interface
     t.inputs.names.taken.update(arguments)
     try:
-        values = {name: (t.inputs.real if name in wrt else t.inputs.capture)(x, Origin(name, name)) for name, x in arguments.items()}
+        values = {
+            name: (t.inputs.real if name in wrt else t.inputs.capture)(x, Origin(name, name))
+            for name, x in arguments.items()
+        }
         interface.wrt = [_inputs_tree(t, values[name], Origin(name, name)) for name in wrt]
         args, keywords = list[Any](), dict[str, Any]()
         for name, parameter in signature.parameters.items():
@@ -58,13 +75,19 @@ def _trace(
     except Unsupported as error:
         raise refusal(t.site or _site_of(function), error.reason, error.cure) from None
     except (TypeError, ValueError, LookupError, AttributeError, AssertionError, RecursionError) as error:
-        raise refusal(t.site or _site_of(function), f"adjoin cannot follow this line ({type(error).__name__}: {error})") from error
+        raise refusal(
+            t.site or _site_of(function), f"adjoin cannot follow this line ({type(error).__name__}: {error})"
+        ) from error
     traced = t.b.function
     memory = Memory(traced)
     for param, leaf in t.inputs.leaves.items():
         if param in memory.writers:
             leaf.written = memory.writers[param][0].site
-    traced.observed = frozenset(k for k, leaf in enumerate(interface.leaves) if leaf.written and leaf.origin.captured and "__globals__" in leaf.origin.path)
+    traced.observed = frozenset(
+        k
+        for k, leaf in enumerate(interface.leaves)
+        if leaf.written and leaf.origin.captured and "__globals__" in leaf.origin.path
+    )
     interface.sees_types |= any(r.type.dtype.char in "fF" for op in traced.body.walk() for r in op.results)
     return sharing.settle(t.extents.apply(traced)), interface
 
@@ -90,7 +113,9 @@ def _inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] 
         return slot(value.ir, _kind(value))
     if isinstance(value, Object):
         if any(value.actual is each for each in around):
-            raise Unsupported(f"{origin.path} leads back to a structure that holds it, so it has no gradient of its own shape")
+            raise Unsupported(
+                f"{origin.path} leads back to a structure that holds it, so it has no gradient of its own shape"
+            )
         entries: Mapping[Hashable, Any] = t.contents(value)
         if isinstance(items := entries.get(Key.ITEMS), Vector):
             return slot(items.columns[0], "list")
@@ -114,12 +139,19 @@ def _results_tree(t: Tracer, value: Any) -> Any:
 
     value = t.known(value, TypeError, "")
     if isinstance(value, Maybe):
-        t.check(AdjoinError, "the function returns None on this path, and a value on another", t.b.apply("not", value.present))
+        t.check(
+            AdjoinError,
+            "the function returns None on this path, and a value on another",
+            t.b.apply("not", value.present),
+        )
         return _results_tree(t, value.value)
     if is_number(value) or isinstance(value, Array):
         return slot(value.ir if isinstance(value, Array) else t.scalar(value), _kind(value))
     if isinstance(value, tuple):
-        return Tree(type(value), dict(zip(getattr(value, "_fields", range(len(value))), (_results_tree(t, each) for each in value))))
+        return Tree(
+            type(value),
+            dict(zip(getattr(value, "_fields", range(len(value))), (_results_tree(t, each) for each in value))),
+        )
     if isinstance(value, Object) and value.cls is list:
         if isinstance(items := containers.items_of(t, value), Items):
             return Tree(list, {k: _results_tree(t, each) for k, each in enumerate(items)})
@@ -127,7 +159,10 @@ def _results_tree(t: Tracer, value: Any) -> Any:
             raise Unsupported("a returned list of unknown length can hold only numbers", "Return np.array(...) of it.")
         return slot(t.b.view(items.columns[0], [0], [items.length], [[1]]), "list")
     if isinstance(value, Object) and not isinstance(value, Frame):
-        return Tree(value.cls, {key: _results_tree(t, each) for key, each in t.contents(value).items() if not isinstance(key, Key)})
+        return Tree(
+            value.cls,
+            {key: _results_tree(t, each) for key, each in t.contents(value).items() if not isinstance(key, Key)},
+        )
     if not is_static(value):
         raise Unsupported(f"{kind_of(value)} cannot be returned from differentiated code")
     return value

@@ -115,7 +115,10 @@ class Tracer:
         return UNBOUND if owner.origin is None else self.inputs.entry(owner, key)
 
     def contents(self, owner: Object, state: State | None = None) -> dict[Hashable, Any]:
-        keys = [*(self.inputs.keys(owner) if owner.origin else ()), *(self.state if state is None else state).get(owner, ())]
+        keys = [
+            *(self.inputs.keys(owner) if owner.origin else ()),
+            *(self.state if state is None else state).get(owner, ()),
+        ]
         return {key: value for key in keys if (value := self.peek(owner, key, state)) is not UNBOUND}
 
     def write(self, owner: Object, key: Hashable, value: Any) -> None:
@@ -124,7 +127,9 @@ class Tracer:
         related = self.kin(owner)
         if any(self.state.get(each, {}).get(Key.FROZEN, UNBOUND) is not UNBOUND for each in (owner, *related)):
             cure = "Keep such values in arrays, or make the list's length a constant."
-            raise Unsupported(f"this changes {kind_of(owner)} inside a list whose length is known only at run time", cure)
+            raise Unsupported(
+                f"this changes {kind_of(owner)} inside a list whose length is known only at run time", cure
+            )
         self.state[owner] = {**self.state.get(owner, {}), key: value}
         for other in related:
             reason = f"{kind_of(owner)} was changed through a name that may or may not be this one"
@@ -135,7 +140,9 @@ class Tracer:
         """The other objects that may be this one at run time."""
         if isinstance(owner, Frame) and not owner.copy:
             return []
-        others = (each for each in (*self.state, *self.inputs.objects) if each is not owner and each.tokens & owner.tokens)
+        others = (
+            each for each in (*self.state, *self.inputs.objects) if each is not owner and each.tokens & owner.tokens
+        )
         return [each for each in dict.fromkeys(others) if (each if each.serial > owner.serial else owner).copy]
 
     def set(self, key: Hashable, value: Any, frame: Frame | None = None) -> None:
@@ -172,7 +179,11 @@ class Tracer:
         if isinstance(value, Number):
             return self.b.cast(value.ir, type or value.ir.type)
         exact = type is not None and type.inexact and not isinstance(value, complex)
-        return constant(value, type) if exact and type else self.b.cast(constant(value, type_of(value)), type or type_of(value))
+        return (
+            constant(value, type)
+            if exact and type
+            else self.b.cast(constant(value, type_of(value)), type or type_of(value))
+        )
 
     def integer(self, value: Any) -> Value:
         value = self.definite(value)

@@ -49,7 +49,9 @@ def get(t: Tracer, vector: Vector, index: Index, state: State | None = None) -> 
 
 def put(t: Tracer, vector: Vector, index: Index, item: Any, state: State | None = None) -> None:
     """The item must fit the vector's template."""
-    for column, value in zip(vector.columns, _merger(t).flatten(vector.element, item, t.state if state is None else state)):
+    for column, value in zip(
+        vector.columns, _merger(t).flatten(vector.element, item, t.state if state is None else state)
+    ):
         if value.type.is_array:
             value = t.b.add(Box(_label(t, value.type)), [value], [INT]).result
         t.b.store(column, [index], value)

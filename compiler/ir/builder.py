@@ -91,7 +91,9 @@ class Builder:
     def roll_back(self, mark: tuple[int, int]) -> None:
         """Take back what was added to this block since `mark`, but for the extents of new inputs."""
         ops = self.block.ops
-        ops[mark[0] :] = [op for op in ops[mark[0] :] if isinstance(op, Dim) and op.args[0] in self.function.body.params]
+        ops[mark[0] :] = [
+            op for op in ops[mark[0] :] if isinstance(op, Dim) and op.args[0] in self.function.body.params
+        ]
         while len(self._undo) > mark[1]:
             self._undo.pop()()
         self._contents = Contents()
@@ -241,10 +243,14 @@ class Builder:
         extents, steps = [self.linear(extent) for extent in shape], tuple(map(tuple, moves))
         skipped = len(start) - len(steps)
         aligned = skipped >= 0 and steps == identity(len(start))[skipped:]
-        whole = [start[skipped + k] is ZERO and extents[k] is base.shape[skipped + k] for k in range(aligned * len(steps))]
+        whole = [
+            start[skipped + k] is ZERO and extents[k] is base.shape[skipped + k] for k in range(aligned * len(steps))
+        ]
         if aligned and not skipped and all(whole):
             return base
-        type = array_type(base.type.dtype, len(steps), base.type.contiguous and aligned and all(whole[1:]) and bool(steps))
+        type = array_type(
+            base.type.dtype, len(steps), base.type.contiguous and aligned and all(whole[1:]) and bool(steps)
+        )
         return self.measure(self._shared(View(steps), [base, *start, *extents], type)[0], extents)
 
     def reshape(self, array: Value, shape: Sequence[Index]) -> Value:
@@ -253,7 +259,9 @@ class Builder:
             array = array.op.args[0]
         if tuple(extents) == array.shape and array.type.contiguous:
             return array
-        return self.measure(self._shared(Reshape(), [array, *extents], array_type(array.type.dtype, len(extents)))[0], extents)
+        return self.measure(
+            self._shared(Reshape(), [array, *extents], array_type(array.type.dtype, len(extents)))[0], extents
+        )
 
     def load(self, array: Value, indices: Sequence[Index]) -> Value:
         base, index = self.locate(array, indices)

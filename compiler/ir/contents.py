@@ -77,7 +77,9 @@ class Contents:
         for inner in op.walk():
             if isinstance(inner, Recur):
                 self._values.clear()
-            written.update([inner.array] if isinstance(inner, Store) else inner.filled if isinstance(inner, Call) else ())
+            written.update(
+                [inner.array] if isinstance(inner, Store) else inner.filled if isinstance(inner, Call) else ()
+            )
         spoilt = {key[0] for key in self._values if not all(surely_apart(key[0], array) for array in written)}
         self._values = {key: value for key, value in self._values.items() if key[0] not in spoilt}
 

@@ -25,7 +25,9 @@ def show(function: Function) -> str:
         yield f"{indent}({declared(block.params)}):"
         for op in block.ops:
             attributes = ", ".join(map(attribute, op.attributes()))
-            call = f"{type(op).__name__.lower()}{f'[{attributes}]' if attributes else ''}({', '.join(map(name, op.args))})"
+            call = (
+                f"{type(op).__name__.lower()}{f'[{attributes}]' if attributes else ''}({', '.join(map(name, op.args))})"
+            )
             yield f"{indent}  {declared(op.results)} = {call}" if op.results else f"{indent}  {call}"
             for nested in op.blocks:
                 yield from lines(nested, indent + "    ")

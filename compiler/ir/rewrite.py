@@ -144,7 +144,9 @@ class Rewriter:
     def carry(self, initial: Value, param: Value, new: Value | None = None, name: str = "") -> Carry:
         """How to carry `new`, by default the copy of `initial`, in the way that `param` was carried."""
         varying = [axis for axis, extent in enumerate(param.shape) if extent.block is param.block]
-        return Carry(new or self[initial], param.type, name or param.name, varying, param.type is INT and bool(param.facts))
+        return Carry(
+            new or self[initial], param.type, name or param.name, varying, param.type is INT and bool(param.facts)
+        )
 
     def loop(
         self,

@@ -74,5 +74,7 @@ def _well_typed(op: Op) -> bool:
             return set(types) <= {BOOL} and all(len(block.yields) == len(op.results) for block in op.blocks)
         case Loop():
             sizes = {len(types) - 2, len(op.body.params) - 1, len(op.body.yields) - op.exits, len(op.results)}
-            return types[:2] == [INT, INT] and len(sizes) == 1 and not (op.exits and op.body.yields[-1].type is not BOOL)
+            return (
+                types[:2] == [INT, INT] and len(sizes) == 1 and not (op.exits and op.body.yields[-1].type is not BOOL)
+            )
     return True

@@ -7,7 +7,21 @@ import numpy as np
 
 from adjoin.compiler.library.common import as_shape, only
 from adjoin.compiler.library.core import (
-    allocate, at, build, convert, dtype_of, indices, is_c_ordered, is_sized, laid_out_like, maybe_shared, put, refuse, same_extent, specimen, stretched,
+    allocate,
+    at,
+    build,
+    convert,
+    dtype_of,
+    indices,
+    is_c_ordered,
+    is_sized,
+    laid_out_like,
+    maybe_shared,
+    put,
+    refuse,
+    same_extent,
+    specimen,
+    stretched,
 )
 from adjoin.compiler.library.registry import implements
 
@@ -38,7 +52,9 @@ def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     values = stretched(fill_value, as_shape(shape))
     flip = 1 if order == "C" else -1
-    return _in_order(lambda extents: build(extents, lambda i: at(values, i[::flip]), dtype or values.dtype), shape, order)
+    return _in_order(
+        lambda extents: build(extents, lambda i: at(values, i[::flip]), dtype or values.dtype), shape, order
+    )
 
 
 @implements(np.ones, c_ordered=True)
@@ -119,7 +135,9 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     elif order == "K" or is_c_ordered(object if order == "C" else object.T):
         result = object
     else:
-        result = maybe_shared(_copied(object, None, order), object, "whether this is a copy depends on the array's strides")
+        result = maybe_shared(
+            _copied(object, None, order), object, "whether this is a copy depends on the array's strides"
+        )
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
@@ -182,7 +200,11 @@ def _constructor(dtype: Any) -> Any:
         converted = np.asarray(x).astype(dtype)
         return converted if converted.ndim else converted[()]
 
-    return construct if np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 8 else lambda x=0: convert(x, dtype) if np.isscalar(x) else construct(x)
+    return (
+        construct
+        if np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 8
+        else lambda x=0: convert(x, dtype) if np.isscalar(x) else construct(x)
+    )
 
 
 for _name in "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split():
@@ -199,12 +221,16 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 
 @implements(np.linspace)
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None) -> Any:
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None
+) -> Any:
     (num,) = as_shape(num)
     step = np.subtract(stop, start) / max(num - 1 if endpoint else num, 1)
     counts = np.arange(num)[(slice(None),) + (None,) * np.ndim(step)]
     points = np.where((counts == num - 1) & (endpoint and num > 1), stop, counts.astype(step.dtype) * step + start)
-    points = points if dtype is None else (np.floor(points) if np.result_type(dtype).kind in "iu" else points).astype(dtype)
+    points = (
+        points if dtype is None else (np.floor(points) if np.result_type(dtype).kind in "iu" else points).astype(dtype)
+    )
     return (points, step) if retstep else points
 
 

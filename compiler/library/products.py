@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.common import deliver, size_of
-from adjoin.compiler.library.core import Routine, allocate, at, build, indices, invoke, is_static, put, same_extent, stretched, unit_axis
+from adjoin.compiler.library.core import (
+    Routine,
+    allocate,
+    at,
+    build,
+    indices,
+    invoke,
+    is_static,
+    put,
+    same_extent,
+    stretched,
+    unit_axis,
+)
 from adjoin.compiler.library.registry import implements
 
 MISALIGNED = "matmul: the operands' inner dimensions do not match"
@@ -55,7 +67,9 @@ def _matrices(a: Any, b: Any, dtype: Any) -> Any:
     length = same_extent(a.shape[-1], b.shape[-2], MISALIGNED)
     shape, sizes = (*a.shape[:-1], b.shape[-1]), (a.shape[-2], length, b.shape[-1])
     if dtype.kind not in "fc" or is_static(sizes) and size_of(sizes) <= MOST_IN_LOOPS:
-        return build(shape, lambda i: _inner(length, lambda k: at(a, (*i[:-1], k)) * at(b, (*i[:-2], k, i[-1])), dtype), dtype)
+        return build(
+            shape, lambda i: _inner(length, lambda k: at(a, (*i[:-1], k)) * at(b, (*i[:-2], k, i[-1])), dtype), dtype
+        )
     a, b = np.asarray(a, dtype), np.asarray(b, dtype)
     if a.ndim == 2:
         return gemm(a, b)

@@ -81,7 +81,11 @@ def _extreme(wins: Any, values: Any, key: Any, default: Any) -> Any:
 
 
 def _integers(values: Any, key: Any) -> Any:
-    return len(values) > 1 and key is None and all([isinstance(x, (int, np.integer)) and not isinstance(x, bool) for x in values])
+    return (
+        len(values) > 1
+        and key is None
+        and all([isinstance(x, (int, np.integer)) and not isinstance(x, bool) for x in values])
+    )
 
 
 @implements(max)
@@ -176,7 +180,11 @@ def combinations(iterable: Any, r: Any) -> Any:
     items = list(iterable)
 
     def after(start: Any, count: Any) -> Any:
-        return [()] if count == 0 else ((items[i], *rest) for i in range(start, len(items)) for rest in after(i + 1, count - 1))
+        return (
+            [()]
+            if count == 0
+            else ((items[i], *rest) for i in range(start, len(items)) for rest in after(i + 1, count - 1))
+        )
 
     return after(0, r)
 
@@ -333,7 +341,11 @@ def ceil(x: Any) -> Any:
 
 @implements(math.hypot)
 def hypot(*coordinates: Any) -> Any:
-    return float(functools.reduce(np.hypot, [float(x) for x in coordinates], 0.0) if len(coordinates) != 2 else np.hypot(*[float(x) for x in coordinates]))
+    return float(
+        functools.reduce(np.hypot, [float(x) for x in coordinates], 0.0)
+        if len(coordinates) != 2
+        else np.hypot(*[float(x) for x in coordinates])
+    )
 
 
 @implements(math.dist)

@@ -17,13 +17,17 @@ def over(a: Any, axis: Any, keepdims: Any, reduce: Any, dtype: Any = None) -> An
     def one(index: Index) -> Any:
         return reduce(inner, lambda i: at(a, merged(axes, i, index)))
 
-    result = build(outer, one, dtype) if outer else one(()) if dtype is None else convert(one(()), np.result_type(dtype))
+    result = (
+        build(outer, one, dtype) if outer else one(()) if dtype is None else convert(one(()), np.result_type(dtype))
+    )
     return with_axes(result, axes, a.ndim) if static(keepdims) else result
 
 
 def with_axes(result: Any, axes: Index, rank: int) -> Any:
     """A reduction's result, with axes of length 1 where the reduced ones were."""
-    return np.asarray(result)[tuple([None if axis in axes else slice(None) for axis in range(rank)])] if rank else result
+    return (
+        np.asarray(result)[tuple([None if axis in axes else slice(None) for axis in range(rank)])] if rank else result
+    )
 
 
 def folding(combine: Any, initial: Any) -> Any:
@@ -46,7 +50,15 @@ def _masked(a: Any, where: Any, neutral: Any) -> Any:
 
 
 @implements(np.sum, method="sum")
-def sum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = 0, where: Any = True) -> Any:
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = 0,
+    where: Any = True,
+) -> Any:
     a = _masked(a if dtype is None else np.asarray(a, dtype), where, 0)
     dtype, axes = summed_type(a.dtype), axis_tuple(axis, a.ndim)
     if a.ndim - 1 in axes or not axes:
@@ -62,7 +74,15 @@ def sum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims:
 
 
 @implements(np.prod, method="prod")
-def prod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = 1, where: Any = True) -> Any:
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = 1,
+    where: Any = True,
+) -> Any:
     a = _masked(a if dtype is None else np.asarray(a, dtype), where, 1)
     return deliver(over(a, axis, keepdims, folding(np.multiply, convert(initial, summed_type(a.dtype)))), out)
 
@@ -74,13 +94,25 @@ def count_of(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
 
 
 @implements(np.mean, method="mean")
-def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
     a = np.asarray(a)
     return deliver(np.sum(a, axis, dtype, None, keepdims, 0, where) / count_of(a, axis, keepdims, where), out)
 
 
 @implements(np.var, method="var")
-def var(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False, *, where: Any = True, correction: Any = None) -> Any:
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
     a = np.asarray(a, dtype)
     gap = a - np.mean(a, axis, keepdims=True, where=where)
     squares = gap.real**2 + gap.imag**2 if gap.dtype.kind == "c" else gap * gap
@@ -89,7 +121,17 @@ def var(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any 
 
 
 @implements(np.std, method="std")
-def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False, *, where: Any = True, correction: Any = None) -> Any:
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
     return deliver(np.sqrt(var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)), out)
 
 
@@ -98,7 +140,13 @@ def _extreme(choose: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where:
     if initial is None and (where is not True or count_of(np.asarray(a), axis, False, True) == 0):
         raise ValueError("a maximum or a minimum of no elements needs initial=")
     dtype = np.asarray(a).dtype
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        (-np.inf, np.inf)
+        if dtype.kind == "f"
+        else (False, True)
+        if dtype.kind == "b"
+        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     worst = dtype.type(low if choose is np.maximum else high)
 
     def reduce(shape: Index, element: Any) -> Any:
@@ -116,23 +164,31 @@ def _extreme(choose: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where:
 
 
 @implements(np.max, np.amax, method="max")
-def max_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True) -> Any:
+def max_(
+    a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
     return deliver(_extreme(np.maximum, a, axis, keepdims, initial, where), out)
 
 
 @implements(np.min, np.amin, method="min")
-def min_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True) -> Any:
+def min_(
+    a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
     return deliver(_extreme(np.minimum, a, axis, keepdims, initial, where), out)
 
 
 @implements(np.any, method="any")
 def any_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
-    return deliver(over(_masked(np.asarray(a, bool), where, False), axis, keepdims, folding(np.bitwise_or, np.False_)), out)
+    return deliver(
+        over(_masked(np.asarray(a, bool), where, False), axis, keepdims, folding(np.bitwise_or, np.False_)), out
+    )
 
 
 @implements(np.all, method="all")
 def all_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
-    return deliver(over(_masked(np.asarray(a, bool), where, True), axis, keepdims, folding(np.bitwise_and, np.True_)), out)
+    return deliver(
+        over(_masked(np.asarray(a, bool), where, True), axis, keepdims, folding(np.bitwise_and, np.True_)), out
+    )
 
 
 def _place_of_extreme(wins: Any, a: Any, axis: Any, keepdims: Any) -> Any:
@@ -169,7 +225,9 @@ def running(combine: Any, a: Any, axis: Any, dtype: Any) -> Any:
     """Each element combined with all before it along an axis."""
     a = np.asarray(a, dtype).flatten() if axis is None else np.asarray(a, dtype)
     axis = axis_index(axis or 0, a.ndim)
-    result = allocate(a.shape, a.dtype if dtype is not None or combine not in (np.add, np.multiply) else summed_type(a.dtype))
+    result = allocate(
+        a.shape, a.dtype if dtype is not None or combine not in (np.add, np.multiply) else summed_type(a.dtype)
+    )
     first = replaced((slice(None),) * a.ndim, axis, slice(0, 1))
     result[first] = a[first]
     for index in np.ndindex(replaced(a.shape, axis, max(a.shape[axis] - 1, 0))):

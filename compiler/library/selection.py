@@ -23,7 +23,9 @@ def _checked(a: Any, axes: Index, arrays: Index) -> Any:
                 raise IndexError("index is out of bounds")
     shape = np.broadcast_shapes(*[each.shape for each in arrays])
     wide = tuple([stretched(each, shape) for each in arrays])
-    return shape, lambda index: tuple([primitive("wrap", at(each, index), a.shape[axis]) for axis, each in zip(axes, wide)])
+    return shape, lambda index: tuple(
+        [primitive("wrap", at(each, index), a.shape[axis]) for axis, each in zip(axes, wide)]
+    )
 
 
 def _selected(a: Any, axes: Index, arrays: Index, apart: bool) -> Any:
@@ -70,5 +72,3 @@ def nonzero(a: Any) -> Any:
                 put(found, (axis, count), position)
             count += 1
     return tuple([found[axis] for axis in range(a.ndim)])
-
-

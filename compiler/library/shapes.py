@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import as_shape, as_tuple, axis_index, axis_tuple, merged, only, others, picked, size_of, unit
+from adjoin.compiler.library.common import (
+    as_shape,
+    as_tuple,
+    axis_index,
+    axis_tuple,
+    merged,
+    only,
+    others,
+    picked,
+    size_of,
+    unit,
+)
 from adjoin.compiler.library.core import is_static, reshaped, same_extent, static, stretched, view
 from adjoin.compiler.library.registry import attribute, implements
 
@@ -117,7 +128,11 @@ def expand_dims(a: Any, axis: Any) -> Any:
 @implements(np.squeeze, method="squeeze", c_ordered=True)
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
-    axes = tuple([k for k, extent in enumerate(a.shape) if static(min(max(extent, 0), 2)) == 1]) if axis is None else axis_tuple(axis, a.ndim)
+    axes = (
+        tuple([k for k, extent in enumerate(a.shape) if static(min(max(extent, 0), 2)) == 1])
+        if axis is None
+        else axis_tuple(axis, a.ndim)
+    )
     for each in axes:
         same_extent(a.shape[each], 1, "cannot select an axis to squeeze out which has size not equal to one")
     return a[(*[0 if k in axes else slice(None) for k in range(a.ndim)], ...)]

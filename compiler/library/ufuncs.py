@@ -10,7 +10,9 @@ from adjoin.compiler.library.core import dtype_of, elementwise, maybe_shared, pr
 from adjoin.compiler.library.registry import attribute, implements, kernel
 
 
-def with_options(ufunc: Any, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def with_options(
+    ufunc: Any, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
     only("casting", casting, "same_kind", "unsafe")
     operands = args[: ufunc.nin]
     if len(args) > ufunc.nin:
@@ -154,5 +156,3 @@ def vectorize(function: Any, *args: Any, _call: bool = False) -> Any:
             refuse("np.vectorize is supported without options only")
         return lambda *operands: vectorize(function, *operands, _call=True)
     return elementwise(function, *args)
-
-

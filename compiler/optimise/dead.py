@@ -79,7 +79,7 @@ class Liveness:
         if isinstance(op, Pop):
             self._pending += self._together.pop(op.tape, ())
         if isinstance(op, Pullback):
-            self._read(op.body.yields, self._memory.end[op])
+            self._read(op.body.yields, self._memory.end[op] + 1)
         self._read(read_arrays(op), self._memory.start[op])
 
     def _read(self, arrays: list[Value], position: int) -> None:

@@ -97,7 +97,10 @@ class _Hoist(Rewriter):
         runs = TRUE if safe else b.apply("gt", loop.stop, loop.start)
         [value] = b.branch(runs, lambda: [b.load(op.array, op.indices)], lambda: [filler(op.result.type)])
         value.name = value.name or op.result.name
-        for values in (*(each.args for each in nested), *(block.yields for each in loop.walk() for block in each.blocks)):
+        for values in (
+            *(each.args for each in nested),
+            *(block.yields for each in loop.walk() for block in each.blocks),
+        ):
             values[:] = [value if each is op.result else each for each in values]
 
 

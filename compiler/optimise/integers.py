@@ -58,4 +58,6 @@ class _Counters(Rewriter):
         self.bind(op.results, self.loop(op, lambda param: param not in steps, around=body))
         for initial, param, _, result in op.carried():
             if param in steps:
-                self.bind([result], [self.b.linear(affine(self[initial]) + affine(self.b.count(start, stop)) * steps[param])])
+                self.bind(
+                    [result], [self.b.linear(affine(self[initial]) + affine(self.b.count(start, stop)) * steps[param])]
+                )

@@ -38,7 +38,9 @@ def unroll(function: Function) -> Function:
 
 
 def scalarise(function: Function) -> Function:
-    arrays = {array for array, uses in users(function).items() if _is_small(array) and all(_fixed(array, u) for u in uses)}
+    arrays = {
+        array for array, uses in users(function).items() if _is_small(array) and all(_fixed(array, u) for u in uses)
+    }
     return _Scalarise(arrays).run(function) if arrays else function
 
 

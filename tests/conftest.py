@@ -1,0 +1,7 @@
+import os
+import tempfile
+
+# Every pass is verified, and no test sees another run's cache.
+_cache = tempfile.TemporaryDirectory(prefix="adjoin-tests-")
+os.environ["ADJOIN_CACHE_DIR"] = _cache.name
+os.environ["ADJOIN_VERIFY"] = "1"
