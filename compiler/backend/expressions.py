@@ -143,7 +143,10 @@ class Expressions:
             case "cast":
                 if type is INT and args[0].type.inexact:
                     return self.call("truncate", self(args[0]))
-                return self.call("float" if type is FLOAT and self.module.compiled else f"np.{type}", self(args[0]))
+                return self.call(
+                    "float" if (args[0].type, type, self.module.compiled) == (INT, FLOAT, True) else f"np.{type}",
+                    self(args[0]),
+                )
             case "select":
                 yes, no = self.typed(args[1]).at(OR), self.typed(args[2]).at(CHOICE)
                 return Text(f"{yes} if {self.operand(args[0]).at(OR)} else {no}", CHOICE)
