@@ -67,6 +67,9 @@ class Differentiable(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<differentiable {self._name}, wrt {', '.join(self._wrt)}>"
 
+    def _options(self) -> dict[str, Any]:
+        return {"wrt": self._wrt[0] if self._single else self._wrt, "aux": self._aux, "backend": self._backend}
+
     def _request(self, mode: str) -> Request:
         if mode not in MODES:
             raise AdjoinError(f"the mode must be one of {', '.join(MODES)}, not {mode!r}")

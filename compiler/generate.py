@@ -12,6 +12,7 @@ from adjoin.compiler.request import Request
 from adjoin.compiler.site import Unsupported, refusal
 from adjoin.compiler.variant import Blueprint, Test, fingerprint
 
+BANNER = "# Written by adjoin"
 STACK_FRAMES = 12_000  # the front end uses some twenty for each level of the user's nesting
 
 
@@ -40,7 +41,7 @@ def blueprint(request: Request, arguments: Mapping[str, Any]) -> tuple[Blueprint
     captured = [leaf.origin.path for leaf in interface.leaves if leaf.origin.captured]
     paths = {id(guard.expected): guard.origin.path for guard in interface.guards}
     externals = {name: paths.get(id(thing)) for name, thing in module.externals.items()}
-    text = module.text(paragraph(f"Written by adjoin for {request.name}.{request.mode}."))
+    text = module.text([f"{BANNER} for {request.name}.{request.mode}."])
     return Blueprint(text, name, tests, captured, externals), [guard.expected for guard in guards], module.externals
 
 
@@ -73,6 +74,6 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
         f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items()
     )
     return module.text(
-        ["# Written by adjoin. To change it, change the source and run:", *paragraph(command)],
+        [f"{BANNER}. To change it, change the source and run:", *paragraph(command)],
         ["", *imports] * bool(imports),
     )

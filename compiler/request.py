@@ -9,6 +9,10 @@ MODES = "grad", "value_and_grad", "vjp", "jvp"
 BACKENDS = "auto", "cpu", "python"
 
 
+class UsageError(Exception):
+    """The command line is wrong."""
+
+
 def _listed(variable: str) -> frozenset[str]:
     return frozenset(os.environ.get(variable, "").replace(",", " ").split())
 

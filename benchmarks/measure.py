@@ -1,0 +1,124 @@
+"""Measures one tool on one workload, in a process of its own, and prints the result as JSON. `run.py` starts it."""
+
+import importlib
+import inspect
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+sys.path += [str(HERE / "workloads"), str(HERE / "peers")]
+SECONDS, FEWEST_CALLS = 0.7, 5
+
+
+def fastest(run):
+    """The least time of many calls, in ms."""
+    times, deadline = [], time.perf_counter() + SECONDS
+    while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return 1e3 * min(times)
+
+
+def megabytes(field):
+    return next(
+        int(line.split()[1]) / 1024
+        for line in Path("/proc/self/status").read_text().splitlines()
+        if line.startswith(field)
+    )
+
+
+def growth(run):
+    """How far a call raises the peak of resident memory, in MB."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    run()
+    return megabytes("VmHWM") - before
+
+
+def timed(run):
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def compile_plain(workload):
+    """The objective under `numba.njit`, with the helpers that it calls."""
+    import numba
+
+    for name, value in vars(workload).items():
+        if inspect.isfunction(value) and name != "inputs":
+            setattr(workload, name, numba.njit(value))
+    return workload.objective
+
+
+def variants(tool, name, workload):
+    """For each variant of a tool, a function from the inputs to a call that gives `(value, gradients)`."""
+    if tool == "adjoin":
+        from adjoin import differentiate
+
+        f = differentiate(workload.objective, wrt=workload.WRT, backend="cpu")
+        return {"": lambda inputs: lambda args=tuple(inputs.values()): f.value_and_grad(*args)}
+    if tool == "enzyme":
+        import enzyme_peer
+
+        modes = enzyme_peer.FLAGS if name in enzyme_peer.SIZES else ()
+        libraries = {mode: enzyme_peer.build(name, mode) for mode in modes}
+        return {
+            mode: lambda inputs, mode=mode: enzyme_peer.gradient(libraries[mode], name, inputs, workload.WRT)
+            for mode in modes
+        }
+    import jax_peer
+
+    forms = jax_peer.VARIANTS.get(name, {})
+    return {form: lambda inputs, form=form: jax_peer.gradient(forms[form], inputs, workload.WRT) for form in forms}
+
+
+def directions(workload, inputs):
+    rng = np.random.default_rng(1)
+    return {key: rng.normal(size=np.shape(inputs[key])) for key in workload.WRT}
+
+
+def measure_plain(workload, inputs):
+    """The time of the compiled function, and its slope by finite differences, which every gradient must match."""
+    plain, along, step = compile_plain(workload), directions(workload, inputs), 1e-7
+    first = timed(lambda: plain(**inputs))
+
+    def at(distance):
+        return plain(**inputs | {key: inputs[key] + distance * along[key] for key in along})
+
+    slope = (at(step) - at(-step)) / (2 * step)
+    return {"ms": fastest(lambda: plain(**inputs)), "first_call": first, "value": plain(**inputs), "slope": slope}
+
+
+def measure(tool, name, scale):
+    workload = importlib.import_module(name)
+    inputs = workload.inputs(np.random.default_rng(0), scale)
+    if tool == "plain":
+        return {"": measure_plain(workload, inputs)}
+    if tool == "adjoin":
+        import adjoin.compiler.api  # noqa: F401 (imports are not part of the first call)
+    results, along = {}, directions(workload, inputs)
+    for variant, prepare in variants(tool, name, workload).items():
+        # A small call compiles, so that memory is that of the gradient alone.
+        first = timed(prepare(workload.inputs(np.random.default_rng(0), 1e-3))) if tool != "jax" else None
+        run = prepare(inputs)
+        memory = getattr(run, "megabytes", None) or growth(run)
+        value, gradients = run()
+        slope = sum(float(np.sum(np.asarray(gradient) * along[key])) for key, gradient in zip(along, gradients))
+        results[variant] = {
+            "ms": fastest(run),
+            "mb": memory,
+            "first_call": first,
+            "value": float(value),
+            "slope": slope,
+        }
+    return results
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))))

@@ -1,0 +1,170 @@
+"""What `adjoin emit` does: imports the target, finds example arguments, and writes the module."""
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.np.numpy_support import as_dtype
+
+from adjoin.compiler.api import Differentiable
+from adjoin.compiler.cache import write_whole
+from adjoin.compiler.generate import BANNER, standalone
+from adjoin.compiler.request import Request, UsageError
+from adjoin.runtime.errors import AdjoinError
+
+EXAMPLE_EXTENT = 5
+
+
+def module_text(
+    target: str, example: str | None, wrt: str | None, modes: Sequence[str], backend: str | None, command: str
+) -> str:
+    place, _, name = target.rpartition(":") if ":" in os.path.splitdrive(target)[1] else (target, "", "")
+    requests: list[tuple[Request, dict[str, Any]]] = []
+    # What the user's module prints must not end up in the emitted text.
+    with contextlib.redirect_stdout(sys.stderr):
+        module = _import(place)
+        for label, function in _functions(module, place, name).items():
+            chosen = _with_options(function, label, wrt, backend)
+            arguments = _arguments(chosen, module, example)
+            requests += [(chosen._request(mode), arguments) for mode in dict.fromkeys(modes)]
+    return standalone(requests, command)
+
+
+def save(path: Path, text: str) -> None:
+    if path.is_file() and path.stat().st_size and BANNER.encode() not in path.read_bytes()[:200]:
+        raise AdjoinError(
+            f"{path} was not written by adjoin, so it is left as it is. Choose another name, or delete it."
+        )
+    write_whole(path, text)
+
+
+def is_current(path: Path, text: str) -> bool:
+    """The command in the header may be spelled in another way."""
+
+    def code(text: str) -> str:
+        return text.partition("\n\n")[2]
+
+    return path.is_file() and code(path.read_text(encoding="utf-8-sig", errors="replace")) == code(text)
+
+
+def _import(place: str) -> ModuleType:
+    root, name = Path.cwd(), place
+    if place.endswith(".py"):
+        path = Path(place).resolve()
+        if not path.is_file():
+            raise UsageError(f"there is no file {place}")
+        root, name = path.parent, path.stem
+        while (root / "__init__.py").is_file() and root.name.isidentifier():
+            root, name = root.parent, f"{root.name}.{name}".removesuffix(".__init__")
+    sys.path.insert(0, str(root))
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"there is no module {place}") from None
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in frame.filename]
+        where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        raise AdjoinError(f"importing {place} failed{where}: {type(error).__name__}: {error}") from None
+    if place.endswith(".py") and Path(module.__file__ or "").resolve() != Path(place).resolve():
+        raise AdjoinError(f"{place} cannot be imported, since another module is called {name}. Rename the file.")
+    return module
+
+
+def _functions(module: ModuleType, place: str, name: str) -> dict[str, Any]:
+    if not name:
+        own = {
+            key: x
+            for key, x in vars(module).items()
+            if isinstance(x, Differentiable) and x.__module__ == module.__name__
+        }
+        if not own:
+            raise UsageError(f"{place} has no @differentiate function. Name one: {place}:NAME")
+        return own
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not callable(found):
+        functions = [
+            key for key, x in vars(module).items() if callable(x) and getattr(x, "__module__", "") == module.__name__
+        ]
+        raise UsageError(f"{place} has no function {name}. It has: {', '.join(functions) or 'none'}")
+    return {name.rpartition(".")[2]: found}
+
+
+def _with_options(function: Any, name: str, wrt: str | None, backend: str | None) -> Differentiable[..., Any]:
+    """The command's options override the decorator's."""
+    options: dict[str, Any] = function._options() if isinstance(function, Differentiable) else {}
+    if wrt is not None:
+        words = [int(word) if word.isdigit() else word for word in wrt.replace(",", " ").split()]
+        options["wrt"] = words[0] if len(words) == 1 and "," not in wrt else words
+    try:
+        plain = function.__wrapped__ if isinstance(function, Differentiable) else function
+        chosen = Differentiable(plain, **options | ({"backend": backend} if backend else {}))
+    except AdjoinError as error:
+        raise UsageError(str(error)) from None
+    chosen._name = name
+    return chosen
+
+
+def _arguments(function: Differentiable[..., Any], module: ModuleType, example: str | None) -> dict[str, Any]:
+    if example is None:
+        args, keywords = _from_types(function)
+    else:
+        try:
+            args, keywords = eval(
+                f"(lambda *args, **keywords: (args, keywords))({example}\n)", {"np": np, **vars(module)}
+            )
+        except Exception as error:
+            raise UsageError(f"--example cannot be evaluated: {type(error).__name__}: {error}") from None
+    try:
+        return dict(zip(function._signature.parameters, function._arguments(args, keywords)))
+    except TypeError as error:
+        raise UsageError(f"--example does not fit {function._name}{function._signature}: {error}") from None
+
+
+def _from_types(function: Differentiable[..., Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Arguments made up from a Numba signature, or from annotations."""
+    plain = function.__wrapped__
+    if signatures := getattr(plain, "signatures", None):
+        return [_example_of(kind) for kind in signatures[0]], {}
+    args, keywords, missing = [], {}, []
+    scope = getattr(inspect.unwrap(plain), "__globals__", {})
+    for name, parameter in function._signature.parameters.items():
+        annotation = parameter.annotation
+        with contextlib.suppress(NameError, AttributeError):
+            annotation = eval(annotation, scope) if isinstance(annotation, str) else annotation
+        value = parameter.default if (value := _example_of(annotation)) is None else value
+        if value is parameter.empty:
+            missing.append(name)
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            keywords[name] = value
+        else:
+            args.append(value)
+    if missing:
+        shown = ", ".join(["np.ones((4, 4))", *["0.5"] * (len(function._signature.parameters) - 1)])
+        raise UsageError(
+            f"the types of {function._name}'s parameters {', '.join(missing)} are not known.\n"
+            f'Give example arguments, such as --example "{shown}",\n'
+            f"or annotations that give the rank, such as {missing[0]}: numba.float64[:, :] or {missing[0]}: float."
+        )
+    return args, keywords
+
+
+def _example_of(kind: Any) -> Any:
+    if isinstance(kind, numba.types.Array):
+        return np.ones((EXAMPLE_EXTENT,) * kind.ndim, as_dtype(kind.dtype), "F" if kind.layout == "F" else "C")
+    if isinstance(kind, numba.types.BaseTuple):
+        return tuple(map(_example_of, kind))
+    if isinstance(kind, (numba.types.Number, numba.types.Boolean)):
+        value = as_dtype(kind).type(1)
+        return value if value.dtype.char in "fF" else value.item()
+    return kind(1) if isinstance(kind, type) and issubclass(kind, (int, float, complex, np.number)) else None
