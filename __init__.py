@@ -7,14 +7,33 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from adjoin.compiler.annotations import Active, Const, Duplicated, Forward, Reverse
     from adjoin.compiler.api import differentiate, grad, value_and_grad
+    from adjoin.compiler.inplace import autodiff
     from adjoin.runtime.errors import AdjoinError
+    from adjoin.runtime.structures import shadow, stop_gradient
 
 _HOMES = {
     "AdjoinError": "runtime.errors",
+    "autodiff": "compiler.inplace",
+    **dict.fromkeys(("Active", "Const", "Duplicated", "Forward", "Reverse"), "compiler.annotations"),
+    **dict.fromkeys(("shadow", "stop_gradient"), "runtime.structures"),
     **dict.fromkeys(("differentiate", "grad", "value_and_grad"), "compiler.api"),
 }
-__all__ = ["AdjoinError", "differentiate", "grad", "value_and_grad"]
+__all__ = [
+    "Active",
+    "AdjoinError",
+    "Const",
+    "Duplicated",
+    "Forward",
+    "Reverse",
+    "autodiff",
+    "differentiate",
+    "grad",
+    "shadow",
+    "stop_gradient",
+    "value_and_grad",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Measures one tool on one workload, in a process of its own, and prints the result as JSON. `run.py` starts it."""
 
+import functools
 import importlib
 import inspect
 import json
@@ -62,7 +63,7 @@ def variants(tool, name, workload):
         from adjoin import differentiate
 
         f = differentiate(workload.objective, wrt=workload.WRT, backend="cpu")
-        return {"": lambda inputs: lambda args=tuple(inputs.values()): f.value_and_grad(*args)}
+        return {"": lambda inputs: functools.partial(f.value_and_grad, *inputs.values())}
     if tool == "enzyme":
         import enzyme_peer
 

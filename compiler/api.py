@@ -10,7 +10,8 @@ from adjoin.compiler.dispatch import Dispatcher
 from adjoin.compiler.request import BACKENDS, MODES, Request
 from adjoin.runtime.errors import AdjoinError
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 Wrt = str | int | Sequence[str | int] | None
 
 
@@ -22,29 +23,32 @@ class Differentiable(Generic[P, R]):
     def __init__(self, function: Callable[P, R], wrt: Wrt = None, *, aux: bool = False, backend: str = "auto") -> None:
         if not callable(function):
             raise AdjoinError(f"differentiate needs a function, not {function!r}. Give options by keyword: wrt=...")
-        if backend not in BACKENDS:
-            raise AdjoinError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
+        check_backend(backend)
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         try:
             self._signature = inspect.signature(getattr(function, "py_func", function))
         except ValueError:
             raise AdjoinError(f"the parameters of {function!r} are not known. Wrap it: lambda x: ...") from None
-        self._name = _name_of(function)
+        self._name = name_of(function)
         self._single = not isinstance(wrt, (tuple, list))
-        self._wrt = self._resolve([wrt] if wrt is None or isinstance(wrt, (str, int)) else wrt)
+        self._wanted = [wrt] if wrt is None or isinstance(wrt, (str, int)) else list(wrt)
         self._aux, self._backend = aux, backend
         kinds = {each.kind for each in self._signature.parameters.values()}
         plain = kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
         self._count = len(self._signature.parameters) if plain else -1
         self._instance: tuple[Any, ...] = ()
-        self._dispatchers: dict[str, Dispatcher] = {}
+        self._dispatchers: dict[tuple[str, int], Dispatcher] = {}
+        self._star = next((x for x in self._signature.parameters.values() if x.kind is x.VAR_POSITIONAL), None)
+        # A position may fall among the star arguments, which then become parameters of their own.
+        self._spread = self._star is not None and self._star.name not in self._wanted
+        if not self._spread:
+            self._resolve(list(self._signature.parameters))
 
-    def _resolve(self, wrt: Sequence[str | int | None]) -> tuple[str, ...]:
-        names = list(self._signature.parameters)
+    def _resolve(self, names: list[str]) -> tuple[str, ...]:
         counted = names[1:] if names[:1] == ["self"] and names[1:] else names
         found = []
-        for item in wrt:
+        for item in self._wanted:
             if item not in names and not (
                 isinstance(item or 0, int) and -len(counted) <= int(item or 0) < len(counted)
             ):
@@ -65,21 +69,29 @@ class Differentiable(Generic[P, R]):
         return self.__wrapped__(*self._instance, *args, **kwargs)
 
     def __repr__(self) -> str:
-        return f"<differentiable {self._name}, wrt {', '.join(self._wrt)}>"
+        return f"<differentiable {self._name}, wrt {', '.join(str(each or 0) for each in self._wanted)}>"
 
     def _options(self) -> dict[str, Any]:
-        return {"wrt": self._wrt[0] if self._single else self._wrt, "aux": self._aux, "backend": self._backend}
+        return {"wrt": self._wanted[0] if self._single else self._wanted, "aux": self._aux, "backend": self._backend}
 
-    def _request(self, mode: str) -> Request:
+    def _request(self, mode: str, count: int) -> Request:
+        """`count` is the length of what `_arguments` gives."""
         if mode not in MODES:
             raise AdjoinError(f"the mode must be one of {', '.join(MODES)}, not {mode!r}")
-        options = self._wrt, self._single, self._aux, self._backend != "python"
-        return Request(self.__wrapped__, self._name, self._signature, mode, *options)
+        parameters = list(self._signature.parameters.values())
+        if self._star is not None and self._spread:
+            position, kind = parameters.index(self._star), self._star.POSITIONAL_OR_KEYWORD
+            spread = [inspect.Parameter(f"{self._star.name}_{k}", kind) for k in range(count - len(parameters) + 1)]
+            parameters[: position + 1] = [*(x.replace(default=x.empty) for x in parameters[:position]), *spread]
+        wrt = self._resolve([each.name for each in parameters])
+        options = self._single, self._aux, self._backend != "python"
+        return Request(self.__wrapped__, self._name, inspect.Signature(parameters), mode, wrt, *options)
 
-    def _dispatcher(self, mode: str) -> Dispatcher:
-        if mode not in self._dispatchers:
-            self._dispatchers[mode] = Dispatcher(self._request(mode))
-        return self._dispatchers[mode]
+    def _dispatcher(self, mode: str, arguments: Sequence[Any]) -> Dispatcher:
+        key = mode, len(arguments)
+        if key not in self._dispatchers:
+            self._dispatchers[key] = Dispatcher(self._request(*key))
+        return self._dispatchers[key]
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         """One value for each parameter."""
@@ -88,32 +100,43 @@ class Differentiable(Generic[P, R]):
             return args
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return tuple(bound.arguments.values())
+        star = self._star.name if self._star and self._spread else None
+        return [x for name, value in bound.arguments.items() for x in (value if name == star else [value])]
 
     def grad(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """The gradient of a scalar result."""
-        return self._dispatcher("grad")(self._arguments(args, kwargs))
+        arguments = self._arguments(args, kwargs)
+        return self._dispatcher("grad", arguments)(arguments)
 
     def value_and_grad(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """The scalar result, and its gradient."""
-        return self._dispatcher("value_and_grad")(self._arguments(args, kwargs))
+        arguments = self._arguments(args, kwargs)
+        return self._dispatcher("value_and_grad", arguments)(arguments)
 
     def vjp(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """The result, and a function from a cotangent of it to the gradient, which can be called again and again."""
-        return self._dispatcher("vjp")(self._arguments(args, kwargs))
+        arguments = self._arguments(args, kwargs)
+        return self._dispatcher("vjp", arguments)(arguments)
 
     def jvp(self, args: Sequence[Any], tangent: Any) -> Any:
         """The result at a tuple of arguments, and its derivative along a tangent of the `wrt` ones."""
         if not isinstance(args, (tuple, list)):
             raise AdjoinError("jvp takes the arguments as one tuple: jvp((x, y), tangent)")
-        return self._dispatcher("jvp")(self._arguments(args, {}), tangent)
+        arguments = self._arguments(args, {})
+        return self._dispatcher("jvp", arguments)(arguments, tangent)
 
     def source(self, mode: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """The text of the module that the method `mode` runs for such arguments."""
-        return self._dispatcher(mode).compile(self._arguments(args, kwargs)).text
+        arguments = self._arguments(args, kwargs)
+        return self._dispatcher(mode, arguments).compile(arguments).text
 
 
-def _name_of(function: Any) -> str:
+def check_backend(backend: str) -> None:
+    if backend not in BACKENDS:
+        raise AdjoinError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
+
+
+def name_of(function: Any) -> str:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     return name if name.isidentifier() else "function"
 

@@ -35,7 +35,9 @@ def module_text(
         for label, function in _functions(module, place, name).items():
             chosen = _with_options(function, label, wrt, backend)
             arguments = _arguments(chosen, module, example)
-            requests += [(chosen._request(mode), arguments) for mode in dict.fromkeys(modes)]
+            for mode in dict.fromkeys(modes):
+                request = chosen._request(mode, len(arguments))
+                requests.append((request, dict(zip(request.signature.parameters, arguments))))
     return standalone(requests, command)
 
 
@@ -103,19 +105,21 @@ def _functions(module: ModuleType, place: str, name: str) -> dict[str, Any]:
 def _with_options(function: Any, name: str, wrt: str | None, backend: str | None) -> Differentiable[..., Any]:
     """The command's options override the decorator's."""
     options: dict[str, Any] = function._options() if isinstance(function, Differentiable) else {}
+    if backend is not None:
+        options["backend"] = backend
     if wrt is not None:
         words = [int(word) if word.isdigit() else word for word in wrt.replace(",", " ").split()]
         options["wrt"] = words[0] if len(words) == 1 and "," not in wrt else words
     try:
         plain = function.__wrapped__ if isinstance(function, Differentiable) else function
-        chosen = Differentiable(plain, **options | ({"backend": backend} if backend else {}))
+        chosen = Differentiable(plain, **options)
     except AdjoinError as error:
         raise UsageError(str(error)) from None
     chosen._name = name
     return chosen
 
 
-def _arguments(function: Differentiable[..., Any], module: ModuleType, example: str | None) -> dict[str, Any]:
+def _arguments(function: Differentiable[..., Any], module: ModuleType, example: str | None) -> Sequence[Any]:
     if example is None:
         args, keywords = _from_types(function)
     else:
@@ -126,7 +130,7 @@ def _arguments(function: Differentiable[..., Any], module: ModuleType, example: 
         except Exception as error:
             raise UsageError(f"--example cannot be evaluated: {type(error).__name__}: {error}") from None
     try:
-        return dict(zip(function._signature.parameters, function._arguments(args, keywords)))
+        return function._arguments(args, keywords)
     except TypeError as error:
         raise UsageError(f"--example does not fit {function._name}{function._signature}: {error}") from None
 

@@ -58,11 +58,7 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
             general += [(request, arguments, fallback)] * bool(fallback)
         if general:
             module.functions.append(
-                [
-                    *paragraph(
-                        "The rest serves arguments whose sizes relate in other ways, as when an axis of length 1 is broadcast."
-                    )
-                ]
+                [*paragraph("The rest serves other relations of sizes, as when an axis of length 1 is broadcast.")]
             )
         for request, arguments, fallback in general:
             write_entry(module, request, derive(request, arguments, hopeful=False), fallback, standalone=True)

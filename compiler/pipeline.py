@@ -71,7 +71,7 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
                 function = checked(name, PASSES[name](function))
         return function
 
-    function, interface = trace(request.function, request.signature, arguments, request.wrt, hopeful)
+    function, interface = trace(request, arguments, hopeful)
     _check_result(request, interface)
     active = [k for k, leaf in enumerate(interface.leaves) if leaf.active]
     outputs = [slot.position for slot in slots(interface.result) if slot.type.inexact]

@@ -18,6 +18,19 @@ def _listed(variable: str) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
+class InPlace:
+    """For `autodiff`: an object that is met twice is one, and the result also tells what became of the arguments.
+
+    Arrays that overlap are views of further parameters: `views` has, by the id of each, that parameter's name and
+    its offset, shape and strides in elements. `pattern` says all this in terms of paths.
+    """
+
+    pattern: tuple[Any, ...]
+    views: dict[int, tuple[str, int, tuple[int, ...], tuple[int, ...]]]
+    hidden: int  # how many parameters there are for the views
+
+
+@dataclass(frozen=True)
 class Request:
     """`single` says that `wrt` was one name, not a tuple. `disabled` names passes to leave out, to test or debug."""
 
@@ -29,9 +42,11 @@ class Request:
     single: bool
     aux: bool
     compiled: bool
+    in_place: "InPlace | None" = None
     disabled: frozenset[str] = field(default_factory=lambda: _listed("ADJOIN_DISABLE"))
 
     def key(self) -> tuple[Any, ...]:
         """All but the function, of which guards tell what matters."""
         parameters = [(each.name, each.kind.name) for each in self.signature.parameters.values()]
-        return self.name, *parameters, self.mode, self.wrt, self.single, self.aux, self.compiled, *sorted(self.disabled)
+        options = self.mode, self.wrt, self.single, self.aux, self.compiled, self.in_place and self.in_place.pattern
+        return self.name, *parameters, *options, *sorted(self.disabled)

@@ -14,6 +14,9 @@ import numpy as np
 
 from adjoin.compiler.interface import FUNCTION
 from adjoin.runtime.entry import describe, is_literal
+from adjoin.runtime.structures import class_of, stand_in
+
+HELPERS = {"__class_of__": class_of, "__stand_in__": stand_in, "__describe__": describe}  # what paths may call
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,9 @@ def _is_bound(value: Any) -> bool:
 
 def follower(paths: Sequence[str], parameters: Sequence[str]) -> Callable[..., tuple[Any, ...]]:
     """A function of the differentiated function and its arguments that gives what the paths lead to."""
-    return eval(f"lambda {', '.join([FUNCTION, *parameters])}: ({''.join(f'{path}, ' for path in paths)})", {})  # type: ignore[no-any-return]
+    code = f"lambda {', '.join([FUNCTION, *parameters])}: ({''.join(f'{path}, ' for path in paths)})"
+    follow: Callable[..., tuple[Any, ...]] = eval(code, dict(HELPERS))
+    return follow
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,4 @@ def make_variant(
         )
     captured = "".join(f"{path}, " for path in plan.captured)
     code = f"lambda {', '.join([FUNCTION, *parameters])}: ({captured}) if {' and '.join(conditions)} else None"
-    return Variant(
-        plan.text, eval(code, {"__expected__": tuple(expected), "__describe__": describe}), getattr(module, plan.entry)
-    )
+    return Variant(plan.text, eval(code, {"__expected__": tuple(expected), **HELPERS}), getattr(module, plan.entry))

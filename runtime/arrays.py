@@ -1,5 +1,6 @@
 """Allocation and views, as Numba compiles them fastest."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ def empty(shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return np.empty(shape, dtype)
 
 
-@native(array_type, lambda context, builder, signature, args: _allocate(context, builder, signature, args, True))
+@native(array_type, functools.partial(_allocate, zeroed=True))
 def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return np.zeros(shape, dtype)
 
@@ -96,7 +97,8 @@ def view(base: NDArray[Any], origin: Shape, shape: Shape, *moves: Shape) -> NDAr
     """The view that starts at `base[origin]`; one step along its axis k adds `moves[k]` to the index in `base`."""
     if 0 in shape:
         return np.empty(shape, base.dtype)
-    corner = base[(*(slice(start, None) for start in origin), ...)]
+    index: Any = (*(slice(start, None) for start in origin), ...)
+    corner = base[index]
     strides = [sum(step * stride for step, stride in zip(move, base.strides)) for move in moves]
     return np.lib.stride_tricks.as_strided(corner, shape, strides)
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.runtime.errors import AdjoinError, Mismatch
+from adjoin.runtime.structures import class_of
 from adjoin.runtime.tape import Tape
 
 tape = Tape.open
@@ -186,32 +187,6 @@ def weak(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def is_jitclass(value: object) -> bool:
-    return type(value).__module__ == "numba.experimental.jitclass.boxing"
-
-
-def jitclass_source(cls: Any) -> str | None:
-    return cls.__name__ if hasattr(cls, "class_type") else None
-
-
-def class_of(value: Any) -> Any:
-    return type(value)
-
-
-def fields(value: Any) -> list[str]:
-    """The names of an instance's own attributes."""
-    slots = (
-        name
-        for cls in type(value).__mro__
-        for name, member in vars(cls).items()
-        if isinstance(member, types.MemberDescriptorType)
-    )
-    return [
-        *getattr(value, "__dict__", ()),
-        *(name for name in slots if not name.startswith("__") and hasattr(value, name)),
-    ]
-
-
 def instance(cls: Any, /, **values: Any) -> Any:
     """An instance with these fields, made without `__init__`."""
     if issubclass(cls, tuple):
@@ -223,7 +198,7 @@ def instance(cls: Any, /, **values: Any) -> Any:
 
 
 def like(original: Any, /, **values: Any) -> Any:
-    return instance(type(original), **values)
+    return instance(class_of(original), **values)
 
 
 def quiet() -> Any:

@@ -55,7 +55,7 @@ class _Caller:
 def _array_at(address: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> Any:
     if 0 in shape:
         return np.empty(shape, dtype)
-    first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+    first = np.frombuffer(memoryview((ctypes.c_char * dtype.itemsize).from_address(address)), dtype)
     return np.lib.stride_tricks.as_strided(first, shape, strides)
 
 

@@ -31,7 +31,7 @@ def native(result: Callable[..., Any], codegen: Codegen) -> Callable[[F], F]:
                 return None if keywords else signature(result(*plain), *plain)
 
         infer_global(function, types.Function(Template))
-        lower_builtin(function, types.VarArg(types.Any))(codegen)
+        lower_builtin(function, types.VarArg(types.Any))(lambda *parts: codegen(*parts))
         return function
 
     return register

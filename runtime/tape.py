@@ -6,6 +6,7 @@ Closed tapes keep their memory for the next call, since fresh pages cost more th
 """
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -198,7 +199,7 @@ def reserve(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[
     return np.empty(shape, dtype)
 
 
-@native(lambda tape, *rest: array_type(*rest), lambda *parts: _reserve(*parts[:4], True))
+@native(lambda tape, *rest: array_type(*rest), functools.partial(_reserve, zeroed=True))
 def reserve_zeros(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return np.zeros(shape, dtype)
 

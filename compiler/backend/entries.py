@@ -12,9 +12,10 @@ import numpy as np
 
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.finish import finish
-from adjoin.compiler.backend.functions import uses_tape, write_functions
+from adjoin.compiler.backend.functions import write_functions
 from adjoin.compiler.backend.module import Line, Module, Suite, quoted
 from adjoin.compiler.backend.names import Names
+from adjoin.compiler.backend.statements import uses_tape
 from adjoin.compiler.interface import Leaf, Slot, Tree
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.types import FLOAT, INT
@@ -158,6 +159,8 @@ class _Entry:
         )
 
     def overlaps(self) -> list[Line]:
+        if self.request.in_place:
+            return []
         arrays = [leaf for leaf in self.leaves if isinstance(leaf.example, (np.ndarray, list))]
         written = {self.source(leaf): leaf.written for leaf in arrays if leaf.written}
         things = [self.source(leaf) for leaf in arrays] * bool(written)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from adjoin.compiler.backend.names import Names
-from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.affine import affine, comparison
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.memory import written_arrays
 from adjoin.compiler.ir.nodes import (
@@ -27,13 +27,19 @@ from adjoin.compiler.ir.nodes import (
     applied,
 )
 
-WIDEST = 72  # an expression that would take more columns is split
+WIDEST = 84  # an expression that would take more columns is split
 INDEX_NAMES = "ijklmnpqrs"
 
 
 def is_free(value: Value) -> bool:
-    """Index arithmetic is written out wherever it is used."""
-    return isinstance(value.op, Linear) and not value.name and len(value.op.args) <= 3
+    """Arithmetic and comparisons of indices are written out wherever they are used."""
+    simple = isinstance(value.op, Linear) or comparison(value) is not None
+    return simple and not value.name and value.op is not None and len(value.op.args) <= 3
+
+
+def atoms(value: Value) -> list[Value]:
+    """The value, or if it is written out, what it is written from."""
+    return [atom for arg in value.op.args for atom in atoms(arg)] if value.op and is_free(value) else [value]
 
 
 def leaving(loop: Loop) -> tuple[If, int] | None:
@@ -107,7 +113,7 @@ class Variables:
             self._uses[value] += 1
             self._user[value] = user
             if value.op is not None and self.is_inline(value):
-                self._uses.update(value.op.args * 2)
+                self._uses.update(atoms(value) * 2)
 
     def _inline(self, ops: Sequence[Op], block: Block | None) -> None:
         widths: dict[Value, int] = {}
@@ -115,9 +121,9 @@ class Variables:
             if isinstance(op, (Scalar, Load, Dim, Linear, View, Reshape)) and op not in self.unused:
                 user = self._user.get(op.result)
                 here = user is block or isinstance(user, Op) and user.block is op.block and self.called(user) is None
-                width = 3 + sum(widths.get(arg, len(arg.name or repr(arg)[:4]) + 1) for arg in op.args)
+                width = 2 + sum(widths.get(arg, len(arg.name or "i - 1") + 1) for arg in op.args)
                 simple = not op.result.name and op not in self.sums and not _ends_loop(op.result, user)
-                if self._uses[op.result] == 1 and here and simple and width <= WIDEST * (3 if user is None else 2) // 3:
+                if self._uses[op.result] == 1 and here and simple and width <= WIDEST:
                     widths[op.result] = width
         # Backward, to know where each expression is evaluated: a load must not move past a write or under a condition.
         writes, seen = 0, dict[Op | Block | None, tuple[int, bool]]({block: (0, False)})
@@ -222,7 +228,7 @@ class Variables:
             shares = not leader.type.is_array and wish != "t"
             twin = next((each for each in by_wish.get(wish, ()) if shares and self._merge(leader, each)), None)
             if twin is None:
-                assigned[leader] = names.fresh("i" if wish == "_" else wish)
+                assigned[leader] = names.fresh("step" if wish == "_" else wish)
                 by_wish.setdefault(wish, []).append(leader)
         return assigned
 
@@ -240,7 +246,8 @@ class Variables:
             return f"{array}_{''.join(parts) if all(0 < len(part) < 3 for part in parts) else 'at'}"
         if op is None and isinstance(loop, Loop) and value is loop.index:
             around = [block.owner for block in loop.block.outward() if isinstance(block.owner, Loop)]
-            taken = {known(outer.index) for outer in around}
+            inside = [each for each in loop.walk() if isinstance(each, Loop)]
+            taken = {known(each.index) for each in (*around, *inside)}
             return next((name for name in INDEX_NAMES if name not in taken), "i")
         return "work" if value.type.is_array else "t"
 

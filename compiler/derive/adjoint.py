@@ -4,7 +4,7 @@ Assumes that no Map is left. The reverse sweep is first written as if it could s
 `record` then decides which are stored and which recomputed. It reads the user's arrays but never writes them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from adjoin.compiler.derive.activity import Activity
@@ -94,6 +94,7 @@ class _Reverse:
         self.cotangents: dict[Value, Value] = {}
         self.shadows = {forward[old]: new for old, new in forward.companions.items()}
         self.from_forward = set(self.shadows)
+        self.initialising = set[Op]()
         self.calls: dict[Label, tuple[Recursion, Label]] = {}
 
     def run(self, inputs: list[Value], results: list[Value]) -> None:
@@ -171,6 +172,7 @@ class _Reverse:
         self.allocate([value for value, _ in seeds], block)
         for value, seed in seeds:
             self.give(value, seed)
+        self.initialising.update(_initialising_stores(block))
         factors = Builder.at_end_of(block)
         for op in reversed(list(block.ops)):
             factors.site, self.b.site = op.site, op.site and replace(op.site, reverse=True)
@@ -183,7 +185,7 @@ class _Reverse:
             elif isinstance(op, Store) and op.array in self.activity:
                 shadow = self.shadow(op.array)
                 self.give(op.value, self.b.load(shadow, op.indices))
-                if not op.add:
+                if not op.add and op not in self.initialising:
                     self.b.store(shadow, op.indices, filler(op.value.type))
             elif isinstance(op, Alloc) and self.repeatable:
                 self.reset(op.result)
@@ -248,6 +250,11 @@ class _Reverse:
         self.cotangents.update(zip(outer, results[split[0] : split[1]]))
         for (initial, *_), cotangent in zip(carried, results):
             self.give(initial, cotangent)
+        # The shadows are back where they started, so their first names need not outlive the forward loop.
+        first = {param: initial for initial, param, _, _ in op.carried()}
+        for (param, _, _), shadow in zip(rotated, results[split[1] :]):
+            if is_buffer(initial := first[param]) and initial.block is op.block:
+                self.shadows[initial] = shadow
 
     def rotated(self, op: Loop) -> list[tuple[Value, Value, Value]]:
         """(parameter, next value, result) of the active arrays that the loop only permutes: that can be undone."""
@@ -273,6 +280,24 @@ class _Reverse:
         results = self.b.add(type(op)(label), seeds, [value.type for value in inner], blocks).results
         for value, cotangent in zip((*(op.args[k] for k in given), *outer), results):
             self.give(value, cotangent)
+
+
+def _initialising_stores(block: Block) -> Iterator[Op]:
+    """The stores that fill a new array. Nothing comes before them, so they need not clear its shadow."""
+    untouched = set[Value]()
+    for op in block.ops:
+        for array in untouched.intersection(op.captures()) if untouched else ():
+            untouched.remove(array)
+            use, *others = (each for each in op.walk() if array in each.operands())
+            around = (each.owner for each in use.block.outward() if each.depth > block.depth)
+            if (
+                isinstance(use, Store)
+                and not others
+                and all(isinstance(loop, Loop) and loop.parallel for loop in around)
+            ):
+                yield use
+        if isinstance(op, Alloc):
+            untouched.add(op.result)
 
 
 def _visited(op: Loop) -> tuple[Value, Value]:

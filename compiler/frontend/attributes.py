@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.frontend import calls
-from adjoin.compiler.frontend.inputs import is_trusted
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
@@ -22,11 +21,13 @@ from adjoin.compiler.frontend.values import (
     is_number,
     is_static,
     kind_of,
+    number,
     type_of,
 )
+from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library.registry import ATTRIBUTES, METHODS, lookup
 from adjoin.compiler.site import Unsupported
-from adjoin.runtime.entry import jitclass_source
+from adjoin.runtime.structures import is_trusted
 
 
 def class_of(value: Any) -> Any:
@@ -47,7 +48,7 @@ def _find(cls: type, name: str, after: type | None = None) -> tuple[Any, str]:
 
 
 def of_class(t: Tracer, instance: Any, name: str, cls: Any = None, after: type | None = None) -> Any:
-    """What a class gives for `instance.name`, or with `instance` UNBOUND for `cls.name`. UNBOUND if it has no such member."""
+    """What a class gives for `instance.name`, or for `cls.name` if `instance` is UNBOUND. UNBOUND if nothing."""
     cls = cls or class_of(instance)
     member, steps = _find(cls, name, after)
 
@@ -151,12 +152,14 @@ def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
     elif of_class(t, owner, "__setattr__") is not UNBOUND:
         raise Unsupported(f"{owner.cls.__name__} defines __setattr__, which is not supported")
     else:
-        t.write(owner, name, value)
+        # A jitclass converts a number to its field's type.
+        dtype = getattr(owner.cls, "_number_fields_", {}).get(name)
+        t.write(
+            owner, name, value if dtype is None else number(t.scalar(value, scalar_type(dtype)), dtype.itemsize >= 8)
+        )
 
 
 def construct(t: Tracer, cls: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if (source := jitclass_source(cls)) is not None:
-        raise Unsupported(f"the jitclass {source} cannot be made inside differentiated code", "Pass an instance in.")
     if issubclass(cls, tuple) and hasattr(cls, "_fields") and _is_generated(cls.__new__):
         defaults = {
             key: t.inputs.member(cls, f"._field_defaults[{key!r}]", key, x, True)

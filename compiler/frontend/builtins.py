@@ -8,6 +8,7 @@ import numbers
 import operator
 import types
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -18,9 +19,11 @@ from adjoin.compiler.frontend.natives import Native, native, native_method
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
+    UNUSED,
     Array,
     Bound,
     Closure,
+    Conflict,
     Key,
     Maybe,
     Number,
@@ -32,6 +35,7 @@ from adjoin.compiler.frontend.values import (
     number,
 )
 from adjoin.compiler.site import Unsupported
+from adjoin.runtime.structures import stop_gradient
 
 
 @native(range)
@@ -91,7 +95,7 @@ def _class_of(t: Tracer, value: Any) -> type:
         zero = value.ir.type.dtype.type(0)
         return type(zero.item() if value.weak else zero)
     kinds = {Array: np.ndarray, Range: range, Text: str, Closure: types.FunctionType, Bound: functools.partial}
-    return kinds.get(type(value)) or attributes.class_of(value)  # type: ignore[no-any-return]
+    return kinds.get(type(value)) or attributes.class_of(value)
 
 
 @native(type)
@@ -212,24 +216,54 @@ def _copy(t: Tracer, value: Any) -> Any:
     return t.new(value.cls, {key: each for key, each in t.contents(value).items() if key is not Key.FROZEN})
 
 
-@native(copy.deepcopy)
-def _deepcopy(t: Tracer, value: Any) -> Any:
+def _deep_copy(t: Tracer, value: Any, leaf: Callable[[Any], Any]) -> Any:
+    """A copy of a structure, with `leaf` of each number and array."""
     copies: dict[Any, Any] = {}
 
     def deep(value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple.__new__(type(value), map(deep, value))
-        if not isinstance(value, (Array, Object)):
+        if isinstance(value, Maybe):
+            return Maybe(
+                value.present, control.branch(t, value.present, lambda: deep(value.value), lambda: UNUSED), value.absent
+            )
+        if isinstance(value, (Closure, Bound, Conflict)):
+            raise Unsupported(f"{kind_of(value)} cannot be copied")
+        if not isinstance(value, (Number, Array, Object)):
             return value
-        if value not in copies and is_list(value):
-            copies[value] = t.new_list([deep(item) for item in iteration.items(t, value)])
-        elif value not in copies:
+        if value in copies:
+            return copies[value]
+        if is_list(value):
+            copies[value] = calls.call(
+                t, list, calls.call(t, map, Native(lambda t, item: _deep_copy(t, item, leaf)), value)
+            )
+        elif isinstance(value, Object):
             copies[value] = result = _copy(t, value)
-            for key, each in t.contents(result).items() if isinstance(result, Object) else ():
+            for key, each in t.contents(result).items():
                 t.write(result, key, deep(each))
+        else:
+            copies[value] = leaf(value)
         return copies[value]
 
     return deep(value)
+
+
+@native(copy.deepcopy)
+def _deepcopy(t: Tracer, value: Any) -> Any:
+    return _deep_copy(t, value, lambda leaf: _copy(t, leaf))
+
+
+@native(stop_gradient)
+def _stop_gradient(t: Tracer, x: Any) -> Any:
+    def stopped(leaf: Any) -> Any:
+        if isinstance(leaf, Number):
+            return number(t.b.apply("stop", leaf.ir), leaf.weak)
+        return Array(
+            t.b.map(leaf.ir.shape, lambda index: t.b.apply("stop", t.b.load(leaf.ir, index)), leaf.dtype),
+            "C" if leaf.order in "Cc" else "?",
+        )
+
+    return _deep_copy(t, x, stopped)
 
 
 @native(print)

@@ -11,7 +11,6 @@ import numpy as np
 
 from adjoin.compiler.frontend import arithmetic, attributes, expressions, merge, recursion, source, statements
 from adjoin.compiler.frontend.control import branch, flag
-from adjoin.compiler.frontend.inputs import is_trusted
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.syntax import Syntax
 from adjoin.compiler.frontend.syntax import statements as statements_of
@@ -33,6 +32,7 @@ from adjoin.compiler.ir.nodes import TRUE, Alloc, Map
 from adjoin.compiler.library import ufuncs
 from adjoin.compiler.library.registry import C_ORDERED, METHODS, lookup
 from adjoin.compiler.site import Unsupported
+from adjoin.runtime.structures import is_trusted
 
 LIBRARY = "adjoin.compiler.library."
 CONSTANT_CALLS = [np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype]
@@ -62,7 +62,9 @@ def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
         return _ordered(t, target, _function(t, target, args, keywords), [*args, *keywords.values()])
     if isinstance(target, types.FunctionType) and id(target) in t.inputs.origins and not is_trusted(target):
         return _function(t, target, args, keywords)
-    if isinstance(target, type) and not is_trusted(target):
+    if isinstance(target, type) and (
+        not is_trusted(target) or issubclass(target, tuple) and hasattr(target, "_fields")
+    ):
         return attributes.construct(t, target, args, keywords)
     if attributes.has_user_class(target) and (method := attributes.of_class(t, target, "__call__")) is not UNBOUND:
         return call(t, method, *args, **keywords)
@@ -209,7 +211,7 @@ def _inline(
 
     def run(variables: dict[str, Any]) -> Any:
         frame, site, caller = new_frame(), t.site, t.caller
-        t.state[frame] = {**t.state[frame], **variables}
+        t.state[frame] = dict([*t.state[frame].items(), *variables.items()])
         t.caller = caller if frame.library else site
         try:
             with t.within(frame):

@@ -73,8 +73,8 @@ def get(t: Tracer, container: Any, index: Any) -> Any:
         return steps.nth(t, indexing.position(t, index, t.b.count(steps.start, steps.stop)))
     if not isinstance(container, tuple) and not (isinstance(container, Object) and container.cls is list):
         raise Unsupported(f"{kind_of(container)} cannot be subscripted")
-    items = container if isinstance(container, tuple) else items_of(t, container)
-    count = constant(len(items)) if isinstance(items, tuple) else length(t, container)
+    items = Items(container) if isinstance(container, tuple) else items_of(t, container)
+    count = constant(len(items)) if isinstance(items, tuple) else t.extents.resolve(items.length)
     if not isinstance(index, slice):
         return nth(t, items, indexing.position(t, index, count, "index out of range"))
     if isinstance(container, tuple) or isinstance(items, Items) and is_static(index):

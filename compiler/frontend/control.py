@@ -103,10 +103,14 @@ class Body:
 
 
 def unrolled(t: Tracer, items: Any, run: Callable[[Any], object], body: Body) -> None:
+    def iteration(item: Any) -> None:
+        run(item)
+        t.set(Key.SKIP, False, body.frame)
+
     for item in items:
         if flag(t, Key.BREAK, body.frame) is TRUE:
             break
-        unless(t, Key.BREAK, body.frame, lambda: (run(item), t.set(Key.SKIP, False, body.frame)))
+        unless(t, Key.BREAK, body.frame, lambda: iteration(item))
 
 
 def loop(t: Tracer, start: Value, stop: Value, run: Callable[[Value], object], body: Body, kind: Loop) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import libcst as cst
+import numpy as np
 
 from adjoin.compiler.frontend import attributes, calls, containers, control, iteration, operators, statements, text
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Closure, Frame, Number, Object, Super, is_static, number
+from adjoin.compiler.frontend.values import UNBOUND, Array, Closure, Frame, Number, Object, Super, is_static, number
 from adjoin.compiler.ir.nodes import Const, Value
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported
@@ -216,11 +217,14 @@ def index(t: Tracer, node: cst.Subscript) -> Any:
 
 
 def _subscript(t: Tracer, node: cst.Subscript) -> Any:
-    return operators.get_item(t, evaluate(t, node.value), index(t, node))
+    item = operators.get_item(t, evaluate(t, node.value), index(t, node))
+    # `a.flat` is a view here, but what is read from NumPy's is a copy.
+    from_flat = isinstance(node.value, cst.Attribute) and node.value.attr.value == "flat" and isinstance(item, Array)
+    return calls.call(t, np.copy, item) if from_flat else item
 
 
 def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:
-    args, keywords = [], {}
+    args, keywords = list[Any](), dict[str, Any]()
     for arg in node.args:
         value = evaluate(t, arg.value)
         if arg.star == "**" or arg.keyword:
@@ -258,7 +262,7 @@ _RULES: dict[type, Callable[[Tracer, Any], Any]] = {
     cst.Dict: _dict,
     cst.GeneratorExp: lambda t, node: iteration.generator(t, node),
     cst.ListComp: lambda t, node: iteration.to_list(t, iteration.generator(t, node)),
-    cst.DictComp: lambda t, node: containers.make_dict(t, iteration.generator(t, node)),
+    cst.DictComp: lambda t, node: calls.call(t, dict, iteration.generator(t, node)),
     cst.UnaryOperation: _unary,
     cst.BinaryOperation: _binary,
     cst.BooleanOperation: _boolean,

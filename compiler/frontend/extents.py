@@ -16,6 +16,8 @@ from adjoin.compiler.ir.types import BOOL, INT
 from adjoin.compiler.rules.scalar import PRIMITIVES
 
 SPELLINGS = {"mul": "({} * {})", "max": "({0} if {0} > {1} else {1})", "min": "({0} if {0} < {1} else {1})"}
+SPELLINGS |= {name: f"({{}} {PRIMITIVES[name].spelling} {{}})" for name in "lt le gt ge eq ne and or".split()}
+SPELLINGS["not"] = "(not {})"
 
 
 class Extents:
@@ -45,7 +47,7 @@ class Extents:
 
     def _compound(self, atom: Value) -> tuple[str, int] | None:
         op = atom.op
-        if not isinstance(op, Scalar) or atom.type is not INT:
+        if not isinstance(op, Scalar) or atom.type.inexact:
             return None
         divides = op.name == "floordiv" and isinstance(op.args[1], Const) and op.args[1].value > 0
         args = [self._evaluate(affine(arg)) for arg in op.args] if op.name in SPELLINGS or divides else [None]
@@ -73,7 +75,7 @@ class Extents:
         if isinstance(op, Scalar) and self._compound(value):
             args = [self._rebuilt(b, arg, symbol, always) for arg in op.args]
             return b.apply(op.name, *args) if always or args != op.args else value
-        return value if isinstance(value, Const) else symbol(value)  # type: ignore[no-any-return]
+        return value if isinstance(value, Const) else symbol(value)
 
     def hint(self, value: Value) -> int | None:
         found = self._evaluate(affine(value))
@@ -82,8 +84,8 @@ class Extents:
     def are_equal(self, first: Value, second: Value, needed: bool = False) -> bool:
         """Whether two integers are known to be equal, or are from now on taken to be."""
         first, second = self.resolve(first), self.resolve(second)
-        if first is second:
-            return True
+        if first is second or first.type is not INT:
+            return first is second
         if not (self.hopeful or needed) or self.hint(first) is None or self.hint(first) != self.hint(second):
             return False
         gap = _unclamped(first) - _unclamped(second)
@@ -109,9 +111,12 @@ class Extents:
         """The example's value of an integer or a flag, which the arguments must then have; None if it has none."""
         if value.type not in (INT, BOOL):
             return None
-        if (hint := self.hint(resolved := self.resolve(value))) is not None:
-            self.are_equal(resolved, constant(hint), needed=True)
-        return resolved.value if isinstance(resolved := self.resolve(value), Const) else None
+        form = affine(self.resolve(value))
+        if (found := self._evaluate(form)) is None:
+            return None
+        if form.terms and not self.are_equal(value, constant(found[1]), needed=True):
+            self.inputs.interface.fixed.append(f"{found[0]} == {found[1]}")
+        return constant(found[1], value.type).value
 
     def apply(self, function: Function) -> Function:
         """Replace the symbols in what was traced before they were known."""

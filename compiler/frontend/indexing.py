@@ -24,7 +24,7 @@ class _Subscript:
     axes: list[int] = field(default_factory=list)
     arrays: list[Any] = field(default_factory=list)
     apart: bool = False
-    element: bool = False
+    element: bool = False  # whether a result without axes is a number
 
 
 def position(t: Tracer, index: Any, extent: Value, what: str = "index is out of bounds") -> Value:
@@ -82,7 +82,7 @@ def _components(t: Tracer, array: Array, index: Any) -> list[Any]:
 
 def _resolve(t: Tracer, array: Array, index: Any) -> _Subscript:
     b, items, extents = t.b, _components(t, array, index), t.shape(array)
-    advanced = any(isinstance(item, Array) and item.ndim for item in items)
+    advanced = any(isinstance(item, Array) for item in items)
     origin, shape, moves = list[Index](), list[Index](), list[tuple[int, ...]]()
     result, places = _Subscript(array), list[int]()
 
@@ -116,7 +116,7 @@ def _resolve(t: Tracer, array: Array, index: Any) -> _Subscript:
             pick(item, place) if advanced else origin.append(position(t, item, extents[len(origin)]))
     result.view = layout.make_view(t, array, origin, shape, moves)
     result.apart = bool(places) and len(set(places)) != places[-1] - places[0] + 1
-    result.element = not shape and not any(item is ... for item in items)
+    result.element = (advanced or not shape) and not any(item is ... for item in items)
     return result
 
 
@@ -127,7 +127,8 @@ def _mask(array: Array, index: Any) -> bool:
 def get(t: Tracer, array: Array, index: Any) -> Any:
     found = _resolve(t, array, index)
     if found.axes:
-        return calls.call(t, selection.gather, found.view, tuple(found.axes), tuple(found.arrays), found.apart)
+        picked = calls.call(t, selection.gather, found.view, tuple(found.axes), tuple(found.arrays), found.apart)
+        return number(t.b.load(picked.ir, []), False) if found.element and not picked.ndim else picked
     return number(t.b.load(found.view.ir, []), False) if found.element else found.view
 
 

@@ -7,7 +7,6 @@ global's are constants. The fields of an instance are looked at only when the co
 import enum
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Hashable
 from typing import Any
@@ -37,29 +36,12 @@ from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import FLOAT, Type, array_type, supported
 from adjoin.compiler.library.registry import lookup
+from adjoin.compiler.request import InPlace
 from adjoin.compiler.site import Site, Unsupported
-from adjoin.runtime import entry
+from adjoin.runtime import entry, structures
+from adjoin.runtime.structures import is_trusted
 
-TRUSTED = {"numpy", "numba", "scipy", "adjoin", *sys.stdlib_module_names} - {"__main__", "test"}
 SHORT_LIST = 16
-
-
-def is_trusted(thing: object) -> bool:
-    """Whether a module, class or function is a library's, so that it neither changes nor is traced."""
-    module = thing if isinstance(thing, types.ModuleType) else sys.modules.get(getattr(thing, "__module__", None) or "")
-    if module is None or module.__name__.partition(".")[0] not in TRUSTED:
-        return False
-    # A user's file may be named like a standard module.
-    file = getattr(module, "__file__", None) or sys.base_prefix
-    return module.__name__.partition(".")[0] not in sys.stdlib_module_names or file.startswith(sys.base_prefix)
-
-
-def is_instance(value: object) -> bool:
-    """Whether this is a structure: an object that is nothing but its fields."""
-    if isinstance(value, types.SimpleNamespace) or entry.is_jitclass(value):
-        return True
-    plain = all(not is_trusted(cls) or cls.__module__ in ("abc", "typing") for cls in type(value).__mro__[:-1])
-    return plain and not isinstance(value, (type, enum.Enum)) and type(value) is not object
 
 
 class Inputs:
@@ -70,9 +52,8 @@ class Inputs:
         self.leaves: dict[Value, Leaf] = {}
         self.objects: list[Object] = []
         self.origins: dict[int, Origin] = {}  # of the functions, classes and modules that were met
-        self.by_identity = (
-            False  # whether an object that is met twice is one object, as it is when it is changed in place
-        )
+        self.in_place: InPlace | None = None
+        self._arrays: dict[int, Array] = {}
         self._entries: dict[Object, dict[Hashable, Any]] = {}
         self._seen: dict[str, Any] = {}
         self._active = set[Object]()
@@ -86,9 +67,9 @@ class Inputs:
 
     def _capture(self, value: Any, origin: Origin, active: bool, constant: bool) -> Any:
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and supported(type_of(value).dtype):
-            type, flag = type_of(value), isinstance(value, (bool, np.bool_))
-            if not (constant or origin.captured and not type.inexact and not active or flag and self.fix_flags):
-                return Number(self.leaf(value, origin, type, active), is_weak(value))
+            kind, flag = type_of(value), isinstance(value, (bool, np.bool_))
+            if not (constant or origin.captured and not kind.inexact and not active or flag and self.fix_flags):
+                return Number(self.leaf(value, origin, kind, active), is_weak(value))
         elif isinstance(value, np.ndarray):
             return self._array(value, origin, active)
         elif isinstance(value, tuple):
@@ -101,10 +82,12 @@ class Inputs:
             return tuple.__new__(
                 value.__class__, [self.capture(x, at, active, constant) for x, at in zip(value, steps)]
             )
-        elif value.__class__ in (list, dict) or is_instance(value) and not hasattr(value, "_differentiable"):
+        elif value.__class__ in (list, dict) or structures.is_instance(value):
             return self._object(value, origin, active)
         elif lookup(value) is None and (found := self._callable(value, origin)) is not None:
             return found
+        elif isinstance(value, type) and structures.stand_in(value) is not value:
+            return self.capture(structures.stand_in(value), Origin(f"__stand_in__({origin.path})", origin.name, True))
         if entry.is_literal(value):
             self._describe(value, origin)
             return value
@@ -135,26 +118,31 @@ class Inputs:
             self._describe(value, origin)
             what = f"an array of {dtype}" if type(value) is np.ndarray else f"a {type(value).__name__}"
             return Conflict(f"{origin.name} is {what}, which is not supported", "Use a NumPy array of numbers.")
-        return Array(self.leaf(value, origin, array_type(dtype, value.ndim), active), entry.order_of(value))
+        if self.in_place and not origin.captured and id(value) in self._arrays:
+            return self._arrays[id(value)]
+        if self.in_place and id(value) in self.in_place.views:
+            name, offset, shape, strides = self.in_place.views[id(value)]
+            memory = next(param for param, leaf in self.leaves.items() if leaf.origin.path == name)
+            ir = Builder.at_end_of(self.b.function.body).view(memory, [offset], shape, [[step] for step in strides])
+        else:
+            ir = self.leaf(value, origin, array_type(dtype, value.ndim), active)
+        self._arrays[id(value)] = Array(ir, entry.order_of(value))
+        return self._arrays[id(value)]
 
     def _describe(self, value: Any, origin: Origin, own_class: bool = False) -> None:
         self.interface.guards.append(Guard(origin, value, entry.describe(value)))
         if own_class:
-            self.capture(value.__class__, origin.global_(".__class__"))
+            self.capture(structures.class_of(value), Origin(f"__class_of__({origin.path})", origin.name, True))
 
     def _object(self, value: Any, origin: Origin, active: bool, element: Type | None = None) -> Object:
         twin = next((each for each in self.objects if each.actual is value), None)
-        if (
-            twin is not None
-            and twin.origin is not None
-            and (self.by_identity or origin.captured and twin.origin.captured)
-        ):
+        if twin is not None and twin.origin is not None and (self.in_place or origin.captured and twin.origin.captured):
             self._same(origin, twin.origin)
             return twin
-        thing = Object(entry.class_of(value), 0, frozenset([-1 - len(self.objects)]), origin=origin, actual=value)
+        thing = Object(structures.class_of(value), 0, frozenset([-1 - len(self.objects)]), origin=origin, actual=value)
         self.objects.append(thing)
         self.interface.objects.append((origin.path, thing.cls))
-        self._entries[thing] = entries = {}
+        self._entries[thing] = entries = dict[Hashable, Any]()
         if active:
             self._active.add(thing)
         if isinstance(value, list):
@@ -166,10 +154,14 @@ class Inputs:
                 column = self.leaf(value, origin, array_type(element.dtype, 1), active)
                 entries[Key.ITEMS] = Vector(Hole(element, is_weak(value[0])), column.shape[0], (column,))
                 return thing
-            entries[Key.ITEMS] = Items(self.capture(x, origin.item(k), active) for k, x in enumerate(value))
         elif isinstance(value, dict) and not all(map(entry.is_literal, value)):
             raise Unsupported(f"the keys of {origin.name} are not all strings or numbers")
-        self._describe(value, origin, not isinstance(value, (list, dict)) and not entry.is_jitclass(value))
+        self._describe(value, origin, not isinstance(value, (list, dict)))
+        if isinstance(value, list):
+            entries[Key.ITEMS] = Items(self.capture(x, origin.item(k), active) for k, x in enumerate(value))
+        # At once, so that what has several paths is known by the one that `Pairing` finds first.
+        for key in self.keys(thing) if self.in_place and not origin.captured else ():
+            self.entry(thing, key)
         return thing
 
     def _same(self, origin: Origin, first: Origin) -> None:
@@ -178,7 +170,9 @@ class Inputs:
     def keys(self, owner: Object) -> list[Hashable]:
         value = owner.actual
         return (
-            [Key.ITEMS] if isinstance(value, list) else [*(value if isinstance(value, dict) else entry.fields(value))]
+            [Key.ITEMS]
+            if isinstance(value, list)
+            else [*(value if isinstance(value, dict) else structures.fields(value))]
         )
 
     def entry(self, owner: Object, key: Hashable) -> Any:

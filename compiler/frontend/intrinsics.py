@@ -25,7 +25,7 @@ from adjoin.compiler.frontend.values import (
     type_of,
 )
 from adjoin.compiler.ir.builder import Builder, identity
-from adjoin.compiler.ir.nodes import TRUE, ZERO, Call, Callee, Copied, Value, View, filler
+from adjoin.compiler.ir.nodes import TRUE, ZERO, Call, Callee, Copied, Value, View, constant, filler
 from adjoin.compiler.ir.types import scalar_type, supported
 from adjoin.compiler.library import core
 from adjoin.compiler.site import Unsupported
@@ -142,6 +142,14 @@ def _static(t: Tracer, value: Any) -> Any:
     return t.static(value)
 
 
+@native(core.has_extent)
+def _has_extent(t: Tracer, extent: Any, wanted: int) -> Any:
+    value = t.integer(extent)
+    if t.extents.hint(value) == wanted:
+        return t.extents.fix(value) == wanted
+    return t.extents.fix(t.b.apply("eq", value, constant(wanted)))
+
+
 @native(core.is_static)
 def _is_static(t: Tracer, value: Any) -> bool:
     return is_static(value)
@@ -226,6 +234,9 @@ def _traced(rule: Callable[..., Any]) -> Callable[..., list[Value | None]]:
     def run(b: Builder, *groups: Sequence[Any]) -> list[Value | None]:
         t = Tracer(b, hopeful=False)
         found = calls.call(t, rule, *(tuple(map(abstract, group)) for group in groups))
+        # A rule does not write to what it is given, so it cannot tell a copy from a view.
+        for block in {op.block for op in b.block.walk() if isinstance(op, Copied)}:
+            block.ops = [op for op in block.ops if not isinstance(op, Copied)]
         return [None if each is None else each.ir if isinstance(each, Array) else t.scalar(each) for each in found]
 
     return run

@@ -165,7 +165,7 @@ def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body)
 
 def generator(t: Tracer, node: cst.BaseComp) -> Object:
     """Only the first iterable is evaluated now, as in Python."""
-    first = expressions.evaluate(t, node.for_in.iter)  # type: ignore[attr-defined]
+    first = expressions.evaluate(t, node.for_in.iter)
     return lazy(t, "generator", node, t.new_frame(t.frame, parent=t.frame, cls=Lazy), first)
 
 
@@ -180,7 +180,8 @@ def _generate(
         with t.within(frame):
             if tests:
                 condition = expressions.condition(t, tests[0].test)
-                return control.branch(t, condition, lambda: passes(frame, tests[1:]), lambda: None)  # type: ignore[no-any-return]
+                control.branch(t, condition, lambda: passes(frame, tests[1:]), lambda: None)
+                return
             if (inner := clause.inner_for_in) is not None:
                 found = expressions.evaluate(t, inner.iter)
             elif isinstance(node, cst.DictComp):

@@ -188,9 +188,8 @@ class Merger:
             case Hole():
                 return [self._array(template, value) if template.type.is_array else self.t.scalar(value, template.type)]
             case Group():
-                return [
-                    ir for each, part in zip(template.parts, parts(value)[1]) for ir in self.flatten(each, part, state)
-                ]  # type: ignore[index]
+                contents = (parts(value) or (None, ()))[1]
+                return [ir for each, part in zip(template.parts, contents) for ir in self.flatten(each, part, state)]
             case Copy():
                 entries = self._entries(value, state)
                 if self.serial == 0:

@@ -80,7 +80,7 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     if is_static(sides):
         return getattr(operator, f"__{name}__")(left, right)
     if any(isinstance(side, (str, Text)) for side in sides) and name in ("add", "mod", "mul"):
-        return text.make(t, "\0 %s \0" % {"add": "+", "mod": "%", "mul": "*"}[name], sides)
+        return text.make(t, {"add": "\0 + \0", "mod": "\0 % \0", "mul": "\0 * \0"}[name], sides)
     sequences = [isinstance(side, tuple) or is_list(side) for side in sides]
     if all(sequences) and name in MIRRORED:
         if is_list(left) != is_list(right) and name in ("eq", "ne"):

@@ -5,7 +5,7 @@ IR has no jumps, only a loop's test of whether to go on.
 """
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 import libcst as cst
@@ -24,13 +24,14 @@ from adjoin.compiler.frontend import (
     text,
 )
 from adjoin.compiler.frontend.control import Body
-from adjoin.compiler.frontend.inputs import is_trusted
 from adjoin.compiler.frontend.syntax import Statement, always_leaves, statements
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Array, Frame, Key, is_static, kind_of, number
 from adjoin.compiler.ir.nodes import FALSE, FOREVER, TRUE, ZERO, Loop
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported
+from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.structures import is_trusted
 
 ADVICE = {
     "Try": "Test for the condition with `if` instead.",
@@ -133,12 +134,12 @@ def _augmented(t: Tracer, node: cst.AugAssign) -> None:
     )
     old = get(t, owner, key)
     new = updated(old)
-    # An array that a structure holds has been changed in place; putting it back would look like a change of the structure.
+    # An array that a structure holds has changed in place; putting it back would count as changing the structure.
     if new is not old or isinstance(owner, Array):
         put(t, owner, key, new)
 
 
-def _jump(t: Tracer, *flags: Key) -> None:
+def _jump(t: Tracer, *flags: Hashable) -> None:
     for key in flags:
         t.set(key, True)
 
@@ -190,7 +191,7 @@ def _while(t: Tracer, node: cst.While) -> None:
         test = expressions.condition(t, node.test)
         control.branch(
             t, test, lambda: run(t, statements(node.body)), lambda: _jump(t, Key.BREAK, *[ended] * bool(node.orelse))
-        )  # type: ignore[list-item]
+        )
 
     t.set(ended, False)
     control.loop(t, ZERO, FOREVER, step, _body(t, node), Loop())
@@ -200,7 +201,12 @@ def _while(t: Tracer, node: cst.While) -> None:
 def throw(t: Tracer, cls: Any, args: Sequence[Any], keywords: dict[str, Any]) -> NoReturn:
     if not isinstance(cls, type) or not issubclass(cls, Exception):
         raise Unsupported(f"{kind_of(cls)} cannot be raised", "Write `raise SomeError(...)`.")
-    if cls.__module__ == "builtins" and not keywords and len(args) == 1 and isinstance(args[0], str):
+    if (
+        (cls.__module__ == "builtins" or cls is AdjoinError and t.frame.library)
+        and not keywords
+        and len(args) == 1
+        and isinstance(args[0], str)
+    ):
         t.fail(cls, args[0]) if t.frame.library else t.b.check([], cls, args[0])
     else:
         spelled = ", ".join([*"\0" * len(args), *(f"{key}=\0" for key in keywords)])

@@ -4,7 +4,7 @@ Tuples and slices are Python's own, with abstract values inside. Only an `Object
 """
 
 import enum
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -196,7 +196,7 @@ def promotable(value: Any) -> Any:
     return {"i": 0, "f": 0.0, "c": 0j}[dtype.kind] if is_weak(value) and dtype.kind != "b" else dtype
 
 
-def parts(value: Any) -> tuple[Hashable, Sequence[Any]] | None:
+def parts(value: Any) -> tuple[Any, Sequence[Any]] | None:
     """The kind and the contents of an immutable composite; `assemble` is the inverse."""
     if isinstance(value, tuple):
         return (type(value), len(value)), value

@@ -200,11 +200,11 @@ class Builder:
         """The condition `form >= 0`, written without minus signs."""
         left = Affine(tuple(term for term in form.terms if term[1] > 0))
         right = left - form
-        if left.terms and right.offset == 1:
+        if not left.terms:
+            return self.apply("lt", self.linear(right - right.offset), constant(1 - right.offset))
+        if right.offset > 0:
             return self.apply("gt", self.linear(left), self.linear(right - 1))
-        if left.terms:
-            return self.apply("ge", self.linear(left), self.linear(right))
-        return self.apply("lt", self.linear(right - right.offset), constant(1 - right.offset))
+        return self.apply("ge", self.linear(left), self.linear(right))
 
     def count(self, start: Index, stop: Index) -> Value:
         return self.apply("max", self.linear(affine(stop) - affine(start)), ZERO)

@@ -29,6 +29,8 @@ def fold(b: "Builder", name: str, args: list[Value], type: Type) -> Value | None
         return args[0] if args[0].type is type else None
     if name == "select":
         return _select(b, *args)
+    if len(args) > 2:
+        return None
     kind = args[0].type
     return (_integer if kind is INT else _boolean if kind is BOOL else _inexact)(b, name, *args)
 
@@ -92,7 +94,7 @@ def _integer(b: "Builder", name: str, x: Value, y: Value = ZERO) -> Value | None
     elif name == "mod":
         return ZERO if y is ONE else x if b.proves(left) and b.proves(right - left - 1) else None
     elif name == "pow" and isinstance(y, Const) and y.value in (0, 1, 2):
-        return (ONE, x)[y.value] if y.value < 2 else b.apply("mul", x, x)  # type: ignore[no-any-return]
+        return (ONE, x)[y.value] if y.value < 2 else b.apply("mul", x, x)
     return None
 
 

@@ -86,6 +86,14 @@ def static(value: Any) -> Any:
 
 
 @intrinsic
+def has_extent(extent: Any, number: int) -> Any:
+    """Whether an integer is this constant, at compile time. If that follows from the arguments, they are held to it.
+
+    None if it is known only at run time.
+    """
+
+
+@intrinsic
 def is_static(value: Any) -> Any:
     """Whether the value is known at compile time."""
 

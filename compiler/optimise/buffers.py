@@ -53,7 +53,7 @@ class _Reuse(Rewriter):
         replaced = [each for each in op.carried() if each[1] in self.params]
         buffers = [self.b.copy(self[initial]) for initial, *_ in replaced]
 
-        def body(_: list[Value]) -> list[Value]:
+        def body(extra: list[Value]) -> list[Value]:
             self.bind([param for _, param, _, _ in replaced], buffers)
             self.block(op.body)
             for buffer, (_, _, following, _) in zip(buffers, replaced):

@@ -44,9 +44,7 @@ class Liveness:
         for op in self._memory.start:
             if isinstance(op, (Push, Pop, Recursion, Recur, Rewind)):
                 self._together.setdefault(op.tape if isinstance(op, Rewind) else op.label, []).append(op)
-            elif isinstance(op, (Check, Copied, Pullback)) or isinstance(op, Call) and op.callee.effects:
-                self._pending.append(op)
-            elif isinstance(op, Dim) and len(op.args) == 2:
+            elif _is_needed(op):
                 self._pending.append(op)
         observed = [function.body.params[position] for position in function.observed]
         self._read([*function.body.yields, *observed], len(self._memory.start))
@@ -88,6 +86,12 @@ class Liveness:
                 self._last_read[buffer] = position
                 writers = (op for op in self._memory.writers.get(buffer, ()) if op not in self.ops)
                 self._pending += [op for op in writers if self._memory.horizon(op, buffer) <= position]
+
+
+def _is_needed(op: Op) -> bool:
+    if isinstance(op, (Call, Dim)):
+        return op.callee.effects if isinstance(op, Call) else len(op.args) == 2
+    return isinstance(op, (Check, Copied, Pullback))
 
 
 def _prune(block: Block, live: Liveness, recursions: dict[Label, tuple[list[bool], list[bool]]]) -> None:

@@ -88,13 +88,13 @@ class _Hoist(Rewriter):
         if len(rising) > 1:
             return None
         forms = [form.substitute(loop.index, stop - 1 if True in rising else start) for form in forms]
-        return [self.b.apply("gt", loop.stop, loop.start), *conditions, *map(self.b.at_least_zero, forms)]
+        return [self.b.at_least_zero(stop - start - 1), *conditions, *map(self.b.at_least_zero, forms)]
 
     def _move_load(self, loop: Loop, op: Load, nested: list[Op]) -> None:
         """The index is known to be in range only if the loop runs."""
         b, pairs = self.b, zip(op.indices, op.array.shape)
         safe = all(b.proves(index) and b.proves(affine(extent) - affine(index) - 1) for index, extent in pairs)
-        runs = TRUE if safe else b.apply("gt", loop.stop, loop.start)
+        runs = TRUE if safe else b.at_least_zero(affine(loop.stop) - affine(loop.start) - 1)
         [value] = b.branch(runs, lambda: [b.load(op.array, op.indices)], lambda: [filler(op.result.type)])
         value.name = value.name or op.result.name
         for values in (

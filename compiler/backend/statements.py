@@ -1,0 +1,176 @@
+"""Writes IR operations as Python statements, with a comment that names the source line of each block."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from adjoin.compiler.backend.expressions import AND, BIT_OR, SUM, Expressions, tuple_text
+from adjoin.compiler.backend.module import Line, Suite, comment, quoted
+from adjoin.compiler.backend.variables import Variables, is_free, leaving
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.nodes import (
+    FOREVER,
+    ZERO,
+    Alloc,
+    Block,
+    Box,
+    Call,
+    Check,
+    Const,
+    If,
+    Loop,
+    Op,
+    Pop,
+    Push,
+    Recur,
+    Recursion,
+    Rewind,
+    Store,
+    Unbox,
+    Value,
+    applied,
+)
+
+if TYPE_CHECKING:
+    from adjoin.compiler.backend.functions import Writer
+
+
+class Statements:
+    def __init__(self, writer: "Writer", variables: Variables) -> None:
+        self.writer, self.module, self.variables = writer, writer.module, variables
+        self.e = Expressions(writer.module, variables)
+
+    def block(self, ops: Sequence[Op], comments: bool = False) -> list[Line]:
+        """With `comments` every source line is named; otherwise only those of outlined loops."""
+        lines, last = list[Line](), None
+        written = [
+            op for op in ops if op not in self.variables.unused and self.variables.inlined.isdisjoint(op.results)
+        ]
+        for _, group in itertools.groupby(written, _failure):
+            op, *alike = group
+            if isinstance(op, Check):
+                lines.append(self.check([op, *alike]))
+                continue
+            if (site := op.site) and (comments and op.blocks or op in self.writer.outlined):
+                note = comment(f"{'reverse of ' * site.reverse}{site.short}: {site.text}")
+                lines += [note] * (note != last)
+                last = note
+            lines += self.statement(op)
+        return lines
+
+    def check(self, ops: Sequence[Op]) -> Suite:
+        """One test for checks that differ only in their last condition."""
+        first = ops[0]
+        assert isinstance(first, Check)
+        tests = [self.e.operand(arg).at(AND) for arg in first.args[:-1]]
+        either = " or ".join(self.e.operand(op.args[-1]).at(AND) if op.args else "True" for op in ops)
+        tests.append(f"({either})" if tests and len(ops) > 1 else either)
+        return Suite(
+            f"if {' and '.join(tests)}:", [f"raise {self.module.external(first.error)}({quoted(first.message)})"]
+        )
+
+    def assign(self, targets: Sequence[Value], text: str) -> list[Line]:
+        return [f"{', '.join(self.variables[target] for target in targets)} = {text}" if targets else text]
+
+    def move(self, targets: Sequence[Value], sources: Sequence[Value]) -> list[Line]:
+        """One assignment for each, unless one would overwrite what a later one reads."""
+        pairs = [(self.variables[target], self.e(source)) for target, source in zip(targets, sources)]
+        pairs = [(name, text) for name, text in pairs if name != text]
+        if any(name in re.findall(r"\w+", text) for k, (name, _) in enumerate(pairs) for _, text in pairs[k + 1 :]):
+            names, texts = (", ".join(side) for side in zip(*pairs))
+            return [f"{names} = {texts}" if len(names + texts) < 90 else f"({names}) = ({texts})"]
+        return [f"{name} = {text}" for name, text in pairs]
+
+    def statement(self, op: Op) -> list[Line]:
+        e, writer = self.e, self.writer
+        if (args := self.variables.called(op)) is not None:
+            name = writer.recursion_function(op) if isinstance(op, (Recursion, Recur)) else writer.loop_function(op)
+            tape = ["tape"] * (not isinstance(op, Loop) or uses_tape([op]))
+            return self.assign(op.results, f"{name}({', '.join([*e.all(args), *tape])})")
+        if op in writer.sums and self.variables[total := writer.sums[op]] == self.variables[op.result]:
+            term = e.operand(op.args[op.args[0] is total]).text
+            return [f"{self.variables[total]} {'+' if applied(op.result, 'add') else '-'}= {term}"]
+        match op:
+            case Loop():
+                return self.loop(op)
+            case If():
+                return self.branch(op, [[], []])
+            case Store():
+                negated = applied(op.value, "neg") if op.add and op.value in self.variables.inlined else None
+                symbol = "-=" if negated else "+=" if op.add else "="
+                return [f"{e.element(op.array, op.indices)} {symbol} {e.operand((negated or [op.value])[0]).text}"]
+            case Alloc():
+                function = ("empty", "zeros", "reserve", "reserve_zeros")[op.zeroed + 2 * (op.tape is not None)]
+                args_text = [*["tape"] * (op.tape is not None), tuple_text(e.all(op.args)), *e.dtype(op.result.type)]
+                return self.assign(op.results, e.call(function, *args_text).text)
+            case Call():
+                return self.assign(
+                    op.results, f"{writer.host_function(op.callee, op.results)}({', '.join(e.all(op.args))})"
+                )
+            case Push() | Rewind() | Box():
+                return self.assign(op.results, e.call(type(op).__name__.lower(), "tape", *e.all(op.args)).text)
+            case Pop():
+                return self.assign(op.results, e.call("pop", "tape", self.module.numba_type(op.result.type)).text)
+            case Unbox():
+                calls = (
+                    e.call("unbox", "tape", e(op.args[0]), str(k), self.module.numba_type(each.type))
+                    for k, each in enumerate(op.results)
+                )
+                return self.assign(op.results, ", ".join(call.text for call in calls))
+        return self.assign(op.results, e.definition(op).text)
+
+    def branch(self, op: If, endings: list[list[Line]]) -> list[Line]:
+        first, second = (self.arm(op, block) + ending for block, ending in zip(op.blocks, endings))
+        condition = self.e.operand(op.args[0])
+        test, negation = condition.text, f"not {condition.at(BIT_OR)}"
+        if not first or second[-1:] == ["break"]:
+            first, second, test = second, first, negation
+        if first[-1:] == ["break"]:
+            return [Suite(f"if {test}:", first), *second]
+        if second and isinstance(inner := second[0], Suite) and inner.header.startswith("if "):
+            if all(isinstance(rest, Suite) and rest.header.startswith(("elif ", "else:")) for rest in second[1:]):
+                return [Suite(f"if {test}:", first), Suite(f"el{inner.header}", inner.body), *second[1:]]
+        return [suite for suite in (Suite(f"if {test}:", first), Suite("else:", second)) if suite.body]
+
+    def arm(self, op: If, block: Block) -> list[Line]:
+        return self.block(block.ops) + self.move(op.results, block.yields)
+
+    def loop(self, op: Loop) -> list[Line]:
+        e, params = self.e, op.body.params[1:]
+        moves = self.move(params, op.body.yields)
+        if way_out := leaving(op):
+            endings = [[*moves, *["break"] * (k == way_out[1])] for k in (0, 1)]
+            body = self.block(op.body.ops[:-1]) + self.branch(way_out[0], endings)
+        else:
+            body = self.block(op.body.ops) + moves
+            if op.exits:
+                go = op.body.yields[-1]
+                body.append(
+                    "break" if isinstance(go, Const) else Suite(f"if not {e.operand(go).at(BIT_OR)}:", ["break"])
+                )
+        index = self.variables[op.index]
+        bounds = e.all([op.stop] if op.start is ZERO else [op.start, op.stop])
+        if op.reverse:
+            bounds = [self.before(op.stop), self.before(op.start), "-1"]
+        header = f"for {index if self.variables.is_used(op.index) else '_'} in range({', '.join(bounds)}):"
+        if op.stop is FOREVER and not self.variables.is_used(op.index):
+            header = "while True:"
+            test = e.operand(way_out[0].args[0]) if way_out else None
+            if test and body[0] == Suite(f"if not {test.at(BIT_OR)}:", ["break"]):
+                header, body = f"while {test.text}:", body[1:]
+        return [*self.move(params, op.args[2:]), Suite(header, body)]
+
+    def before(self, bound: Value) -> str:
+        if is_free(bound) or isinstance(bound, Const):
+            return self.e.linear(affine(bound) - 1).text
+        return f"{self.e.operand(bound).at(SUM)} - 1"
+
+
+def _failure(op: Op) -> object:
+    return (op.error, op.message, *op.args[:-1]) if isinstance(op, Check) else op
+
+
+def uses_tape(ops: Sequence[Op]) -> bool:
+    nested = (each for op in ops for each in op.walk())
+    return any(isinstance(op, (Box, Unbox, Recur)) or getattr(op, "tape", None) is not None for op in nested)

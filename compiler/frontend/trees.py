@@ -1,0 +1,153 @@
+"""The structures of the differentiated arguments and of the results, as the Interface has them."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.frontend import containers
+from adjoin.compiler.frontend.templates import Hole
+from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Conflict,
+    Frame,
+    Items,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    Vector,
+    is_number,
+    is_static,
+    is_weak,
+    kind_of,
+)
+from adjoin.compiler.interface import Origin, Slot, Tree
+from adjoin.compiler.ir.nodes import Value
+from adjoin.compiler.site import Unsupported
+from adjoin.runtime.errors import AdjoinError
+
+
+def _kind(value: Any) -> str:
+    return "array" if isinstance(value, Array) else "weak" if is_weak(value) else "strong"
+
+
+def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] = ()) -> Any:
+    """Where an argument has real leaves, and which inputs they are."""
+
+    def slot(ir: Value, kind: str) -> Slot | None:
+        return Slot(t.b.function.body.params.index(ir), kind, ir.type) if t.inputs.leaves[ir].active else None
+
+    if isinstance(value, Conflict) and not around:
+        raise Unsupported(value.reason, value.cure)
+    if isinstance(value, (Number, Array)):
+        return slot(value.ir, _kind(value))
+    if isinstance(value, Object):
+        if any(value.actual is each for each in around):
+            raise Unsupported(
+                f"{origin.path} leads back to a structure that holds it, so it has no gradient of its own shape"
+            )
+        entries: Mapping[Hashable, Any] = t.contents(value)
+        if isinstance(items := entries.get(Key.ITEMS), Vector):
+            return slot(items.columns[0], "list")
+        entries = dict(enumerate(items)) if items is not None else entries
+    elif isinstance(value, tuple):
+        entries = dict(zip(getattr(value, "_fields", range(len(value))), value))
+    else:
+        return None
+    cls = value.cls if isinstance(value, Object) else type(value)
+    step = origin.item if cls in (tuple, list, dict) else origin.attribute
+    inner = (*around, value.actual if isinstance(value, Object) else None)
+    return Tree(cls, {key: inputs_tree(t, each, step(key), inner) for key, each in entries.items()}, origin.path)  # type: ignore[arg-type]
+
+
+def results_tree(t: Tracer, value: Any) -> Any:
+    """The structure of a result, whose numbers and arrays become the IR function's results."""
+
+    def slot(ir: Value, kind: str) -> Slot:
+        t.b.function.body.yields.append(ir)
+        return Slot(len(t.b.function.body.yields) - 1, kind, ir.type)
+
+    value = t.known(value, TypeError, "")
+    if isinstance(value, Maybe):
+        t.check(
+            AdjoinError,
+            "the function returns None on this path, and a value on another",
+            t.b.apply("not", value.present),
+        )
+        return results_tree(t, value.value)
+    if is_number(value) or isinstance(value, Array):
+        return slot(value.ir if isinstance(value, Array) else t.scalar(value), _kind(value))
+    if isinstance(value, tuple):
+        return Tree(
+            type(value),
+            dict(zip(getattr(value, "_fields", range(len(value))), (results_tree(t, each) for each in value))),
+        )
+    if isinstance(value, Object) and value.cls is list:
+        if isinstance(items := containers.items_of(t, value), Items):
+            return Tree(list, {k: results_tree(t, each) for k, each in enumerate(items)})
+        if not isinstance(items.element, Hole) or items.element.type.is_array:
+            raise Unsupported("a returned list of unknown length can hold only numbers", "Return np.array(...) of it.")
+        return slot(t.b.view(items.columns[0], [0], [items.length], [[1]]), "list")
+    if isinstance(value, Object) and not isinstance(value, Frame):
+        return Tree(
+            value.cls,
+            {key: results_tree(t, each) for key, each in t.contents(value).items() if not isinstance(key, Key)},
+        )
+    if not is_static(value):
+        raise Unsupported(f"{kind_of(value)} cannot be returned from differentiated code")
+    return value
+
+
+def active_leaves(t: Tracer) -> Tree:
+    """The active inputs by their paths."""
+    leaves = enumerate(t.inputs.interface.leaves)
+    kinds = {np.ndarray: "array", list: "list", float: "weak", int: "weak"}
+    return Tree(
+        dict,
+        {
+            x.origin.path: Slot(k, kinds.get(type(x.example), "array" if x.type.is_array else "strong"), x.type)
+            for k, x in leaves
+            if x.active
+        },
+    )
+
+
+def final_state(t: Tracer, result: Any, written: Iterable[Value]) -> Tree:
+    """The result, the written arrays by path, the assigned entries by (path, key), and which of those are old objects.
+
+    A list's key is None. The last part has (path and key, further steps, the old object's path) for each.
+    """
+    leaves, moved = t.inputs.leaves, list[tuple[Any, ...]]()
+    arrays = {
+        leaves[x].origin.path: results_tree(t, Array(x)) for x in written if not isinstance(leaves[x].example, list)
+    }
+
+    def find_old(value: Any, place: Any, steps: tuple[Any, ...]) -> None:
+        origin = (
+            leaves[value.ir].origin
+            if isinstance(value, Array) and value.ir in leaves
+            else getattr(value, "origin", None)
+        )
+        if origin is not None:
+            moved.append((place, steps, origin.path))
+        elif isinstance(value, Object):
+            for key, entry in t.contents(value).items():
+                for step, child in enumerate(entry) if isinstance(entry, Items) else [(key, entry)]:
+                    find_old(child, place, (*steps, step))
+
+    entries = {}
+    for owner in t.inputs.objects:
+        for key, value in t.state.get(owner, {}).items() if owner.origin else ():
+            if value is UNBOUND:
+                raise Unsupported(f"{key!r} is deleted from an argument")
+            if key is not Key.FROZEN and owner.origin is not None:
+                place, value = (
+                    (owner.origin.path, None if key is Key.ITEMS else key),
+                    t.new(list, {Key.ITEMS: value}) if key is Key.ITEMS else value,
+                )
+                entries[place] = results_tree(t, value)
+                find_old(value, place, ())
+    return Tree(tuple, dict(enumerate([result, Tree(dict, arrays), Tree(dict, entries), tuple(moved)])))

@@ -1,0 +1,182 @@
+"""What counts as a structure, and how to walk and copy one."""
+
+import copy
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+LIBRARIES = {"numpy", "numba", "scipy", "adjoin", *sys.stdlib_module_names} - {"__main__", "test"}
+
+
+def is_trusted(thing: object) -> bool:
+    """Whether a module, class or function is a library's, so that it neither changes nor is traced."""
+    module = thing if isinstance(thing, types.ModuleType) else sys.modules.get(getattr(thing, "__module__", None) or "")
+    if module is None or (top := module.__name__.partition(".")[0]) not in LIBRARIES:
+        return False
+    # A user's file may be named like a standard module.
+    file: str = getattr(module, "__file__", None) or sys.base_prefix
+    return top not in sys.stdlib_module_names or file.startswith(sys.base_prefix)
+
+
+@functools.cache
+def _plain_class(kind: Any) -> type:
+    members: dict[str, Any] = {name: method.py_func for name, method in kind.jit_methods.items()}
+    members |= {name: staticmethod(method.py_func) for name, method in kind.jit_static_methods.items()}
+    members |= {
+        name: property(*(pair[k].py_func for k in ("get", "set") if k in pair)) for name, pair in kind.jit_props.items()
+    }
+    numbers = {name: np.dtype(str(each)) for name, each in kind.struct.items() if str(each) in np.sctypeDict}
+    return type(
+        kind.class_name, (), members | {"__module__": members["__init__"].__module__, "_number_fields_": numbers}
+    )
+
+
+def stand_in(cls: type) -> type:
+    """For a Numba jitclass, a plain class with the same methods; any other class as it is."""
+    return _plain_class(vars(cls)["class_type"]) if type(cls).__name__ == "JitClassType" else cls
+
+
+def _is_jitted(value: object) -> bool:
+    return type(value).__module__ == "numba.experimental.jitclass.boxing"
+
+
+def class_of(value: Any) -> type:
+    return _plain_class(value._numba_type_.class_type) if _is_jitted(value) else type(value)
+
+
+def is_instance(value: object) -> bool:
+    """Whether this is an object of the user's that is nothing but its fields."""
+    if isinstance(value, types.SimpleNamespace) or _is_jitted(value):
+        return True
+    plain = all(not is_trusted(cls) or cls.__module__ in ("abc", "typing") for cls in type(value).__mro__[:-1])
+    return plain and not isinstance(value, (type, enum.Enum)) and type(value) is not object
+
+
+def fields(value: Any) -> list[str]:
+    """The names of an instance's own attributes."""
+    if _is_jitted(value):
+        return list(value._numba_type_.struct)
+    members = (pair for cls in type(value).__mro__ for pair in vars(cls).items())
+    slots = (name for name, member in members if isinstance(member, types.MemberDescriptorType))
+    return [
+        *getattr(value, "__dict__", ()),
+        *(name for name in slots if not name.startswith("__") and hasattr(value, name)),
+    ]
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """A structure's entries by key, position or name; None for a leaf."""
+    if type(value) is dict:
+        return dict(value)
+    if type(value) is list or isinstance(value, tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value))
+    if isinstance(value, (float, int, np.ndarray, np.generic, str)) or not is_instance(value):
+        return None
+    return {name: getattr(value, name) for name in fields(value)}
+
+
+def set_child(owner: Any, key: Any, value: Any) -> None:
+    """Frozen dataclasses are written to as well."""
+    if isinstance(owner, (dict, list)):
+        owner[key] = value
+    else:
+        object.__setattr__(owner, key, value)
+
+
+def is_real(value: object) -> bool:
+    """Whether this is a number or an array that can have a derivative."""
+    return isinstance(value, (float, complex, np.inexact)) or isinstance(value, np.ndarray) and value.dtype.kind in "fc"
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """A copy with `function` of each leaf, in which what was one object or array is still one."""
+    copies: dict[int, Any] = {}
+    alive = []  # a jitclass makes a new array object each time that it is asked, and an id must not be used again
+
+    def visit(value: Any) -> Any:
+        entries = children(value)
+        if id(value) in copies:
+            return copies[id(value)]
+        alive.append(value)
+        if entries is None:
+            return copies.setdefault(id(value), function(value)) if isinstance(value, np.ndarray) else function(value)
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(visit, value))
+        cls: Any = class_of(value)
+        result = copies[id(value)] = copy.copy(value) if cls in (dict, list) else cls.__new__(cls)
+        for key, child in entries.items():
+            set_child(result, key, visit(child))
+        return result
+
+    return visit(value)
+
+
+def overlapping(arrays: list[Any]) -> list[list[Any]]:
+    """The groups of two or more of these arrays that share memory."""
+    groups: list[list[Any]] = []
+    owners = [array for array in arrays if array.base is None]
+    for array in (*owners, *(array for array in arrays if array.base is not None)):
+        touched = [
+            g
+            for g in groups
+            if array.base is not None and any(np.may_share_memory(array, x) and np.shares_memory(array, x) for x in g)
+        ]
+        groups = [g for g in groups if not any(g is each for each in touched)] if touched else groups
+        groups.append([*(x for group in touched for x in group), array])
+    return [group for group in groups if len(group) > 1]
+
+
+def span(group: list[Any]) -> tuple[Any, list[tuple[int, tuple[int, ...], tuple[int, ...]]]]:
+    """A flat array over all the memory of a group, and each one's offset, shape and strides in its elements."""
+    size, bounds = group[0].itemsize, [np.lib.array_utils.byte_bounds(array) for array in group]
+    low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
+    first = group[[start for start, _ in bounds].index(low)]
+    corner = first[(*(slice(None, None, -1 if stride < 0 else 1) for stride in first.strides), ...)]
+    places = [(x.ctypes.data - low, x.shape, x.strides) for x in group]
+    if any(x.dtype != first.dtype for x in group) or any(
+        n % size for start, _, steps in places for n in (start, *steps)
+    ):
+        raise ValueError("they overlap as different types")
+    flat = np.lib.stride_tricks.as_strided(corner, ((high - low) // size,), (size,))
+    return flat, [(start // size, shape, tuple(n // size for n in steps)) for start, shape, steps in places]
+
+
+def shadow(value: T) -> T:
+    """A structure like `value` whose real leaves are zero. Other leaves are kept, and arrays overlap as they did."""
+    arrays: dict[int, Any] = {}
+    map_leaves(
+        lambda leaf: arrays.setdefault(id(leaf), leaf) if isinstance(leaf, np.ndarray) and is_real(leaf) else leaf,
+        value,
+    )
+    shared = {}
+    for group in overlapping(list(arrays.values())):
+        flat, places = span(group)
+        memory = np.zeros_like(flat)
+        for array, (offset, shape, _) in zip(group, places):
+            shared[id(array)] = np.ndarray(shape, array.dtype, memory, offset * array.itemsize, array.strides)
+
+    def zero(leaf: Any) -> Any:
+        if not is_real(leaf):
+            return leaf
+        return (
+            type(leaf)(0)
+            if not isinstance(leaf, np.ndarray)
+            else shared[id(leaf)]
+            if id(leaf) in shared
+            else np.zeros_like(leaf)
+        )
+
+    result: T = map_leaves(zero, value)
+    return result
+
+
+def stop_gradient(x: T) -> T:
+    """A copy of `x` that carries no derivative."""
+    result: T = map_leaves(lambda leaf: leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf, x)
+    return result

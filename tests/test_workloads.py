@@ -1,0 +1,36 @@
+"""The benchmark's programs, small, compiled, and with each optimisation left out in turn."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from checks import check
+
+from adjoin import differentiate
+from adjoin.compiler.pipeline import OPTIONAL
+
+NAMES = sorted(path.stem for path in (Path(__file__).parents[1] / "benchmarks" / "workloads").glob("*.py"))
+
+
+def small(name):
+    workload = importlib.import_module(name)
+    return workload, workload.inputs(np.random.default_rng(0), 1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_compiled(name):
+    workload, inputs = small(name)
+    wrt = tuple(list(inputs).index(key) for key in workload.WRT)
+    check(workload.objective, *inputs.values(), wrt=wrt, backend="cpu", step=1e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_optimisation_changes_the_gradient(name, monkeypatch):
+    workload, inputs = small(name)
+    gradients = []
+    for left_out in ("", *OPTIONAL):
+        monkeypatch.setenv("ADJOIN_DISABLE", left_out)
+        found = differentiate(workload.objective, workload.WRT, backend="python").grad(**inputs)
+        gradients.append(np.concatenate([np.ravel(each) for each in found]))
+        np.testing.assert_allclose(gradients[-1], gradients[0], rtol=1e-9, atol=1e-12, err_msg=left_out)
