@@ -1,14 +1,14 @@
 """The order of the stages, from a function and example arguments to the IR of its derivative."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from adjoin.compiler.derive.adjoint import adjoint
-from adjoin.compiler.derive.record import record
-from adjoin.compiler.derive.seed import seeded
+from adjoin.compiler.derive.adjoint import Sweeps, gradient, pullback
+from adjoin.compiler.derive.record import NeedsStack, record
 from adjoin.compiler.derive.tangent import tangent
 from adjoin.compiler.frontend.trace import trace
 from adjoin.compiler.interface import Interface, Slot, Tree, slots
@@ -21,7 +21,10 @@ from adjoin.compiler.optimise.dead import remove_dead
 from adjoin.compiler.optimise.fuse import fuse, lower_maps
 from adjoin.compiler.optimise.hoist import hoist, hoist_allocations
 from adjoin.compiler.optimise.integers import simplify_integers
+from adjoin.compiler.optimise.scratch import localise
 from adjoin.compiler.optimise.small import scalarise, unroll
+from adjoin.compiler.optimise.stencils import gather
+from adjoin.compiler.optimise.zeros import skip_zeros
 from adjoin.compiler.request import Request
 from adjoin.compiler.site import refusal
 
@@ -35,12 +38,15 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "scalarise": scalarise,
     "integers": simplify_integers,
     "hoist": hoist,
+    "localise": localise,
+    "gather": gather,
+    "zeros": skip_zeros,
     "allocations": hoist_allocations,
 }
-BEFORE = "simplify dead buffers fuse lower unroll dead scalarise integers integers dead hoist dead"
-AFTER = "dead fuse lower simplify dead hoist dead allocations dead"
+BEFORE = "simplify dead buffers fuse lower unroll dead scalarise integers integers dead hoist dead localise"
+AFTER = "dead fuse lower simplify dead zeros dead hoist dead localise gather dead allocations dead"
 # What ADJOIN_DISABLE may name. Without "recompute", the reverse sweep stores every value that it needs.
-OPTIONAL = (*(name for name in PASSES if name != "lower"), "recompute")
+OPTIONAL = (*(name for name in PASSES if name != "lower"), "recompute", "tails")
 
 
 @dataclass
@@ -84,12 +90,20 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
     if request.mode == "jvp":
         function = checked("tangent", tangent(function, active, outputs))
     else:
-        sweeps = adjoint(function, active, outputs, repeatable=request.mode == "vjp")
-        remove_dead(sweeps.function)
-        function = checked("adjoint", record(sweeps, "recompute" not in request.disabled))
-        if request.mode != "vjp":
-            function = checked("seed", seeded(function, kept, unit=True))
+        function = checked("adjoint", _reverse(request, function, active, outputs, kept))
     return Derivative(optimise(function, AFTER), interface, active, outputs, kept)
+
+
+def _reverse(request: Request, function: Function, active: list[int], outputs: list[int], kept: list[int]) -> Function:
+    def recorded(sweeps: Sweeps) -> Function:
+        remove_dead(sweeps.function)
+        return record(sweeps, "recompute" not in request.disabled)
+
+    if request.mode == "vjp":
+        return recorded(pullback(function, active, outputs))
+    with contextlib.suppress(NeedsStack):
+        return recorded(gradient(function, active, outputs[0], kept, merge="tails" not in request.disabled))
+    return recorded(gradient(function, active, outputs[0], kept, merge=False))
 
 
 def _check_result(request: Request, interface: Interface) -> None:
@@ -100,6 +114,12 @@ def _check_result(request: Request, interface: Interface) -> None:
         interface.result, interface.aux = result.children.values()
         result = interface.result
     if request.mode in ("grad", "value_and_grad"):
+        if isinstance(result, Slot) and not result.type.inexact:
+            raise refusal(
+                site,
+                f"a gradient needs a real result, and this function returns {result.type.dtype}",
+                "Return a float.",
+            )
         if not isinstance(result, Slot) or result.type.rank or result.type.is_complex:
             what = (
                 "nothing"

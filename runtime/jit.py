@@ -20,6 +20,7 @@ from numba import types
 from numba.core import caching, cgutils, compiler, lowering, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.cpu_options import FastMathOptions
+from numba.core.runtime import rtsys
 
 from adjoin.runtime.host import annotated_result
 from adjoin.runtime.native import F, native
@@ -109,6 +110,12 @@ class _Pipeline(compiler.CompilerBase):
 
 class _Cache(caching.FunctionCache):
     """Numba watches only the function's own file, but the machine code also holds parts of the runtime."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Machine code needs Numba's allocator, but not its compiler, which is slow to set up."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return super()._index_key(signature, codegen), self._py_func.__module__, digest()

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from adjoin.runtime import series
+from adjoin.runtime import elementary, series
 from adjoin.runtime.native import WORD, Codegen, call_c, native
 
 DOUBLE = ir.DoubleType()
@@ -108,13 +108,11 @@ def _in_double(build: Callable[..., Any]) -> Codegen:
 
 
 def _libm(name: str) -> Callable[..., Any]:
-    def build(context: Any, builder: Any, *args: Any) -> Any:
-        call = call_c(builder, name, DOUBLE, *args)
-        call.callee.attributes.add("readnone")
-        call.callee.attributes.add("nounwind")
-        return call
+    return lambda context, builder, *args: elementary.libm(builder, name, *args)
 
-    return build
+
+def _inline(build: Callable[[elementary.Real], elementary.Real]) -> Callable[..., Any]:
+    return lambda context, builder, x: build(elementary.Real(builder, x)).value
 
 
 def _elementary(ufunc: np.ufunc, build: Callable[..., Any]) -> Callable[..., Any]:
@@ -142,17 +140,14 @@ def _compiled(function: Callable[..., float]) -> Callable[..., Any]:
     return build
 
 
-def _expit(context: Any, builder: Any, x: Any) -> Any:
-    return builder.fdiv(DOUBLE(1), builder.fadd(DOUBLE(1), _libm("exp")(context, builder, builder.fneg(x))))
-
-
-exp = _elementary(np.exp, _libm("exp"))
-log = _elementary(np.log, _libm("log"))
-sin = _elementary(np.sin, _libm("sin"))
-cos = _elementary(np.cos, _libm("cos"))
-tanh = _elementary(np.tanh, _libm("tanh"))
+# The overrides for the CPU.
+exp = _elementary(np.exp, _inline(elementary.exp))
+log = _elementary(np.log, _inline(elementary.log))
+sin = _elementary(np.sin, _inline(elementary.sin))
+cos = _elementary(np.cos, _inline(elementary.cos))
+tanh = _elementary(np.tanh, _inline(elementary.tanh))
 cbrt = _elementary(np.cbrt, _libm("cbrt"))
-expit = _special("expit", _expit)
+expit = _special("expit", _inline(elementary.expit))
 erf = _special("erf", _libm("erf"))
 erfc = _special("erfc", _libm("erfc"))
 gamma = _special("gamma", _libm("tgamma"))

@@ -94,19 +94,20 @@ class Tape:
 @register_model(TapeType)
 class _TapeModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, WORD.as_pointer())
+        # An address, not a pointer: Python changes the words behind it, so it must never be marked `noalias`.
+        super().__init__(manager, kind, WORD)
 
 
 @from_python(TapeType)
 def _from_python(kind: Any, tape: Any, c: Any) -> Any:
     address = c.pyapi.object_getattr_string(tape, "address")
-    words = c.builder.bitcast(c.pyapi.long_as_voidptr(address), WORD.as_pointer())
+    words = c.pyapi.long_as_longlong(address)
     c.pyapi.decref(address)
     return NativeValue(words)
 
 
 def _word(builder: Any, tape: Any, index: int) -> Any:
-    return builder.gep(tape, [WORD(index)], inbounds=True)
+    return builder.gep(_slots(builder, tape, WORD), [WORD(index)], inbounds=True)
 
 
 def _take(context: Any, builder: Any, tape: Any, size: Any, start: int, end: int, method: str) -> Any:

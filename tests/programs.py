@@ -96,9 +96,8 @@ class Writer:
             if kind < 0.25:
                 name = "ijh"[len(self.loops)]
                 inner = f"range({self.loops[-1]}, 4)" if self.loops else "range(1, n)"
-                self.lines.append(
-                    f"{indent}for {name} in {self.pick('range(1, n + 1)', 'range(1, len(x) - 1)', 'range(n, 0, -1)', inner)}:"
-                )
+                steps = self.pick("range(1, n + 1)", "range(1, len(x) - 1)", "range(n, 0, -1)", inner)
+                self.lines.append(f"{indent}for {name} in {steps}:")
                 self.loops.append(name)
                 self.write(depth + 1, self.pick(1, 1, 2, 3))
                 self.loops.pop()

@@ -10,6 +10,7 @@ from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
+    TAPE,
     ZERO,
     Alloc,
     Box,
@@ -30,7 +31,6 @@ from adjoin.compiler.ir.nodes import (
 )
 from adjoin.compiler.ir.rewrite import Rewriter
 
-TAPE = 0
 CLEAR, COPY = Callee("clear"), Callee("copy_to")
 
 

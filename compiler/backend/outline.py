@@ -22,6 +22,7 @@ from adjoin.compiler.ir.nodes import (
     flows,
     users,
 )
+from adjoin.compiler.ir.sums import additions
 from adjoin.compiler.rules.scalar import PRIMITIVES
 
 MOST_OPS = 400  # a larger loop gives its inner loops functions instead
@@ -104,19 +105,7 @@ def exact_ops(functions: list[Function]) -> set[Op]:
 def sums(function: Function) -> dict[Op, Value]:
     """The additions that only build up a loop's total, each with the operand that is the total so far."""
     uses, found = users(function), dict[Op, Value]()
-    for loop in function.body.walk():
-        for _, value, following, _ in loop.carried() if isinstance(loop, Loop) else ():
-            chain: dict[Op, Value] = {}
-            while value.type.dtype.kind == "f" and not value.type.is_array and len(uses.get(value, ())) == 1:
-                use = uses[value][0]
-                if value is following:
-                    found.update(chain)
-                if use is None or use.block is not value.block:
-                    break
-                if isinstance(use, Scalar) and (use.name == "add" or use.name == "sub" and use.args[0] is value):
-                    chain[use], value = value, use.result
-                elif isinstance(use, Loop) and value in use.args[2:]:
-                    value = use.results[use.args.index(value) - 2]
-                else:
-                    break
+    for loop in (op for op in function.body.walk() if isinstance(op, Loop)):
+        for position, result in enumerate(loop.results):
+            found |= {} if result.type.is_complex else additions(loop, position, uses) or {}
     return found

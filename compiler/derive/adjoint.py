@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, replace
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.derive.partials import partial
 from adjoin.compiler.derive.shadows import Shadowing, derivative_name
+from adjoin.compiler.derive.tails import Tails
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, Carry
 from adjoin.compiler.ir.contents import is_buffer, origin
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
+    TAPE,
     Alloc,
     Block,
     Call,
@@ -28,9 +30,11 @@ from adjoin.compiler.ir.nodes import (
     Pullback,
     Recur,
     Recursion,
+    Rewind,
     Scalar,
     Store,
     Value,
+    constant,
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
@@ -39,31 +43,41 @@ from adjoin.compiler.ir.types import INT
 
 @dataclass
 class Sweeps:
-    """A function that ends in a Pullback, whose blocks use the values of the forward blocks that they `mirror`."""
+    """A function whose reverse blocks use the values of the forward blocks that they `mirror`.
+
+    The blocks in `turns` hold their own reverse, after their forward operations.
+    """
 
     function: Function
     mirror: dict[Block, Block] = field(default_factory=dict)
+    turns: set[Block] = field(default_factory=set)
     primal: set[Op] = field(default_factory=set)  # the operations that the forward sweep has for its own sake
+    initialising: set[Op] = field(default_factory=set)  # the stores that fill a new array
 
 
-def adjoint(function: Function, wrt: Sequence[int], outputs: Sequence[int], repeatable: bool) -> Sweeps:
-    """The Pullback takes a cotangent for each of `outputs`, and gives a new array or scalar for each of `wrt`.
+def pullback(function: Function, wrt: Sequence[int], outputs: Sequence[int]) -> Sweeps:
+    """Ends in a Pullback, from a cotangent for each of `outputs` to a new array or a scalar for each of `wrt`."""
+    self = _Reverse(function, wrt, outputs, repeatable=True)
+    b, top = self.b, self.sweeps.function.body
+    with b.inside(repeats=True) as body:
+        b.add(Rewind(TAPE), [])
+        self.block(top, [(result, b.param(result.type.dense, derivative_name(result))) for result in self.results])
+        body.yields = [self.gradient(value) for value in self.inputs]
+        for param in top.params:
+            self.reset(param)
+    b.add(Pullback(), top.yields, blocks=[body])
+    top.yields = []
+    return self.sweeps
 
-    An observed input in `wrt` has one more cotangent, after those: that of its final contents.
-    """
 
-    def activity(function: Function) -> tuple[list[Value], list[Value], Activity]:
-        params = function.body.params
-        inputs = [params[k] for k in wrt]
-        results = [*(function.body.yields[k] for k in outputs), *(params[k] for k in wrt if k in function.observed)]
-        return inputs, results, Activity(function, inputs, results)
-
-    forward = _Forward(function, activity(function)[2])
-    function = forward.run(function)
-    inputs, results, active = activity(function)
-    sweeps = Sweeps(function, primal=set(function.body.walk()))
-    _Reverse(sweeps, active, forward, repeatable).run(inputs, results)
-    return sweeps
+def gradient(function: Function, wrt: Sequence[int], output: int, kept: Sequence[int], merge: bool) -> Sweeps:
+    """Returns the `kept` results, and then the gradients of one result. With `merge`, `Tails` need no tape."""
+    self = _Reverse(function, wrt, [output], repeatable=False)
+    top, [result] = self.sweeps.function.body, self.results
+    self.tails = Tails(self.sweeps.function, self.activity) if merge else None
+    self.block(top, [(result, None)])
+    top.yields = [*(top.yields[k] for k in kept), *map(self.gradient, self.inputs)]
+    return self.sweeps
 
 
 class _Forward(Shadowing):
@@ -86,28 +100,26 @@ class _Forward(Shadowing):
 
 
 class _Reverse:
-    def __init__(self, sweeps: Sweeps, activity: Activity, forward: _Forward, repeatable: bool) -> None:
-        self.sweeps, self.activity, self.repeatable = sweeps, activity, repeatable
-        self.snapshots = forward.snapshots
+    def __init__(self, function: Function, wrt: Sequence[int], outputs: Sequence[int], repeatable: bool) -> None:
+        def activity(function: Function) -> Activity:
+            self.inputs, self.results = (
+                [function.body.params[k] for k in wrt],
+                [function.body.yields[k] for k in outputs],
+            )
+            return Activity(function, self.inputs, self.results)
+
+        forward = _Forward(function, activity(function))
+        function = forward.run(function)
+        self.activity, self.repeatable, self.snapshots = activity(function), repeatable, forward.snapshots
+        self.sweeps = Sweeps(function, primal=set(function.body.walk()))
+        self.tails: Tails | None = None
         self.b = Builder()
-        self.b.block = sweeps.function.body
+        self.b.block = function.body
         self.cotangents: dict[Value, Value] = {}
         self.shadows = {forward[old]: new for old, new in forward.companions.items()}
         self.from_forward = set(self.shadows)
-        self.initialising = set[Op]()
         self.calls: dict[Label, tuple[Recursion, Label]] = {}
-
-    def run(self, inputs: list[Value], results: list[Value]) -> None:
-        b, top = self.b, self.sweeps.function.body
-        with b.inside(repeats=True) as body:
-            seeds = [b.param(result.type.dense, derivative_name(result)) for result in results]
-            self.block(top, list(zip(results, seeds)))
-            body.yields = [self.gradient(value) for value in inputs]
-            if self.repeatable:
-                for param in top.params:
-                    self.reset(param)
-        b.add(Pullback(), top.yields, blocks=[body])
-        top.yields = []
+        self.first = Value(INT, function.body).serial  # values from here on belong to the reverse sweep
 
     def gradient(self, value: Value) -> Value:
         if not value.type.is_array:
@@ -132,7 +144,7 @@ class _Reverse:
 
     def take(self, value: Value) -> Value:
         cotangent = self.cotangents.pop(value, filler(value.type))
-        if not isinstance(cotangent, Const) and not cotangent.name and cotangent.block in self.sweeps.mirror:
+        if not isinstance(cotangent, Const) and not cotangent.name and cotangent.serial > self.first:
             cotangent.name = derivative_name(value)
         return cotangent
 
@@ -167,14 +179,26 @@ class _Reverse:
 
     # Blocks and operations
 
-    def block(self, block: Block, seeds: Sequence[tuple[Value, Value]]) -> None:
-        self.sweeps.mirror[self.b.block] = block
+    def block(self, block: Block, seeds: Sequence[tuple[Value, Value | None]]) -> None:
+        """Reverse a block into the builder's, which may be that block itself. A seed of None is 1."""
+        b, ops, own = self.b, list(block.ops), self.b.block is block
+        self.sweeps.initialising.update(_initialising_stores(block))
+        late = self.tails.of(block) if own and self.tails else []
+        if own:
+            self.sweeps.turns.add(block)
+            block.ops[:] = [op for op in ops if op not in late]
+        else:
+            self.sweeps.mirror[b.block] = block
+        if own and block.owner is None:
+            b.add(Rewind(TAPE), [])
+        factors = Builder.at_end_of(block)
         self.allocate([value for value, _ in seeds], block)
         for value, seed in seeds:
-            self.give(value, seed)
-        self.initialising.update(_initialising_stores(block))
-        factors = Builder.at_end_of(block)
-        for op in reversed(list(block.ops)):
+            if seed is None and value.type.is_array and value in self.activity:
+                b.store(self.shadow(value), [], constant(1, value.type.element), add=True)
+            else:
+                self.give(value, seed or constant(1, value.type.element))
+        for op in reversed(ops):
             factors.site, self.b.site = op.site, op.site and replace(op.site, reverse=True)
             if isinstance(op, Scalar):
                 self.scalar(op, factors)
@@ -185,18 +209,39 @@ class _Reverse:
             elif isinstance(op, Store) and op.array in self.activity:
                 shadow = self.shadow(op.array)
                 self.give(op.value, self.b.load(shadow, op.indices))
-                if not op.add and op not in self.initialising:
+                if not op.add and op not in self.sweeps.initialising:
                     self.b.store(shadow, op.indices, filler(op.value.type))
             elif isinstance(op, Alloc) and self.repeatable:
                 self.reset(op.result)
             elif isinstance(op, Call) and self.activity.touches(op):
                 self.call(op)
+            elif op in late:
+                self.tail(op)
             elif isinstance(op, Loop):
                 self.loop(op)
             elif isinstance(op, If):
                 self.branch(op)
             elif isinstance(op, (Recursion, Recur)):
                 self.recursion(op)
+        block.ops += [op for op in late if not op.blocks]
+
+    def tail(self, op: Op) -> None:
+        """Put a region here, with its reverse at the end of its own blocks."""
+        b, outer, positions = self.b, self.captured(op), self.scalars(op.results)
+        seeds, before = [self.take(op.results[k]) for k in positions], [self.take(value) for value in outer]
+        initial = [op.args[2 + k] for k in positions] if isinstance(op, Loop) else []
+        for block in op.blocks:
+            with b.inside(block):
+                given = [b.param(x.type, derivative_name(x)) for x in outer] if isinstance(op, Loop) else before
+                self.cotangents.update(zip(outer, given))
+                self.block(block, [(block.yields[k], seed) for k, seed in zip(positions, seeds)])
+                block.yields += [self.take(value) for value in outer]
+        op.args += before if isinstance(op, Loop) else []
+        op.results += [Value(value.type, b.block, op, derivative_name(value)) for value in outer]
+        b.put_back(op)
+        self.cotangents.update(zip(outer, op.results[len(op.results) - len(outer) :]))
+        for value, seed in zip(initial, seeds):
+            self.give(value, seed)
 
     def scalar(self, op: Scalar, factors: Builder) -> None:
         """The partials are put in the forward block, so that `record` may store them in place of their operands."""

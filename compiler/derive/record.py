@@ -13,6 +13,7 @@ from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
+    TAPE,
     Alloc,
     Block,
     Function,
@@ -23,8 +24,8 @@ from adjoin.compiler.ir.nodes import (
     Pop,
     Pullback,
     Push,
-    Rewind,
     Scalar,
+    Store,
     Value,
     constant,
 )
@@ -32,7 +33,6 @@ from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import array_type
 from adjoin.compiler.rules.scalar import COSTLY, PRIMITIVES
 
-TAPE = 0
 TRIPS, DEEPEST = 6, 7  # a loop is taken to run so often, in nests up to so deep
 MOST_STREAMS = 6  # a block that stores more values of one type puts them side by side in one array
 
@@ -54,21 +54,28 @@ class _Saved:
     pushed: list[tuple[Value, Label]] = field(default_factory=list)
 
 
+class NeedsStack(Exception):
+    """A block that holds its own reverse would have to use the stack, which the sweep around it is reading."""
+
+
 def record(sweeps: Sweeps, recompute: bool = True) -> Function:
     """Without `recompute`, every value that the reverse sweep uses is stored."""
     function = sweeps.function
-    memory, forward = Memory(function), set(sweeps.mirror.values())
-    pullback = function.body.ops[-1]
+    memory = Memory(function)
+    forward = {block for block in sweeps.mirror.values() if block.owner is not None}
+    homes = _homes(sweeps, memory) if recompute else {}
 
     def is_hidden(value: Value) -> bool:
         """Whether the reverse sweep cannot see this value as it is."""
         owner = value.block.owner
-        return value.block in forward and owner is not None and not (isinstance(owner, Loop) and value is owner.index)
+        return value.block in forward and not (isinstance(owner, Loop) and value is owner.index)
 
     def operands(value: Value) -> list[Value] | None:
         op = value.op
         if op is None or not recompute:
             return None
+        if value in homes:
+            return []
         if isinstance(op, Load):
             if memory.overwritten_after(op, op.array):
                 return None
@@ -77,23 +84,38 @@ def record(sweeps: Sweeps, recompute: bool = True) -> Function:
         return [arg for arg in op.args if is_hidden(arg)]
 
     def cost(value: Value) -> int:
-        depth = sum(block.owner is not None and block.owner.repeats for block in value.block.outward())
+        around = [block for block in value.block.outward() if block in forward]
+        depth = sum(block.owner is not None and block.owner.repeats for block in around)
         if value.type.is_array:
             # To keep a reference is to keep its memory, which costs only if the loop made it.
             made = [buffer.type.rank or 0 for buffer in memory.buffers(value) if buffer.block.depth]
-            return int(TRIPS ** min(depth + max(made, default=0), DEEPEST) + TRIPS ** min(depth, DEEPEST))
+            extra = DEEPEST if around[-1].depth > 1 else max(made, default=0)
+            return int(TRIPS ** min(depth + extra, DEEPEST) + TRIPS ** min(depth, DEEPEST))
         return int(TRIPS ** min(depth, DEEPEST))
 
-    needed = dict.fromkeys(value for op in pullback.walk() for value in op.operands() if is_hidden(value))
+    reverse = (each for op in memory.start if op.blocks and op.body in sweeps.mirror for each in op.walk())
+    needed = dict.fromkeys(value for op in reverse for value in op.operands() if is_hidden(value))
     stored, recomputed = choose(needed, operands, cost)
-    return _Record(sweeps, sorted(stored, key=lambda value: value.serial), recomputed, memory).run(function)
+    return _Record(sweeps, sorted(stored, key=lambda value: value.serial), recomputed, homes, memory).run(function)
 
 
-def _counted_nest(block: Block) -> list[Loop]:
+def _homes(sweeps: Sweeps, memory: Memory) -> dict[Value, Store]:
+    """The costly values that the forward sweep puts in an array for good, where they can be read again."""
+    stores = (op for op in sweeps.initialising if isinstance(op, Store) and op in memory.start and not op.add)
+    return {
+        op.value: op
+        for op in stores
+        if all(atom.op is None or atom.block.depth == 0 for index in op.indices for atom in affine(index).atoms)
+        if memory.writers[op.array] == [op] and op.value.block is op.block and op.array.block.depth == 0
+        if isinstance(op.value.op, Scalar) and PRIMITIVES[op.value.op.name].cost >= COSTLY
+    }
+
+
+def _counted_nest(block: Block, turns: set[Block]) -> list[Loop]:
     """The loops around a block, outermost first, whose ranges are all known before the first of them."""
     loops: list[Loop] = []
     for each in block.outward():
-        if not isinstance(loop := each.owner, Loop) or loop.exits:
+        if not isinstance(loop := each.owner, Loop) or loop.exits or each in turns:
             break
         if any(bound.block.depth >= each.depth for inner in loops for bound in inner.args[:2]):
             break
@@ -102,23 +124,27 @@ def _counted_nest(block: Block) -> list[Loop]:
 
 
 class _Record(Rewriter):
-    def __init__(self, sweeps: Sweeps, stored: list[Value], recomputed: set[Value], memory: Memory) -> None:
+    def __init__(
+        self, sweeps: Sweeps, stored: list[Value], recomputed: set[Value], homes: dict[Value, Store], memory: Memory
+    ) -> None:
         super().__init__()
-        self.mirror, self.recomputed = sweeps.mirror, recomputed
+        self.mirror, self.turns, self.recomputed, self.homes = sweeps.mirror, sweeps.turns, recomputed, homes
         self.kept = memory.union(stored)
         self.saved: dict[Block, _Saved] = {}
         self.tables: dict[Op, list[_Table]] = {}
         groups: dict[tuple[Block, object], list[Value]] = {}
         for value in stored:
-            if value.type.is_array or not _counted_nest(value.block):
+            if value.type.is_array or not _counted_nest(value.block, self.turns):
                 self._push(value)
             else:
                 groups.setdefault((value.block, value.type), []).append(value)
         for (block, _), values in groups.items():
             for group in [values] if len(values) > MOST_STREAMS else [[value] for value in values]:
-                self._tabulate(_counted_nest(block), group)
+                self._tabulate(_counted_nest(block, self.turns), group)
 
     def _push(self, value: Value) -> None:
+        if any(block in self.turns and block.depth for block in value.block.outward()):
+            raise NeedsStack
         self.saved.setdefault(value.block, _Saved()).pushed.append((value, Label(value.name)))
 
     def _tabulate(self, loops: list[Loop], values: list[Value]) -> None:
@@ -130,7 +156,7 @@ class _Record(Rewriter):
         )
         self.saved.setdefault(first.block, _Saved()).tables.append(table)
         self.tables.setdefault(loops[0], []).append(table)
-        if loops[0].block.depth:
+        if loops[0].block.depth and loops[0].block not in self.turns:
             self._push(table.array)
 
     def _element(self, table: _Table, column: int) -> tuple[Value, list[Affine]]:
@@ -141,16 +167,15 @@ class _Record(Rewriter):
         for table in self.tables.get(op, ()):
             shape = [self.b.count(self[loop.start], self[loop.stop]) for loop in table.loops]
             shape += [constant(len(table.values))] * (len(table.values) > 1)
-            self.bind([table.array], [self.b.alloc(shape, table.array.type.dtype, tape=TAPE)])
+            tape = None if op.block.depth and op.block in self.turns else TAPE
+            self.bind([table.array], [self.b.alloc(shape, table.array.type.dtype, tape=tape)])
         if isinstance(op, Alloc) and op.result in self.kept:
             self.bind(op.results, [self.b.alloc(self.all(op.args), op.result.type.dtype, op.zeroed, TAPE)])
         else:
             super().visit(op)
 
     def block(self, block: Block) -> list[Value]:
-        if isinstance(block.owner, Pullback):
-            self.b.add(Rewind(TAPE), [])
-        elif block in self.mirror:
+        if block in self.mirror and not isinstance(block.owner, Pullback):
             self._restore(self.mirror[block], block)
         results = super().block(block)
         saved = self.saved.get(block, _Saved())
@@ -171,5 +196,9 @@ class _Record(Rewriter):
         for table in saved.tables:
             self.bind(table.values, [self.b.load(*self._element(table, k)) for k in range(len(table.values))])
         for op in forward.ops:
-            if not self.recomputed.isdisjoint(op.results):
+            if self.recomputed.isdisjoint(op.results):
+                continue
+            if home := self.homes.get(op.result):
+                self.bind(op.results, [self.b.load(self[home.array], [self.form(affine(i)) for i in home.indices])])
+            else:
                 self.step(op)

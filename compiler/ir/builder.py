@@ -110,6 +110,11 @@ class Builder:
             self._contents.disturb(op)
         return op
 
+    def put_back(self, op: Op) -> None:
+        """Append a region that was taken out of this block."""
+        self.block.ops.append(op)
+        self._contents.disturb(op)
+
     def _shared(self, op: Op, args: Sequence[Value], type: Type) -> tuple[Value, bool]:
         """The result of a pure operation, and whether it had to be added."""
         key = _key(op, args, type)

@@ -166,6 +166,13 @@ def _without_signs(b: "Builder", name: str, x: Value, y: Value) -> Value | None:
 
 def _mul(b: "Builder", x: Value, y: Value) -> Value | None:
     for one, other in ((x, y), (y, x)):
+        # Scaling by a power of two is exact, so two such factors are one.
+        if isinstance(one, Const) and (inner := applied(other, "mul")) and isinstance(inner[0], Const):
+            if all(
+                isinstance(c.value, float) and abs(math.frexp(c.value)[0]) == 0.5 and 1e-3 < abs(c.value) < 1e3
+                for c in (one, inner[0])
+            ):
+                return b.apply("mul", b.apply("mul", one, inner[0]), inner[1])
         if _is(one, 1) or _is(one, -1):
             return other if _is(one, 1) else b.apply("neg", other)
     return _without_signs(b, "mul", x, y)

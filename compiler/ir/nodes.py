@@ -342,6 +342,9 @@ class Unbox(Op):
     label: "Label"
 
 
+TAPE = 0  # the tape of the outermost derivative
+
+
 @dataclass(eq=False)
 class Push(Op):
     """Puts a value on a tape's stack, for the `Pop` with the same label."""

@@ -1,0 +1,69 @@
+"""Finds the loops and branches that can be reversed as soon as they run, and so need no tape.
+
+Such a region only adds terms to the result: its cotangent is known before it runs, and nothing else waits for its
+value. It is taken out of the forward sweep, and each of its iterations is run and reversed at the region's place in
+the reverse sweep.
+"""
+
+from adjoin.compiler.derive.activity import Activity
+from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.ir.nodes import Block, Call, Function, If, Loop, Op, Recur, Recursion, Scalar, Value, users
+from adjoin.compiler.ir.sums import additions
+
+
+class Tails:
+    def __init__(self, function: Function, active: Activity) -> None:
+        self.memory, self.users, self.active = Memory(function), users(function), active
+
+    def of(self, block: Block) -> list[Op]:
+        """In order: the block's own such regions, and the arithmetic that leads from them to its yields."""
+        found = set[Op]()
+        for op in reversed(block.ops):
+            if isinstance(op, (Loop, If)) and any(result in self.active for result in op.results):
+                if self._is_independent(op) and (later := self._consumers(op)) is not None:
+                    found |= {op, *later}
+        return [op for op in block.ops if op in found]
+
+    def _is_independent(self, op: Loop | If) -> bool:
+        memory, nested = self.memory, list(op.walk())
+        if any(
+            isinstance(each, (Recursion, Recur)) or isinstance(each, Call) and each.callee.effects for each in nested
+        ):
+            return False
+        if any(result.type.is_array for result in op.results) or isinstance(op, Loop) and op.exits:
+            return False
+        if any(buffer.block.depth <= op.block.depth or buffer in memory.escaping for buffer in memory.writes(op)):
+            return False
+        # What it reads must still be there when the rest of its block has run.
+        end = memory.end[op.block.owner] if op.block.owner else len(memory.start)
+        for buffer in memory.reads(op):
+            if any(memory.end[op] < memory.start[write] <= end for write in memory.writers.get(buffer, ())):
+                return False
+        carried = enumerate(op.body.params[1:]) if isinstance(op, Loop) else ()
+        return all(
+            param not in self.active or isinstance(op, Loop) and additions(op, k, self.users) is not None
+            for k, param in carried
+        )
+
+    def _consumers(self, op: Op) -> set[Op] | None:
+        """The operations that use the region's results, if no partial derivative depends on those."""
+        found, waiting, pending = set[Op](), set(op.results), list(op.results)
+        while pending:
+            for use in self.users.get(pending.pop(), ()):
+                if use is op.block.owner or use in found:
+                    continue
+                if (
+                    not isinstance(use, Scalar)
+                    or use.block is not op.block
+                    or use.name not in ("add", "sub", "neg", "cast", "mul", "div")
+                ):
+                    return None
+                found.add(use)
+                waiting.add(use.result)
+                pending.append(use.result)
+        for use in found:
+            name = getattr(use, "name", "")
+            factor = use.args[0 if name == "mul" and use.args[1] in waiting else -1]
+            if name in ("mul", "div") and (factor in waiting or factor in self.active):
+                return None
+        return found

@@ -1,0 +1,138 @@
+"""Makes the loops of a reverse sweep fit for vector instructions.
+
+A loop whose iterations commute runs forward. The adjoint of a stencil adds to neighbouring elements, so that each
+iteration waits for the last one's stores; afterwards it carries those terms along, and adds to each element once.
+"""
+
+from adjoin.compiler.ir.affine import Affine, affine
+from adjoin.compiler.ir.builder import Carry
+from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.ir.nodes import (
+    Access,
+    Call,
+    Check,
+    Function,
+    Loop,
+    Op,
+    Pop,
+    Push,
+    Recur,
+    Store,
+    Value,
+    filler,
+    users,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.sums import additions
+
+WIDEST_STENCIL = 8
+Row = tuple[Value, int, tuple[Affine, ...]]  # an array, the axis that the loop runs along, the index less its offset
+
+
+def gather(function: Function) -> Function:
+    memory, uses = Memory(function), users(function)
+    for loop in memory.start:
+        if isinstance(loop, Loop) and loop.reverse and _commutes(loop, memory):
+            loop.reverse = any(additions(loop, k, uses) is None for k in range(len(loop.results)))
+    return _Gather(memory).run(function)
+
+
+def _accesses(loop: Loop, memory: Memory) -> list[list[Access]]:
+    """For each array from outside that the loop writes, all that it does to memory which may be that array's."""
+    accesses = [op for op in loop.walk() if isinstance(op, Access)]
+    written = {
+        op.array: None
+        for op in accesses
+        if isinstance(op, Store) and not all(map(loop.body.defines, memory.buffers(op.array)))
+    }
+    return [[op for op in accesses if op.array is array or memory.may_alias(op.array, array)] for array in written]
+
+
+def _only_adds(accesses: list[Access]) -> bool:
+    return all(isinstance(op, Store) and op.add for op in accesses)
+
+
+def _commutes(loop: Loop, memory: Memory) -> bool:
+    if loop.exits or any(isinstance(op, (Push, Pop, Call, Recur, Check)) for op in loop.walk()):
+        return False
+    if any(buffer in memory.escaping and loop.body.defines(buffer) for buffer in memory.writes(loop)):
+        return False
+
+    def tells_iterations_apart(index: Value) -> bool:
+        return [atom for atom in affine(index).atoms if loop.body.defines(atom)] == [loop.index]
+
+    for accesses in _accesses(loop, memory):
+        same = {op.array for op in accesses} == {accesses[0].array} and not loop.body.defines(accesses[0].array)
+        columns = zip(*(op.indices for op in accesses)) if same else ()
+        if not _only_adds(accesses) and not any(len(set(c)) == 1 and tells_iterations_apart(c[0]) for c in columns):
+            return False
+    return True
+
+
+class _Gather(Rewriter):
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()
+        self.memory = memory
+        self.held: dict[Op, list[Value]] = {}
+
+    def _rows(self, loop: Loop) -> dict[Row, dict[int, list[Store]]]:
+        """The additions along each row by their offsets, for rows that get more than one."""
+        rows: dict[Row, dict[int, list[Store]]] = {}
+        if (
+            loop.reverse
+            or loop.exits
+            or any(op.repeats or isinstance(op, (Call, Recur, Check)) for op in loop.body.walk())
+        ):
+            return rows
+        for accesses in filter(_only_adds, _accesses(loop, self.memory)):
+            for op in (op for op in accesses if isinstance(op, Store) and op.block is loop.body):
+                forms = [affine(index) for index in op.indices]
+                moving = [(k, atom) for k, form in enumerate(forms) for atom in form.atoms if atom.block is loop.body]
+                if [atom for _, atom in moving] == [loop.index] and op.array.block is not loop.body:
+                    axis = moving[0][0]
+                    offset, forms[axis] = forms[axis].offset, forms[axis] - forms[axis].offset
+                    stores = rows.setdefault((op.array, axis, tuple(forms)), {}).setdefault(offset, [])
+                    stores += [op] * (op not in stores and forms[axis].coefficient(loop.index) == 1)
+        return {row: at for row, at in rows.items() if all(at.values()) and 0 < max(at) - min(at) <= WIDEST_STENCIL}
+
+    def visit(self, op: Op) -> None:
+        if op in self.held:
+            self.held[op].append(self[op.args[-1]])
+        elif isinstance(op, Loop) and (rows := self._rows(op)):
+            self._pipeline(op, rows)
+        else:
+            super().visit(op)
+
+    def _add(self, row: Row, offset: int, value: Value) -> None:
+        array, axis, forms = row
+        self.b.store(self[array], [self.form(form) + offset * (k == axis) for k, form in enumerate(forms)], value, True)
+
+    def _pipeline(self, loop: Loop, rows: dict[Row, dict[int, list[Store]]]) -> None:
+        b = self.b
+        ahead = [(row, offset) for row, at in rows.items() for offset in range(min(at) + 1, max(at) + 1)]
+
+        def body(values: list[Value]) -> list[Value]:
+            terms = {(row, offset): list[Value]() for row, at in rows.items() for offset in range(min(at), max(at) + 1)}
+            self.held.update({op: terms[row, offset] for row, at in rows.items() for offset in at for op in at[offset]})
+            self.block(loop.body)
+            # What was one element ahead in the last iteration is at this offset now.
+            earlier, totals = dict(zip(ahead, values)), {}
+            for row, offset in sorted(terms, key=lambda place: -place[1]):
+                total: Value = filler(row[0].type.element)
+                for term in (*terms[row, offset], earlier.get((row, offset + 1), total)):
+                    total = b.apply("add", total, term)
+                totals[row, offset] = total
+            for row, at in rows.items():
+                self._add(row, min(at), totals[row, min(at)])
+            return [totals[place] for place in ahead]
+
+        def flush() -> list[Value]:
+            self.values[loop.index] = b.linear(affine(self[loop.stop]) - 1)
+            for (row, offset), value in zip(ahead, results[len(loop.results) :]):
+                self._add(row, offset, value)
+            return []
+
+        types = [row[0].type.element for row, _ in ahead]
+        results = self.loop(loop, extra=[Carry(filler(type), type, "ahead") for type in types], around=body)
+        self.bind(loop.results, results[: len(loop.results)])
+        b.branch(b.at_least_zero(affine(self[loop.stop]) - affine(self[loop.start]) - 1), flush)
