@@ -41,7 +41,7 @@ def finish(function: Function) -> list[Function]:
     kept = list(dict.fromkeys(value for value in inner if value.block is function.body))
     boxed = [arg for op in function.body.walk() if isinstance(op, Box) for arg in op.args]
     lasting = Memory(function).union([*kept, *boxed])
-    forward = _Finish(lasting)
+    forward = _Finish(lasting, rewinds=any(isinstance(op, Pop) for op in function.body.walk()))
     functions = [forward.run(function)]
     results = forward.all(pullback.args) if pullback else functions[0].body.yields
     functions[0].body.yields = forward.owned(results)
@@ -49,21 +49,20 @@ def finish(function: Function) -> list[Function]:
         labels = [Label() for _ in kept]
         for value, label in zip(kept, labels):
             forward.b.add(Push(TAPE, label), [forward[value]])
-        reverse = _Finish(lasting, Builder(function.name))
+        reverse = _Finish(lasting, rewinds=False)
         reverse.bind(pullback.body.params, [reverse.b.param(param.type) for param in pullback.body.params])
         reverse.b.add(Rewind(TAPE), [])
         for value, label in zip(reversed(kept), reversed(labels)):
             reverse.bind([value], [reverse.b.measure(reverse.b.add(Pop(TAPE, label), [], [value.type]).result)])
-        reverse.rewound = True
         reverse.b.block.yields = reverse.owned(reverse.block(pullback.body))
         functions.append(reverse.b.function)
     return functions
 
 
 class _Finish(Rewriter):
-    def __init__(self, lasting: frozenset[Value], builder: Builder | None = None) -> None:
-        super().__init__(builder)
-        self.lasting, self.rewound = lasting, False
+    def __init__(self, lasting: frozenset[Value], rewinds: bool) -> None:
+        super().__init__()
+        self.lasting, self.rewinds = lasting, rewinds
 
     def owned(self, results: Sequence[Value]) -> list[Value]:
         owned = list[Value]()
@@ -81,7 +80,7 @@ class _Finish(Rewriter):
         return owned
 
     def visit(self, op: Op) -> None:
-        if isinstance(op, Pullback) or isinstance(op, Rewind) and self.rewound and op.tape == TAPE:
+        if isinstance(op, Pullback) or isinstance(op, Rewind) and not self.rewinds:
             return
         if isinstance(op, Alloc) and op.result in self.lasting:
             self.bind(op.results, [self.b.alloc(self.all(op.args), op.result.type.dtype, op.zeroed, TAPE)])

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from adjoin.compiler.derive.adjoint import Sweeps
 from adjoin.compiler.derive.cut import choose
+from adjoin.compiler.derive.snapshots import Home, find_homes
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.memory import Memory
@@ -63,7 +64,8 @@ def record(sweeps: Sweeps, recompute: bool = True) -> Function:
     function = sweeps.function
     memory = Memory(function)
     forward = {block for block in sweeps.mirror.values() if block.owner is not None}
-    homes = _homes(sweeps, memory) if recompute else {}
+    homes = find_homes(sweeps, memory) if recompute else {}
+    memory = Memory(function)
 
     def is_hidden(value: Value) -> bool:
         """Whether the reverse sweep cannot see this value as it is."""
@@ -74,8 +76,8 @@ def record(sweeps: Sweeps, recompute: bool = True) -> Function:
         op = value.op
         if op is None or not recompute:
             return None
-        if value in homes:
-            return []
+        if home := homes.get(value):
+            return list(filter(is_hidden, [home.array, *(atom for form in home.indices for atom in form.atoms)]))
         if isinstance(op, Load):
             if memory.overwritten_after(op, op.array):
                 return None
@@ -99,18 +101,6 @@ def record(sweeps: Sweeps, recompute: bool = True) -> Function:
     return _Record(sweeps, sorted(stored, key=lambda value: value.serial), recomputed, homes, memory).run(function)
 
 
-def _homes(sweeps: Sweeps, memory: Memory) -> dict[Value, Store]:
-    """The costly values that the forward sweep puts in an array for good, where they can be read again."""
-    stores = (op for op in sweeps.initialising if isinstance(op, Store) and op in memory.start and not op.add)
-    return {
-        op.value: op
-        for op in stores
-        if all(atom.op is None or atom.block.depth == 0 for index in op.indices for atom in affine(index).atoms)
-        if memory.writers[op.array] == [op] and op.value.block is op.block and op.array.block.depth == 0
-        if isinstance(op.value.op, Scalar) and PRIMITIVES[op.value.op.name].cost >= COSTLY
-    }
-
-
 def _counted_nest(block: Block, turns: set[Block]) -> list[Loop]:
     """The loops around a block, outermost first, whose ranges are all known before the first of them."""
     loops: list[Loop] = []
@@ -125,7 +115,7 @@ def _counted_nest(block: Block, turns: set[Block]) -> list[Loop]:
 
 class _Record(Rewriter):
     def __init__(
-        self, sweeps: Sweeps, stored: list[Value], recomputed: set[Value], homes: dict[Value, Store], memory: Memory
+        self, sweeps: Sweeps, stored: list[Value], recomputed: set[Value], homes: dict[Value, Home], memory: Memory
     ) -> None:
         super().__init__()
         self.mirror, self.turns, self.recomputed, self.homes = sweeps.mirror, sweeps.turns, recomputed, homes
@@ -199,6 +189,6 @@ class _Record(Rewriter):
             if self.recomputed.isdisjoint(op.results):
                 continue
             if home := self.homes.get(op.result):
-                self.bind(op.results, [self.b.load(self[home.array], [self.form(affine(i)) for i in home.indices])])
+                self.bind(op.results, [self.b.load(self[home.array], list(map(self.form, home.indices)))])
             else:
                 self.step(op)

@@ -137,6 +137,16 @@ class Builder:
                 b._known[_key(op, op.args, op.result.type)] = op.result
         return b
 
+    @classmethod
+    @contextmanager
+    def before(cls, op: Op) -> Iterator["Builder"]:
+        """A builder that inserts into a finished block, just before this operation."""
+        b, ops = cls(), op.block.ops
+        b.block, b.site, rest = op.block, op.site, ops[ops.index(op) :]
+        del ops[-len(rest) :]
+        yield b
+        ops += rest
+
     def param(self, type: Type, name: str = "", block: Block | None = None) -> Value:
         block = block or self.block
         value = Value(type, block, name=name)
@@ -279,7 +289,7 @@ class Builder:
     def store(self, array: Value, indices: Sequence[Index], value: Value, add: bool = False) -> None:
         base, index = self.locate(array, indices)
         old, earlier = self._contents.value(base, index), self._contents.unread_store(base, index)
-        if isinstance(base, Const) or value is (filler(value.type) if add else old):
+        if isinstance(base, Const) or (isinstance(value, Const) and not value.value if add else value is old):
             return
         if earlier is not None and old is not None:
             self.block.ops.remove(earlier)

@@ -40,10 +40,10 @@ class Liveness:
         self._sources: dict[Value, list[Value]] = {}
         for source, target in flows(function):
             self._sources.setdefault(target, []).append(source)
-        self._together: dict[Label | int, list[Op]] = {}
+        self._together: dict[Label, list[Op]] = {}
         for op in self._memory.start:
-            if isinstance(op, (Push, Pop, Recursion, Recur, Rewind)):
-                self._together.setdefault(op.tape if isinstance(op, Rewind) else op.label, []).append(op)
+            if isinstance(op, (Push, Pop, Recursion, Recur)):
+                self._together.setdefault(op.label, []).append(op)
             elif _is_needed(op):
                 self._pending.append(op)
         observed = [function.body.params[position] for position in function.observed]
@@ -74,8 +74,6 @@ class Liveness:
             self._pending += op.operands()
         if isinstance(op, (Push, Pop, Recursion, Recur)):
             self._pending += self._together.pop(op.label, ())
-        if isinstance(op, Pop):
-            self._pending += self._together.pop(op.tape, ())
         if isinstance(op, Pullback):
             self._read(op.body.yields, self._memory.end[op] + 1)
         self._read(read_arrays(op), self._memory.start[op])
@@ -91,7 +89,7 @@ class Liveness:
 def _is_needed(op: Op) -> bool:
     if isinstance(op, (Call, Dim)):
         return op.callee.effects if isinstance(op, Call) else len(op.args) == 2
-    return isinstance(op, (Check, Copied, Pullback))
+    return isinstance(op, (Check, Copied, Pullback, Rewind))
 
 
 def _prune(block: Block, live: Liveness, recursions: dict[Label, tuple[list[bool], list[bool]]]) -> None:

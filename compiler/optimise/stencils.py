@@ -122,6 +122,9 @@ class _Gather(Rewriter):
                 for term in (*terms[row, offset], earlier.get((row, offset + 1), total)):
                     total = b.apply("add", total, term)
                 totals[row, offset] = total
+            # Named, so that they are written before the stores: LLVM can then vectorise the recurrence.
+            for total in (totals[place] for place in ahead if totals[place].op):
+                total.name = total.name or "next_ahead"
             for row, at in rows.items():
                 self._add(row, min(at), totals[row, min(at)])
             return [totals[place] for place in ahead]
