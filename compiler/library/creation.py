@@ -234,6 +234,41 @@ def linspace(
     return (points, step) if retstep else points
 
 
+@implements(np.logspace)
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
+    if np.ndim(base):
+        refuse("np.logspace is supported with a single base only", "Write base ** np.linspace(...).")
+    return np.asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+@implements(np.geomspace)
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Any:
+    kind = np.result_type(dtype_of(start), dtype_of(stop), 1.0, *(() if dtype is None else (dtype,)))
+    first, last = np.asarray(start, kind), np.asarray(stop, kind)
+    if np.any(first == 0) or np.any(last == 0):
+        raise ValueError("Geometric sequence cannot include zero")
+    sign = np.sign(first)
+    points = sign * logspace(np.log10(first / sign), np.log10(last / sign), num, endpoint)
+    # The ends are exact.
+    points[:1] = first
+    if endpoint and num > 1:
+        points[-1] = last
+    return np.asarray(points, dtype)
+
+
+@implements(np.fromfunction, c_ordered=True)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@implements(np.fromiter, c_ordered=True)
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    values = array(list(iter), dtype)
+    if values.ndim != 1 or count > len(values):
+        raise ValueError("the iterator is too short, or gives sequences")
+    return values[: len(values) if count < 0 else count]
+
+
 @implements(np.eye, c_ordered=True)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return build(as_shape((N, N if M is None else M)), lambda index: index[1] - index[0] == k, dtype)

@@ -1,17 +1,36 @@
-"""Indexing with arrays of integers and with masks."""
+"""Indexing with arrays of integers and with masks, and the functions that take, put and choose elements."""
 
 from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import merged, others, picked
-from adjoin.compiler.library.core import Index, allocate, at, build, indices, is_sized, primitive, put, stretched
+from adjoin.compiler.library.common import axis_index, deliver, merged, only, others, picked, replaced, size_of
+from adjoin.compiler.library.core import (
+    Index,
+    allocate,
+    at,
+    build,
+    indices,
+    is_sized,
+    primitive,
+    put,
+    same_extent,
+    stretched,
+)
 from adjoin.compiler.library.registry import implements
 
 
 def index_array(items: Any) -> Any:
     """A list or a range that is used as an index. An empty one has no type of its own."""
     return np.zeros(0, np.int64) if is_sized(items) and len(items) == 0 else np.asarray(items)
+
+
+def along(a: Any, axis: Any) -> Any:
+    """An array to read and a constant axis of it. Without an axis, the array is flattened."""
+    a = np.asarray(a)
+    if axis is None:
+        return (a if a.ndim == 1 else a.flatten()), 0
+    return a, axis_index(axis, a.ndim)
 
 
 def _checked(a: Any, axes: Index, arrays: Index) -> Any:
@@ -72,3 +91,167 @@ def nonzero(a: Any) -> Any:
                 put(found, (axis, count), position)
             count += 1
     return tuple([found[axis] for axis in range(a.ndim)])
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Any:
+    return np.stack(nonzero(a), axis=1)[:, : np.ndim(a)]
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    return nonzero(along(a, None)[0])[0]
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return np.sum(np.asarray(a, bool), axis, keepdims=keepdims)
+
+
+def confined(places: Any, length: Any, mode: Any) -> Any:
+    """Integers wrapped or clipped into a range. With mode "raise", they are left for the caller to check."""
+    only("mode", mode, "raise", "wrap", "clip")
+    places = index_array(places)
+    if places.dtype.kind not in "biu":
+        raise TypeError("indices must be integers")
+    places = np.asarray(places, np.int64)
+    if mode == "raise":
+        return places
+    return np.asarray(places % max(length, 1) if mode == "wrap" else np.clip(places, 0, length - 1))
+
+
+@implements(np.take, method="take", c_ordered=True)
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+    a, axis = along(a, axis)
+    result = gather(a, (axis,), (confined(indices, a.shape[axis], mode),), False)
+    return deliver(result if result.ndim else result[()], out)
+
+
+def _lined_up(shape: Index, places: Any, axis: int) -> Any:
+    """The subscript that has `places` on one axis and runs along all the others."""
+    if places.ndim != len(shape):
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    if places.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    return replaced(np.indices(shape, sparse=True), axis, places)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    a, axis = along(arr, axis)
+    return a[_lined_up(a.shape, indices, axis)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        put_flat(arr, indices, stretched(values, indices.shape))
+    else:
+        arr[_lined_up(arr.shape, indices, axis_index(axis, arr.ndim))] = values
+
+
+@implements(np.put, method="put")
+def put_flat(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    places, size = confined(ind, a.size, mode).flatten(), a.size
+    if np.size(v):
+        if np.any((places < -size) | (places >= size)):
+            raise IndexError("index is out of bounds")
+        a[np.unravel_index(np.where(places < 0, places + size, places), a.shape)] = np.resize(v, places.shape)
+
+
+@implements(np.putmask)
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    if np.size(values):
+        a[...] = np.where(
+            np.array(mask, order="C").reshape(a.shape), np.resize(np.asarray(values, a.dtype), a.shape), a
+        )
+
+
+@implements(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    same_extent(np.size(mask), arr.size, "mask and data must be the same size")
+    if np.size(vals) == 0 and np.any(mask):
+        raise ValueError("Cannot insert from an empty array")
+    put_flat(arr, flatnonzero(mask), vals)
+
+
+@implements(np.compress, c_ordered=True)
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if np.ndim(condition) != 1:
+        raise ValueError("condition must be a 1-d array")
+    return take(a, flatnonzero(condition), axis, out)
+
+
+@implements(method="compress", c_ordered=True)
+def compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    return compress(condition, a, axis, out)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return take(arr, flatnonzero(condition))
+
+
+def _operands(items: Any) -> Any:
+    """Numbers stay as they are, since Python's own do not widen a result."""
+    return tuple([item if np.isscalar(item) else np.asarray(item) for item in items])
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ValueError("the lists of conditions and of choices must have one length, which is not 0")
+    choices = _operands((*choicelist, default))
+    result = np.asarray(choices[-1], np.result_type(*choices))
+    for condition, choice in zip(_operands(condlist)[::-1], choices[-2::-1]):
+        if np.result_type(condition).kind != "b":
+            raise TypeError("the conditions must be boolean")
+        result = np.asarray(np.where(condition, choice, result))
+    return result
+
+
+@implements(np.choose, method="choose")
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    if not isinstance(choices, np.ndarray):
+        given = _operands(choices)
+        choices = np.stack(np.broadcast_arrays(*[np.asarray(each, np.result_type(*given)) for each in given]))
+    which = confined(a, len(choices), mode)
+    if np.any((which < 0) | (which >= len(choices))):
+        raise ValueError("invalid entry in choice array")
+    return deliver(choices[(which[()], *np.indices(choices.shape[1:], sparse=True))].copy(), out)
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = np.asarray(x)
+    single = np.isscalar(condlist) or isinstance(condlist, np.ndarray) and 0 < condlist.ndim == x.ndim
+    masks = tuple([np.array(each, bool, ndmin=1) for each in ((condlist,) if single else tuple(condlist))])
+    if len(funclist) == len(masks) + 1:
+        masks = (*masks, ~np.any(np.stack(masks), axis=0))
+    if len(funclist) != len(masks):
+        raise ValueError("there must be as many functions as conditions, or one more")
+    points = np.atleast_1d(x)
+    result = np.zeros_like(points)
+    for mask, piece in zip(masks, funclist):
+        if not callable(piece):
+            result[mask] = piece
+        elif np.any(mask):
+            result[mask] = piece(points[mask], *args, **kw)
+    return result.reshape(x.shape)
+
+
+@implements(np.apply_along_axis, c_ordered=True)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    axis, lines = axis_index(axis, np.ndim(arr)), np.moveaxis(arr, axis, -1)
+    outer = lines.shape[:-1]
+    if size_of(outer) == 0:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+
+    def kept(value: Any) -> Any:
+        return value if np.isscalar(value) else np.array(value)
+
+    results = np.array([kept(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(outer)])
+    own = tuple(range(results.ndim - 1))
+    return np.moveaxis(
+        results.reshape(outer + results.shape[1:]), [len(outer) + k for k in own], [axis + k for k in own]
+    )

@@ -14,6 +14,7 @@ from adjoin.compiler.library.common import (
     only,
     others,
     picked,
+    replaced,
     size_of,
     unit,
 )
@@ -75,6 +76,18 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     rank = np.ndim(a)
     source, destination = axis_tuple(source, rank), axis_tuple(destination, rank)
     return transpose(a, merged(destination, source, others(rank, source)))
+
+
+@implements(np.rollaxis, c_ordered=True)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    rank, start = np.ndim(a), static(start)
+    axis, start = axis_index(axis, rank), rank if start == rank else axis_index(start, rank)
+    return moveaxis(a, axis, start - 1 if axis < start else start)
+
+
+@implements(method="view", c_ordered=True)
+def view_method(a: Any) -> Any:
+    return a if np.isscalar(a) else a[...]
 
 
 @implements(np.reshape, c_ordered=True)
@@ -142,6 +155,39 @@ def squeeze(a: Any, axis: Any = None) -> Any:
 def flip(m: Any, axis: Any = None) -> Any:
     axes = axis_tuple(axis, np.ndim(m))
     return np.asarray(m)[tuple([slice(None, None, -1 if k in axes else 1) for k in range(np.ndim(m))])]
+
+
+@implements(np.fliplr, c_ordered=True)
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+@implements(np.flipud, c_ordered=True)
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+@implements(np.rot90, c_ordered=True)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    turns, (first, second) = static(k) % 4, axis_tuple(axes, np.ndim(m))
+    flipped = flip(m, ((), second, (first, second), first)[turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+@implements(np.lib.stride_tricks.sliding_window_view, c_ordered=True)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeable: Any = False) -> Any:
+    only("writeable", writeable, False)
+    x, window = np.asarray(x), as_shape(window_shape)
+    every = tuple(range(x.ndim))
+    axes = every if axis is None else tuple([axis_index(each, x.ndim) for each in as_tuple(axis)])
+    if len(window) != len(axes):
+        raise ValueError("window_shape must have one extent for each axis")
+    shape = x.shape
+    for each, extent in zip(axes, window):
+        if extent > shape[each]:
+            raise ValueError("window shape cannot be larger than input array shape")
+        shape = replaced(shape, each, max(shape[each] - extent + 1, 0))
+    return view(x, (0,) * x.ndim, shape + window, [unit(x.ndim, each) for each in every + axes])
 
 
 @implements(np.broadcast_to, c_ordered=True)
