@@ -183,6 +183,8 @@ def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 
 @implements(method="item")
 def item(a: Any, *index: Any) -> Any:
+    if len(index) == 1 and isinstance(index[0], tuple):
+        index = index[0]
     if not np.isscalar(a):
         if not index and a.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
@@ -212,7 +214,7 @@ for _name in "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 fl
 
 
 @implements(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     if stop is None:
         start, stop = 0, start
     kind = np.result_type(np.int64, dtype_of(start), dtype_of(stop), dtype_of(step))
@@ -222,7 +224,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: Any = 0
 ) -> Any:
     (num,) = as_shape(num)
     step = np.subtract(stop, start) / max(num - 1 if endpoint else num, 1)
@@ -231,6 +233,7 @@ def linspace(
     points = (
         points if dtype is None else (np.floor(points) if np.result_type(dtype).kind in "iu" else points).astype(dtype)
     )
+    points = np.moveaxis(points, 0, axis)
     return (points, step) if retstep else points
 
 

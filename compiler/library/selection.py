@@ -40,6 +40,10 @@ def _checked(a: Any, axes: Index, arrays: Index) -> Any:
         for index in indices(each.shape):
             if not -a.shape[axis] <= at(each, index) < a.shape[axis]:
                 raise IndexError("index is out of bounds")
+    for one, other in tuple([(one, other) for k, one in enumerate(arrays) for other in arrays[:k]]):
+        for own, theirs in zip(one.shape[::-1], other.shape[::-1]):
+            if own != theirs and own != 1 and theirs != 1:
+                raise IndexError("shape mismatch: indexing arrays could not be broadcast together")
     shape = np.broadcast_shapes(*[each.shape for each in arrays])
     wide = tuple([stretched(each, shape) for each in arrays])
     return shape, lambda index: tuple(

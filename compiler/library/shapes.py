@@ -20,6 +20,7 @@ from adjoin.compiler.library.common import (
 )
 from adjoin.compiler.library.core import is_static, reshaped, same_extent, static, stretched, view
 from adjoin.compiler.library.registry import attribute, implements
+from adjoin.runtime.errors import AdjoinError
 
 
 @implements(np.shape)
@@ -97,7 +98,11 @@ def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     if order == "F":
         return reshape(a.T, shape[::-1]).T
     unknown = tuple([k for k, extent in enumerate(shape) if is_static(extent) and extent == -1])
-    known = as_shape(picked(shape, others(len(shape), unknown)))
+    known = picked(shape, others(len(shape), unknown))
+    for extent in () if unknown else known:
+        if extent == -1:
+            raise AdjoinError("an extent of -1 must be a constant. Write -1 in the call, or pass the true extent.")
+    known = as_shape(known)
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
     if unknown:

@@ -35,9 +35,9 @@ SUBSCRIPTS = [
 
 
 def changed(change):
-    def function(a, *args):
+    def function(a, v=None):
         a = a * a
-        change(a, *args)
+        change(a) if v is None else change(a, v)
         return a * a
 
     return function

@@ -40,8 +40,7 @@ test_axes = table(
 
 test_reshaping = table(
     (lambda t, n: (t.reshape(n, -1), t.reshape((4, 6), order="F"), np.reshape(t.T, -1)), T, 2),
-    (lambda t, n: t.reshape(2, n), T, -1),
-    (lambda t, shape: t.reshape(shape), T, (-1, 4)),
+    (lambda t, shape: t.reshape(shape), T, (6, 4)),
     (lambda a: (a.ravel(), a.T.ravel(), np.ravel(a, "F"), a[:, ::2].flatten(), a.flatten("F")), A),
     (lambda a: (np.broadcast_to(a[0], (2, 4)), np.broadcast_arrays(a[:, :1], a[0], 1.0)), A),
     (lambda a, n: (sliding_window_view(a, (2, n)), sliding_window_view(a, n, axis=-1)), A, 3),
@@ -56,4 +55,5 @@ def test_errors():
     fails_alike(lambda a: a.transpose(0, 0), A)
     fails_alike(lambda v: np.fliplr(v), V)
     fails_alike(lambda v: sliding_window_view(v, 6), V)
+    refused(lambda a, n: a.reshape(2, n), A, -1, match="-1 must be a constant")
     refused(lambda v: v.view(np.int64) * v, V, match="view")
