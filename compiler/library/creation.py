@@ -25,6 +25,7 @@ from adjoin.compiler.library.core import (
 )
 from adjoin.compiler.library.registry import implements
 
+NUMBER_TYPES = "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
 RAGGED = "setting an array element with a sequence: the shapes are not all the same"
 
 
@@ -102,7 +103,7 @@ def _from_sequence(items: Any, dtype: Any) -> Any:
     if not isinstance(items, (list, tuple)):
         refuse("an array can be made only from numbers, arrays, lists, tuples and ranges", "Make a list first.")
     if is_sized(items):
-        rows = tuple([np.asarray(item) if not np.isscalar(item) else item for item in items])
+        rows: Any = tuple([np.asarray(item) if not np.isscalar(item) else item for item in items])
         common = np.result_type(*[dtype_of(row) for row in rows]) if rows else np.float64
         shape = np.shape(rows[0]) if rows else ()
     else:
@@ -209,7 +210,7 @@ def _constructor(dtype: Any) -> Any:
     )
 
 
-for _name in "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split():
+for _name in NUMBER_TYPES.split():
     implements(getattr(np, _name), getattr(numba, _name))(_constructor(getattr(np, _name)))
 
 

@@ -165,7 +165,7 @@ def spaced(cut: Any) -> Any:
     """The numbers that a slice stands for in `np.r_` and `np.mgrid`. An imaginary step is their count."""
     start = 0 if cut.start is None else cut.start
     if isinstance(cut.step, (complex, np.complexfloating)):
-        return np.linspace(start, cut.stop, int(abs(cut.step)))
+        return np.linspace(start, cut.stop, int(np.abs(cut.step)))
     return np.arange(start, cut.stop, 1 if cut.step is None else cut.step)
 
 
@@ -237,7 +237,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if not np.isscalar(cuts):
         last = len(cuts)
         return [a[(*before, slice(cuts[k - 1] if k else 0, cuts[k] if k < last else length))] for k in range(last + 1)]
-    count = int(cuts)
+    count = int(indices_or_sections)
     if count <= 0:
         raise ValueError("number sections must be larger than 0")
     size, longer = divmod(length, count)

@@ -68,7 +68,10 @@ def gather(a: Any, axes: Index, arrays: Index, apart: bool) -> Any:
 def scatter(a: Any, axes: Index, arrays: Index, apart: bool, value: Any, combine: Any) -> None:
     """Where an element is named twice, the last value stays. Indices and values are read before anything is written."""
     shape, target = _selected(a, axes, tuple([np.array(each) for each in arrays]), apart)
-    values = stretched(np.array(value), shape)
+    values = np.array(value)
+    if values.ndim > len(shape):
+        values = np.squeeze(values, tuple(range(values.ndim - len(shape))))
+    values = stretched(values, shape)
     for index in np.ndindex(shape):
         place = target(index)
         if combine is np.add:

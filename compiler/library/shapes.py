@@ -22,6 +22,14 @@ from adjoin.compiler.library.core import is_static, reshaped, same_extent, stati
 from adjoin.compiler.library.registry import attribute, implements
 from adjoin.runtime.errors import AdjoinError
 
+LARGEST_SIZE = 2.0**62
+
+
+def check_size(shape: Any) -> None:
+    """A size that overflowed would let indices past the end of an array."""
+    if size_of(tuple([float(extent) for extent in shape])) > LARGEST_SIZE:
+        raise ValueError("array is too big")
+
 
 @implements(np.shape)
 def shape_(a: Any) -> Any:
@@ -110,6 +118,8 @@ def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
             raise ValueError("cannot reshape an array when an unknown dimension is beside one of size 0")
         known = merged(unknown, (a.size // size_of(known),), known)
     same_extent(size_of(known), a.size, "cannot reshape an array into a shape of another size")
+    if len(known) > 1 and not is_static(size_of(known) == a.size):
+        check_size(known)
     return reshaped(a, known)
 
 

@@ -8,6 +8,7 @@ from adjoin.compiler.library.common import as_shape, as_tuple, axis_index, only,
 from adjoin.compiler.library.core import Index, allocate, at, build, indices, primitive, put, refuse, stretched
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.selection import along, confined
+from adjoin.compiler.library.shapes import LARGEST_SIZE, check_size
 
 MODE_KEYWORDS = (
     ("constant_values", ("constant",)),
@@ -36,7 +37,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         return runs.reshape(replaced(a.shape, axis, length * count))
     counts = stretched(confined(repeats, 0, "raise"), (length,))
     # The sum in floating point cannot overflow.
-    if np.any(counts < 0) or np.sum(counts, dtype=np.float64) > 2.0**62:
+    if np.any(counts < 0) or np.sum(counts, dtype=np.float64) > LARGEST_SIZE:
         raise ValueError("repeats must not be negative, or too large")
     sources, filled = allocate((max(int(np.sum(counts)), 0),), np.int64), 0
     for position, count in enumerate(counts):
@@ -51,6 +52,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 def resize(a: Any, new_shape: Any) -> Any:
     values, shape = along(a, None)[0], as_shape(new_shape)
     size = len(values)
+    check_size(shape)
     return build((size_of(shape),), lambda k: at(values, (k[0] % size,)) if size else 0, values.dtype).reshape(shape)
 
 
@@ -128,7 +130,7 @@ def _margin(lines: Any, side: int, width: Any, mode: Any, option: Any) -> Any:
         return (np.floor(ramp) if lines.dtype.kind in "iu" else ramp)[..., :: -1 if side else 1]
     if option is not None and option < 0:
         raise ValueError("stat_length cannot be negative")
-    statistic = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}[mode]
+    statistic: Any = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}[mode]
     value = statistic(inward[..., :option], axis=-1, keepdims=True)
     return np.rint(value) if lines.dtype.kind in "iu" and value.dtype.kind == "f" else value
 
@@ -154,6 +156,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
         given = {axis_index(axis, a.ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
         pad_width = tuple([given.get(axis, (0, 0)) for axis in range(a.ndim)])
     widths = tuple([as_shape(pair) for pair in _pairs(pad_width, a.ndim)])
+    for before, after in widths:
+        check_size((float(before) + after,))
     starts = tuple([before for before, _ in widths])
     shape = as_shape([before + length + after for length, (before, after) in zip(a.shape, widths)])
     for length, padded in () if mode in ("constant", "empty") else zip(a.shape, shape):

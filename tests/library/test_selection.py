@@ -68,7 +68,7 @@ def test_subscripts(function, subscript):
 def permuted(v):
     v = v * v
     v[[1, 2, 0]] = v[:3]
-    v[[3, 4]] = v[[4, 3]]
+    v[[3, 4]] = v[None, [4, 3]]
     return v
 
 

@@ -51,6 +51,7 @@ test_reshaping = table(
 
 def test_errors():
     fails_alike(lambda a: a.reshape(5, -1), A)
+    fails_alike(lambda a, n: a[:0].reshape(n, n), A, 2**32)
     fails_alike(lambda a: a.squeeze(0), A)
     fails_alike(lambda a: a.transpose(0, 0), A)
     fails_alike(lambda v: np.fliplr(v), V)

@@ -1,5 +1,8 @@
 import numpy as np
-from checks import fails_alike, normal, refused, table
+import pytest
+from checks import BACKEND, fails_alike, normal, refused, table
+
+from adjoin import differentiate
 
 A, V = normal(3, 4), normal(5)
 
@@ -37,3 +40,10 @@ def test_errors():
     fails_alike(lambda v: np.repeat(v, [1, 2]), V)
     fails_alike(lambda v: np.repeat(v, [1, 1, -1, 1, 1]), V)
     refused(lambda v: np.pad(v, 1, lambda *args: None), V, match="function as its mode")
+
+
+def test_sizes_that_overflow():
+    with pytest.raises(ValueError, match="too big"):
+        differentiate(lambda v, n: np.pad(v, n), backend=BACKEND).vjp(V, 2**63 - 1)
+    with pytest.raises(ValueError, match="too big"):
+        differentiate(lambda v, n: np.resize(v, (n, n)), backend=BACKEND).vjp(V, 2**32)
