@@ -18,7 +18,7 @@ from adjoin.compiler.library.common import (
     size_of,
     unit,
 )
-from adjoin.compiler.library.core import is_static, reshaped, same_extent, static, stretched, view
+from adjoin.compiler.library.core import has_extent, is_static, reshaped, same_extent, static, stretched, view
 from adjoin.compiler.library.registry import attribute, implements
 from adjoin.runtime.errors import AdjoinError
 
@@ -105,11 +105,11 @@ def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     a, shape = np.asarray(a), as_tuple(shape)
     if order == "F":
         return reshape(a.T, shape[::-1]).T
-    unknown = tuple([k for k, extent in enumerate(shape) if is_static(extent) and extent == -1])
+    unknown = tuple([k for k, extent in enumerate(shape) if has_extent(extent, -1)])
     known = picked(shape, others(len(shape), unknown))
     for extent in () if unknown else known:
         if extent == -1:
-            raise AdjoinError("an extent of -1 must be a constant. Write -1 in the call, or pass the true extent.")
+            raise AdjoinError("this extent is -1 only at run time. Write -1 in the call, or pass the true extent.")
     known = as_shape(known)
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")

@@ -193,11 +193,8 @@ def unique_values(x: Any) -> Any:
 
 
 def _unique_record(function: Any, *wanted: bool) -> None:
-    """NumPy does not export its named tuples, so an empty result serves as the pattern."""
-    pattern = function(np.zeros(0))
-    names = pattern._fields
-    blank = pattern._make([None] * len(names))
-    implements(function)(lambda x: blank._replace(**dict(zip(names, unique(x, *wanted, equal_nan=False)))))
+    record = type(function(np.zeros(0)))  # NumPy does not export these named tuples
+    implements(function)(lambda x: record(*unique(x, *wanted, equal_nan=False)))
 
 
 _unique_record(np.unique_counts, False, False, True)

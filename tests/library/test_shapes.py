@@ -11,7 +11,9 @@ def write_through_views(a):
     a.reshape(2, 6)[1, 1] = a[0, 0]
     a.ravel()[3] *= a[2, 2]
     np.rot90(a)[0] += a[0, 1]
+    old = a.flat[::5]
     a.flat[::5] = 1.0
+    a[:, 1] += old
     a.flatten()[0] = 7.0
     return a
 
@@ -40,7 +42,7 @@ test_axes = table(
 
 test_reshaping = table(
     (lambda t, n: (t.reshape(n, -1), t.reshape((4, 6), order="F"), np.reshape(t.T, -1)), T, 2),
-    (lambda t, shape: t.reshape(shape), T, (6, 4)),
+    (lambda t, shape: t.reshape(shape), T, (-1, 4)),
     (lambda a: (a.ravel(), a.T.ravel(), np.ravel(a, "F"), a[:, ::2].flatten(), a.flatten("F")), A),
     (lambda a: (np.broadcast_to(a[0], (2, 4)), np.broadcast_arrays(a[:, :1], a[0], 1.0)), A),
     (lambda a, n: (sliding_window_view(a, (2, n)), sliding_window_view(a, n, axis=-1)), A, 3),
@@ -56,5 +58,5 @@ def test_errors():
     fails_alike(lambda a: a.transpose(0, 0), A)
     fails_alike(lambda v: np.fliplr(v), V)
     fails_alike(lambda v: sliding_window_view(v, 6), V)
-    refused(lambda a, n: a.reshape(2, n), A, -1, match="-1 must be a constant")
+    refused(lambda a, n: a.reshape(2, n[0]), A, np.array([-1]), match="-1 only at run time")
     refused(lambda v: v.view(np.int64) * v, V, match="view")
