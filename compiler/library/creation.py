@@ -25,6 +25,7 @@ from adjoin.compiler.library.core import (
 )
 from adjoin.compiler.library.registry import implements
 
+NUMBER_TYPES = "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
 RAGGED = "setting an array element with a sequence: the shapes are not all the same"
 
 
@@ -102,7 +103,7 @@ def _from_sequence(items: Any, dtype: Any) -> Any:
     if not isinstance(items, (list, tuple)):
         refuse("an array can be made only from numbers, arrays, lists, tuples and ranges", "Make a list first.")
     if is_sized(items):
-        rows = tuple([np.asarray(item) if not np.isscalar(item) else item for item in items])
+        rows: Any = tuple([np.asarray(item) if not np.isscalar(item) else item for item in items])
         common = np.result_type(*[dtype_of(row) for row in rows]) if rows else np.float64
         shape = np.shape(rows[0]) if rows else ()
     else:
@@ -183,6 +184,8 @@ def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 
 @implements(method="item")
 def item(a: Any, *index: Any) -> Any:
+    if len(index) == 1 and isinstance(index[0], tuple):
+        index = index[0]
     if not np.isscalar(a):
         if not index and a.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
@@ -207,12 +210,12 @@ def _constructor(dtype: Any) -> Any:
     )
 
 
-for _name in "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split():
+for _name in NUMBER_TYPES.split():
     implements(getattr(np, _name), getattr(numba, _name))(_constructor(getattr(np, _name)))
 
 
 @implements(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     if stop is None:
         start, stop = 0, start
     kind = np.result_type(np.int64, dtype_of(start), dtype_of(stop), dtype_of(step))
@@ -222,7 +225,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: Any = 0
 ) -> Any:
     (num,) = as_shape(num)
     step = np.subtract(stop, start) / max(num - 1 if endpoint else num, 1)
@@ -231,7 +234,43 @@ def linspace(
     points = (
         points if dtype is None else (np.floor(points) if np.result_type(dtype).kind in "iu" else points).astype(dtype)
     )
+    points = np.moveaxis(points, 0, axis)
     return (points, step) if retstep else points
+
+
+@implements(np.logspace)
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
+    if np.ndim(base):
+        refuse("np.logspace is supported with a single base only", "Write base ** np.linspace(...).")
+    return np.asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+@implements(np.geomspace)
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Any:
+    kind = np.result_type(dtype_of(start), dtype_of(stop), 1.0, *(() if dtype is None else (dtype,)))
+    first, last = np.asarray(start, kind), np.asarray(stop, kind)
+    if np.any(first == 0) or np.any(last == 0):
+        raise ValueError("Geometric sequence cannot include zero")
+    sign = np.sign(first)
+    points = sign * logspace(np.log10(first / sign), np.log10(last / sign), num, endpoint)
+    # The ends are exact.
+    points[:1] = first
+    if endpoint and num > 1:
+        points[-1] = last
+    return np.asarray(points, dtype)
+
+
+@implements(np.fromfunction, c_ordered=True)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@implements(np.fromiter, c_ordered=True)
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    values = array(list(iter), dtype)
+    if values.ndim != 1 or count > len(values):
+        raise ValueError("the iterator is too short, or gives sequences")
+    return values[: len(values) if count < 0 else count]
 
 
 @implements(np.eye, c_ordered=True)

@@ -14,11 +14,21 @@ from adjoin.compiler.library.common import (
     only,
     others,
     picked,
+    replaced,
     size_of,
     unit,
 )
-from adjoin.compiler.library.core import is_static, reshaped, same_extent, static, stretched, view
+from adjoin.compiler.library.core import has_extent, is_static, reshaped, same_extent, static, stretched, view
 from adjoin.compiler.library.registry import attribute, implements
+from adjoin.runtime.errors import AdjoinError
+
+LARGEST_SIZE = 2.0**62
+
+
+def check_size(shape: Any) -> None:
+    """A size that overflowed would let indices past the end of an array."""
+    if size_of(tuple([float(extent) for extent in shape])) > LARGEST_SIZE:
+        raise ValueError("array is too big")
 
 
 @implements(np.shape)
@@ -77,14 +87,30 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return transpose(a, merged(destination, source, others(rank, source)))
 
 
+@implements(np.rollaxis, c_ordered=True)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    rank, start = np.ndim(a), static(start)
+    axis, start = axis_index(axis, rank), rank if start == rank else axis_index(start, rank)
+    return moveaxis(a, axis, start - 1 if axis < start else start)
+
+
+@implements(method="view", c_ordered=True)
+def view_method(a: Any) -> Any:
+    return a if np.isscalar(a) else a[...]
+
+
 @implements(np.reshape, c_ordered=True)
 def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     only("order", order, "C", "F")
     a, shape = np.asarray(a), as_tuple(shape)
     if order == "F":
         return reshape(a.T, shape[::-1]).T
-    unknown = tuple([k for k, extent in enumerate(shape) if is_static(extent) and extent == -1])
-    known = as_shape(picked(shape, others(len(shape), unknown)))
+    unknown = tuple([k for k, extent in enumerate(shape) if has_extent(extent, -1)])
+    known = picked(shape, others(len(shape), unknown))
+    for extent in () if unknown else known:
+        if extent == -1:
+            raise AdjoinError("this extent is -1 only at run time. Write -1 in the call, or pass the true extent.")
+    known = as_shape(known)
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
     if unknown:
@@ -92,6 +118,8 @@ def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
             raise ValueError("cannot reshape an array when an unknown dimension is beside one of size 0")
         known = merged(unknown, (a.size // size_of(known),), known)
     same_extent(size_of(known), a.size, "cannot reshape an array into a shape of another size")
+    if len(known) > 1 and not is_static(size_of(known) == a.size):
+        check_size(known)
     return reshaped(a, known)
 
 
@@ -142,6 +170,39 @@ def squeeze(a: Any, axis: Any = None) -> Any:
 def flip(m: Any, axis: Any = None) -> Any:
     axes = axis_tuple(axis, np.ndim(m))
     return np.asarray(m)[tuple([slice(None, None, -1 if k in axes else 1) for k in range(np.ndim(m))])]
+
+
+@implements(np.fliplr, c_ordered=True)
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+@implements(np.flipud, c_ordered=True)
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+@implements(np.rot90, c_ordered=True)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    turns, (first, second) = static(k) % 4, axis_tuple(axes, np.ndim(m))
+    flipped = flip(m, ((), second, (first, second), first)[turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+@implements(np.lib.stride_tricks.sliding_window_view, c_ordered=True)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeable: Any = False) -> Any:
+    only("writeable", writeable, False)
+    x, window = np.asarray(x), as_shape(window_shape)
+    every = tuple(range(x.ndim))
+    axes = every if axis is None else tuple([axis_index(each, x.ndim) for each in as_tuple(axis)])
+    if len(window) != len(axes):
+        raise ValueError("window_shape must have one extent for each axis")
+    shape = x.shape
+    for each, extent in zip(axes, window):
+        if extent > shape[each]:
+            raise ValueError("window shape cannot be larger than input array shape")
+        shape = replaced(shape, each, max(shape[each] - extent + 1, 0))
+    return view(x, (0,) * x.ndim, shape + window, [unit(x.ndim, each) for each in every + axes])
 
 
 @implements(np.broadcast_to, c_ordered=True)
