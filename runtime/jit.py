@@ -23,6 +23,7 @@ from numba.core.cpu_options import FastMathOptions
 from numba.core.runtime import rtsys
 
 from adjoin.runtime.host import annotated_result
+from adjoin.runtime.loops import LoopHints
 from adjoin.runtime.native import F, native
 
 RELAXED = {"arcp", "contract"}
@@ -39,6 +40,34 @@ class _Lower(lowering.Lower):
     def pre_lower(self) -> None:
         super().pre_lower()
         _routines(self.library)[self.func_ir.func_id.func, tuple(self.fndesc.argtypes)] = self.fndesc
+        self.hints = LoopHints(self.module, self.func_ir, self.fndesc.typemap)
+        self.labels = {id(block): label for label, block in self.blocks.items()}
+
+    def lower_block(self, block: Any) -> None:
+        self.label = self.labels[id(block)]
+        super().lower_block(block)
+        self.hints.jump(self.label, block.terminator, self.builder.block.terminator)
+
+    def post_lower(self) -> None:
+        super().post_lower()
+        self.hints.finish()
+        if self.flags.noalias and self.hints.is_nested:
+            # One compilation serves every call, and LLVM is slow on huge functions.
+            self.function.attributes.add("noinline")
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        """Every routine is in the library by now. Once private, one that was inlined is not compiled again."""
+        for description in _routines(self.library).values():
+            if description is not self.fndesc:
+                self.library.get_function(description.llvm_func_name).linkage = "internal"
+        super().create_cpython_wrapper(release_gil)
+
+    def _access(self, make: Callable[[], Any]) -> Any:
+        instructions = self.builder.block.instructions
+        count = len(instructions)
+        result = make()
+        self.hints.access(self.label, instructions[count:])
+        return result
 
     def _element(self, array: Any, index: Any) -> Any:
         """The address of `array[index]`, or None if that is not one element."""
@@ -65,19 +94,19 @@ class _Lower(lowering.Lower):
             return super().lower_setitem(target, index, value, signature)
         dtype = self.typeof(target.name).dtype
         item = self.context.cast(self.builder, self.loadvar(value.name), self.typeof(value.name), dtype)
-        return self.context.pack_value(self.builder, dtype, item, address)
+        return self._access(lambda: self.context.pack_value(self.builder, dtype, item, address))
 
     def lower_expr(self, result: Any, expr: Any) -> Any:
         if expr.op in ("getitem", "static_getitem"):
             index = expr.index if expr.op == "getitem" else expr.index_var
             if index is not None and (address := self._element(expr.value, index)) is not None:
                 dtype = self.typeof(expr.value.name).dtype
-                return self.context.cast(
-                    self.builder, self.context.unpack_value(self.builder, dtype, address), dtype, result
-                )
+                item = self._access(lambda: self.context.unpack_value(self.builder, dtype, address))
+                return self.context.cast(self.builder, item, dtype, result)
         elif expr.op == "inplace_binop" and expr.fn in (operator.iadd, operator.isub):
             same = self.typeof(expr.lhs.name) == self.typeof(expr.rhs.name) == result
             if same and isinstance(result, types.Float) and not expr.lhs.is_temp:
+                self.hints.sum(self.label)
                 add = self.builder.fadd if expr.fn is operator.iadd else self.builder.fsub
                 return add(self.loadvar(expr.lhs.name), self.loadvar(expr.rhs.name), flags=["reassoc", "nsz"])
         return super().lower_expr(result, expr)

@@ -138,8 +138,6 @@ class Expressions:
             text = self.binary(op, spelling)
             return self.call(f"np.{type}", text.text) if spelling == "**" and type not in (FLOAT, INT) else text
         match spelling:
-            case "first":
-                return self.typed(args[0])
             case "cast":
                 if type is INT and args[0].type.inexact:
                     return self.call("truncate", self(args[0]))

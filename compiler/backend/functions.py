@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from adjoin.compiler.backend.module import Line, Module, Suite, render
 from adjoin.compiler.backend.names import RESERVED, Names
-from adjoin.compiler.backend.outline import exact_ops, outlined_loops, sums
+from adjoin.compiler.backend.outline import exact_ops, independent_loops, outlined_loops, sums
 from adjoin.compiler.backend.statements import Statements, uses_tape
 from adjoin.compiler.backend.variables import Variables, atoms
 from adjoin.compiler.ir.nodes import (
@@ -41,6 +41,7 @@ class Writer:
     def __init__(self, module: Module, function: Function, exact: set[Op]) -> None:
         self.module, self.exact = module, exact
         self.sums, self.outlined = sums(function), outlined_loops(function)
+        self.independent = independent_loops(function) if module.compiled else set()
         self.recursions = {op.label: op for op in function.body.walk() if isinstance(op, Recursion)}
         self.recursion_names: dict[Label, str] = {}
         self._captures: dict[Op, list[Value]] = {}

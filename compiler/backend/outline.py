@@ -1,9 +1,10 @@
-"""Chooses the loops that become functions of their own, and finds the arithmetic that must stay exact.
+"""Chooses the loops that become functions of their own, and finds what Numba is to be told about the rest.
 
 A loop's own function tells LLVM that its arrays do not overlap, keeps Numba's functions small, and is shared by equal
 loops.
 """
 
+from adjoin.compiler.ir.dependence import never_meet, written_groups
 from adjoin.compiler.ir.memory import Memory, read_arrays, written_arrays
 from adjoin.compiler.ir.nodes import (
     Alloc,
@@ -70,6 +71,17 @@ def _is_disjoint(loop: Loop, memory: Memory) -> bool:
         for k, first in enumerate(given)
         for second in (*given[:k], *others)
     )
+
+
+def independent_loops(function: Function) -> set[Op]:
+    """The innermost loops whose iterations touch different rows of an array, which LLVM cannot see for itself."""
+    memory, found = Memory(function), set[Op]()
+    for loop in memory.start:
+        if isinstance(loop, Loop) and not any(op.repeats or isinstance(op, (Call, Recur)) for op in loop.body.walk()):
+            pairs = [(store, other) for group in written_groups(loop, memory) for store in group if isinstance(store, Store) for other in group]
+            if any(a.indices != b.indices for a, b in pairs) and all(never_meet(loop, a, b) for a, b in pairs):
+                found.add(loop)
+    return found
 
 
 def exact_ops(functions: list[Function]) -> set[Op]:

@@ -153,7 +153,9 @@ class Statements:
         bounds = e.all([op.stop] if op.start is ZERO else [op.start, op.stop])
         if op.reverse:
             bounds = [self.before(op.stop), self.before(op.start), "-1"]
-        header = f"for {index if self.variables.is_used(op.index) else '_'} in range({', '.join(bounds)}):"
+        steps = f"range({', '.join(bounds)})"
+        steps = e.call("independent", steps).text if op in self.writer.independent else steps
+        header = f"for {index if self.variables.is_used(op.index) else '_'} in {steps}:"
         if op.stop is FOREVER and not self.variables.is_used(op.index):
             header = "while True:"
             test = e.operand(way_out[0].args[0]) if way_out else None

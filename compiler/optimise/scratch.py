@@ -4,7 +4,7 @@ Assumes that no Map is left. Afterwards an array that each iteration fills befor
 which shows the iterations to be independent; and a new array is not zeroed if its first use adds to all of it.
 """
 
-from adjoin.compiler.ir.nodes import ZERO, Alloc, Block, Function, Loop, Op, Store, Value, users
+from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Block, Function, Loop, Op, Store, Value, users
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -12,27 +12,21 @@ def localise(function: Function) -> Function:
     moved: dict[Op, list[Op]] = {}  # the allocations to make just before an operation
     stores = set[Op]()
     for array, uses in users(function).items():
-        if not isinstance(array.op, Alloc) or None in uses or any(use.blocks for use in uses if use):
+        if not isinstance(array.op, Alloc):
             continue
-        direct = [use for use in uses if use]
-        for block in _around(direct):
-            first = next(op for op in block.ops if array in op.captures())
-            store = _filling_store(first, array)
-            if store and (not store.add or block is array.block and array.op.zeroed) and _stays_inside(direct):
+        # A reference that is handed on, or a view, could be kept from one iteration to the next.
+        plain = [use for use in uses if isinstance(use, Access)]
+        inner = _around(plain) if len(plain) == len(uses) else []
+        for block in (*(block for block in inner if block.depth > array.block.depth), array.block):
+            first = next((op for op in block.ops if array in op.captures()), None)
+            if first and (store := _filling_store(first, array)) and (not store.add or block is array.block and array.op.zeroed):
                 moved.setdefault(first, []).append(array.op)
                 stores.add(store)
-                break
-            if block is array.block:
                 break
     return _Localise(moved, stores).run(function) if moved else function
 
 
-def _stays_inside(uses: list[Op]) -> bool:
-    """A view could be kept from one iteration to the next."""
-    return not any(use.pure or hasattr(use, "label") for use in uses)
-
-
-def _around(uses: list[Op]) -> list[Block]:
+def _around(uses: list[Access]) -> list[Block]:
     """The blocks that hold all of these operations, innermost first."""
     shared = set.intersection(*(set(block.outward()) for block in {use.block for use in uses}))
     return sorted(shared, key=lambda block: -block.depth)

@@ -4,8 +4,11 @@ A loop whose iterations commute runs forward. The adjoint of a stencil adds to n
 iteration waits for the last one's stores; afterwards it carries those terms along, and adds to each element once.
 """
 
+import itertools
+
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Carry
+from adjoin.compiler.ir.dependence import never_meet, written_groups
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     Access,
@@ -37,17 +40,6 @@ def gather(function: Function) -> Function:
     return _Gather(memory).run(function)
 
 
-def _accesses(loop: Loop, memory: Memory) -> list[list[Access]]:
-    """For each array from outside that the loop writes, all that it does to memory which may be that array's."""
-    accesses = [op for op in loop.walk() if isinstance(op, Access)]
-    written = {
-        op.array: None
-        for op in accesses
-        if isinstance(op, Store) and not all(map(loop.body.defines, memory.buffers(op.array)))
-    }
-    return [[op for op in accesses if op.array is array or memory.may_alias(op.array, array)] for array in written]
-
-
 def _only_adds(accesses: list[Access]) -> bool:
     return all(isinstance(op, Store) and op.add for op in accesses)
 
@@ -55,17 +47,10 @@ def _only_adds(accesses: list[Access]) -> bool:
 def _commutes(loop: Loop, memory: Memory) -> bool:
     if loop.exits or any(isinstance(op, (Push, Pop, Call, Recur, Check)) for op in loop.walk()):
         return False
-    if any(buffer in memory.escaping and loop.body.defines(buffer) for buffer in memory.writes(loop)):
-        return False
-
-    def tells_iterations_apart(index: Value) -> bool:
-        return [atom for atom in affine(index).atoms if loop.body.defines(atom)] == [loop.index]
-
-    for accesses in _accesses(loop, memory):
-        same = {op.array for op in accesses} == {accesses[0].array} and not loop.body.defines(accesses[0].array)
-        columns = zip(*(op.indices for op in accesses)) if same else ()
-        if not _only_adds(accesses) and not any(len(set(c)) == 1 and tells_iterations_apart(c[0]) for c in columns):
-            return False
+    for group in written_groups(loop, memory):
+        for store, other in itertools.product((op for op in group if isinstance(op, Store)), group):
+            if not _only_adds([store, other]) and not never_meet(loop, store, other):
+                return False
     return True
 
 
@@ -84,7 +69,7 @@ class _Gather(Rewriter):
             or any(op.repeats or isinstance(op, (Call, Recur, Check)) for op in loop.body.walk())
         ):
             return rows
-        for accesses in filter(_only_adds, _accesses(loop, self.memory)):
+        for accesses in filter(_only_adds, written_groups(loop, self.memory)):
             for op in (op for op in accesses if isinstance(op, Store) and op.block is loop.body):
                 forms = [affine(index) for index in op.indices]
                 moving = [(k, atom) for k, form in enumerate(forms) for atom in form.atoms if atom.block is loop.body]

@@ -1,0 +1,123 @@
+"""Offers `record` other places to read a forward value from than the tape: arrays that never change again.
+
+One is the array that a costly value is put in anyway. Another is a copy, made before a nest of loops, of what the nest
+reads of an array that is later overwritten: it serves all the loads of a stencil, and each iteration that reads the
+same row. The copies are added to the forward sweep; those that are not chosen are dead code.
+"""
+
+from dataclasses import dataclass
+
+from adjoin.compiler.derive.adjoint import Sweeps
+from adjoin.compiler.ir.affine import Affine, affine, differ
+from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.memory import Memory, written_arrays
+from adjoin.compiler.ir.nodes import TRUE, Check, Load, Loop, Op, Recur, Scalar, Store, Value
+from adjoin.compiler.rules.scalar import COSTLY, PRIMITIVES
+
+WIDEST_MARGIN = 8  # a nest that leaves out no more of each axis is given a copy of the whole array
+
+
+@dataclass
+class Home:
+    array: Value
+    indices: list[Affine]
+
+
+def find_homes(sweeps: Sweeps, memory: Memory) -> dict[Value, Home]:
+    homes, copies = {}, _Copies(memory)
+    forward = set(sweeps.mirror.values())
+    for op in memory.start:
+        if isinstance(op, Store) and op in sweeps.initialising and not op.add and _keeps_costly_value(op, memory):
+            homes[op.value] = Home(op.array, [affine(index) for index in op.indices])
+        elif isinstance(op, Load) and op.block in forward and memory.overwritten_after(op, op.array):
+            if (home := copies.home(op)) is not None:
+                homes[op.result] = home
+    return homes
+
+
+def _keeps_costly_value(store: Store, memory: Memory) -> bool:
+    source = store.value.op
+    costly = isinstance(source, Scalar) and source.block is store.block and PRIMITIVES[source.name].cost >= COSTLY
+    early = all(atom.serial < store.value.serial for index in store.indices for atom in affine(index).atoms)
+    return costly and early and memory.writers[store.array] == [store]
+
+
+class _Copies:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.made: dict[object, Value] = {}
+
+    def home(self, load: Load) -> Home | None:
+        nest: list[Loop] = []
+        for block in load.block.outward():
+            if not isinstance(loop := block.owner, Loop) or not self._is_steady(load, [*nest, loop]):
+                break
+            nest.append(loop)
+        if not nest:
+            return None
+        forms, anchor = [affine(index) for index in load.indices], nest[-1]
+        along = [next((loop for loop in nest if form.coefficient(loop.index)), None) for form in forms]
+        margins = [loop and (affine(n) - affine(loop.stop) + affine(loop.start)).constant for loop, n in zip(along, load.array.shape)]
+        if all(margin is not None and margin <= WIDEST_MARGIN for margin in margins) and load.array.type.rank:
+            return Home(self._whole(load.array, anchor), forms)
+        spanned = [loop for loop in along if loop]
+        if len(spanned) == len(nest) or any(isinstance(op, Check) for op in anchor.walk()):
+            return None
+        return Home(self._part(load, nest, spanned), [affine(loop.index) - affine(loop.start) for loop in spanned])
+
+    def _is_steady(self, load: Load, nest: list[Loop]) -> bool:
+        """Whether the load reads a box that is known before the nest, and sees each element as it was then."""
+        outer, indices = nest[-1], {loop.index for loop in nest}
+        moving = [[atom for atom in affine(index).atoms if outer.body.defines(atom)] for index in load.indices]
+        used = [atom for atoms in moving for atom in atoms]
+        if any(len(atoms) > 1 for atoms in moving) or len(set(used)) < len(used) or not indices.issuperset(used):
+            return False
+        if outer.exits or any(map(outer.body.defines, (load.array, *(x for loop in nest for x in loop.args[:2])))):
+            return False
+        fixed = [axis for axis, atoms in enumerate(moving) if not atoms]
+        for op in outer.walk():
+            if isinstance(op, Recur) or any(self.memory.may_alias(load.array, array) for array in written_arrays(op)):
+                if not isinstance(op, Store) or op.array is not load.array:
+                    return False
+                elsewhere = differ([op.indices[k] for k in fixed], [load.indices[k] for k in fixed])
+                later = op.block is load.block and self.memory.start[op] > self.memory.start[load]
+                if not elsewhere and not (later and op.indices == load.indices and len(used) == len(nest)):
+                    return False
+        return True
+
+    def _whole(self, array: Value, anchor: Loop) -> Value:
+        """Nests share a copy until the array is written."""
+        memory, buffers = self.memory, self.memory.buffers(array)
+        before = (op for op in anchor.block.ops[: anchor.block.ops.index(anchor)] if op in memory.start)
+        key = array, anchor.block, sum(bool(memory.writes(op) & buffers) for op in before)
+        if key not in self.made:
+            with Builder.before(anchor) as b:
+                self.made[key] = b.copy(array)
+            self.made[key].name = f"{array.name}_then" if array.name else ""
+        return self.made[key]
+
+    def _part(self, load: Load, nest: list[Loop], spanned: list[Loop]) -> Value:
+        key = nest[-1], load.array, *load.indices
+        if key not in self.made:
+            with Builder.before(nest[-1]) as b:
+                copy = self.made[key] = b.alloc([b.count(loop.start, loop.stop) for loop in spanned], load.array.type.dtype)
+
+                def element(index: list[Value]) -> None:
+                    forms = [affine(each) for each in load.indices]
+                    for loop, k in zip(spanned, index):
+                        forms = [form.substitute(loop.index, affine(loop.start) + affine(k)) for form in forms]
+                    b.store(copy, index, b.load(load.array, forms))
+
+                def fill() -> list[Value]:
+                    b.nest(copy.shape, element)
+                    return []
+
+                # The indices are known to be in range only if the load runs.
+                runs: Value = TRUE
+                for loop in (loop for loop in nest if loop not in spanned):
+                    runs = b.apply("and", runs, b.at_least_zero(affine(loop.stop) - affine(loop.start) - 1))
+                b.branch(runs, fill)
+            copy.name = f"{load.array.name}_then" if load.array.name else ""
+        return self.made[key]
+
+
