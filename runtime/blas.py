@@ -48,30 +48,52 @@ def narrow(context: Any, builder: Any, size: Any) -> Any:
     return builder.trunc(size, INT)
 
 
-def _matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    def larger(a: Any, b: Any) -> Any:
-        return builder.select(builder.icmp_signed(">", a, b), a, b)
+def at_least(builder: Any, size: Any, least: Any) -> Any:
+    return builder.select(builder.icmp_signed(">", size, least), size, least)
 
-    def layout(array: Any) -> tuple[Any, Any]:
+
+class Stack:
+    """An array in generated code, whose leading axes count matrices or vectors."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array = context.make_array(kind)(context, builder, value)
+        self.builder, self.dtype, self.data, self.itemsize = builder, kind.dtype, array.data, array.itemsize
+        self.shape = cgutils.unpack_tuple(builder, array.shape, kind.ndim)
+        self.strides = cgutils.unpack_tuple(builder, array.strides, kind.ndim)
+
+    def address(self, index: Sequence[Any]) -> Any:
+        """Where the part with these leading indices starts."""
+        builder, start = self.builder, self.builder.bitcast(self.data, BYTES)
+        for position, stride in zip(index, self.strides):
+            start = builder.gep(start, [builder.mul(position, stride)])
+        return builder.bitcast(start, self.data.type)
+
+
+def each(builder: Any, shape: Sequence[Any]) -> Any:
+    """A context in which code runs once for each index of a shape."""
+    return cgutils.loop_nest(builder, shape, WORD)
+
+
+def _matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    def layout(array: Stack) -> tuple[Any, Any]:
         """BLAS sees a C-ordered matrix as its transpose, so it is asked for b.T @ a.T."""
-        (rows, columns), (down, across) = (cgutils.unpack_tuple(builder, x) for x in (array.shape, array.strides))
+        (rows, columns), (down, across) = array.shape[-2:], array.strides[-2:]
         by_rows = builder.icmp_signed("==", across, array.itemsize)
         step = builder.sdiv(builder.select(by_rows, down, across), array.itemsize)
-        leading = larger(larger(step, builder.select(by_rows, columns, rows)), WORD(1))
+        leading = at_least(builder, at_least(builder, step, builder.select(by_rows, columns, rows)), WORD(1))
         return builder.select(by_rows, CHAR(ord("N")), CHAR(ord("T"))), narrow(context, builder, leading)
 
-    a, b, out = (context.make_array(kind)(context, builder, arg) for kind, arg in zip(signature.args, args))
-    dtype = signature.args[2].dtype
+    a, b, out = (Stack(context, builder, kind, arg) for kind, arg in zip(signature.args, args))
     (flip_a, step_a), (flip_b, step_b), (_, step_out) = layout(a), layout(b), layout(out)
-    m, k = (narrow(context, builder, extent) for extent in cgutils.unpack_tuple(builder, a.shape))
-    n = narrow(context, builder, builder.extract_value(b.shape, 1))
-    one, zero = (context.get_constant_generic(builder, dtype, value) for value in (1.0, 0.0))
-    operands = b.data, step_b, a.data, step_a, zero, out.data, step_out
-    call_fortran(context, builder, "blas", PREFIXES[dtype] + "gemm", flip_b, flip_a, n, m, k, one, *operands)
+    m, k, n = (narrow(context, builder, extent) for extent in (*a.shape[-2:], b.shape[-1]))
+    one, zero = (context.get_constant_generic(builder, out.dtype, value) for value in (1.0, 0.0))
+    with each(builder, out.shape[:-2]) as index:
+        operands = b.address(index), step_b, a.address(index), step_a, zero, out.address(index), step_out
+        call_fortran(context, builder, "blas", PREFIXES[out.dtype] + "gemm", flip_b, flip_a, n, m, k, one, *operands)
     return context.get_dummy_value()
 
 
 @native(lambda *args: types.none, _matmul)
 def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None:
-    """`a` and `b` are blocks of C-ordered matrices or of their transposes, and `out` is C-ordered."""
+    """`a` and `b` are equal stacks of blocks of C-ordered matrices or of their transposes, and `out` is C-ordered."""
     np.matmul(a, b, out=out)
