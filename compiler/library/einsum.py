@@ -116,7 +116,7 @@ def _product(first: Any, second: Any, kept: str) -> Any:
 
 
 def _contracted(operands: Index, output: str) -> Any:
-    """Extents are not known yet, so the next pair is the one whose product has the fewest axes, then takes fewest loops."""
+    """Extents are not known yet, so the next pair is the one with the fewest axes left, then the fewest loops."""
     if len(operands) == 1:
         return _summed(*operands[0], output)
     best: Any = None

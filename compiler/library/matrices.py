@@ -43,7 +43,7 @@ def constant(a: Any) -> Any:
 
 
 def tied(routine: Routine, inputs: Index, value: Any) -> Any:
-    """A copy of `value`, which is a constant, with the derivative in `inputs` that the rules of a "tie" routine give."""
+    """A copy of the constant `value`, with the derivative in `inputs` that the rules of a "tie" routine give."""
     value = np.asarray(value)
     out = allocate(value.shape, value.dtype)
     invoke(routine, (*inputs, value), (out,))

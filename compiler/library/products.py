@@ -22,6 +22,7 @@ from adjoin.compiler.library.core import (
     unit_axis,
 )
 from adjoin.compiler.library.registry import implements
+from adjoin.runtime.errors import AdjoinError
 
 MISALIGNED = "matmul: the operands' inner dimensions do not match"
 MOST_IN_LOOPS = 128  # multiplications in a product of constant size that is not worth a call
@@ -216,7 +217,9 @@ def kron(a: Any, b: Any) -> Any:
 
 def _components(a: Any) -> Any:
     """How many the vectors have. It decides the rank of a cross product, so it is fixed at compile time."""
-    count = 2 if static(a.shape[-1] == 2) else 3
+    count = 2 if is_static(a.shape[-1]) and a.shape[-1] == 2 else 3
+    if count == 3 and a.shape[-1] == 2:
+        raise AdjoinError("np.cross of vectors with 2 components is not supported here. Write out the products.")
     same_extent(a.shape[-1], count, "incompatible dimensions for cross product (dimension must be 2 or 3)")
     return count
 

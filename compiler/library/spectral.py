@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult
 
-from adjoin.compiler.library.core import Index, Routine, allocate, at, build, invoke, static
+from adjoin.compiler.library.core import Index, Routine, allocate, at, build, elementwise, invoke, primitive, static
 from adjoin.compiler.library.matrices import (
     as_square,
     constant,
@@ -33,6 +33,15 @@ def over_gaps(a: Any, values: Any) -> Any:
     return quotient(np.where(identity_like(a) == 1, 0, a), values[..., None, :] - values[..., None])
 
 
+def _real(z: Any) -> Any:
+    """A new array, where `z.real` stands for a view."""
+    return elementwise(lambda x: primitive("real", x), z) if z.dtype.kind == "c" else z
+
+
+def _imag(z: Any) -> Any:
+    return elementwise(lambda x: primitive("imag", x), z)
+
+
 def _real_entries(vectors: Any, rows: Any) -> Any:
     """A mask of the entry of each eigenvector that LAPACK makes real, which fixes its phase."""
     return build(vectors.shape, lambda i: i[-2] == rows(i))
@@ -44,11 +53,11 @@ def _column_sums(a: Any) -> Any:
 
 def _in_phase(v: Any, d_v: Any, real: Any) -> Any:
     """The tangent, turned so that the real entries stay real."""
-    return d_v - 1j * v * quotient(_column_sums(real * d_v.imag), _column_sums(real * v.real))
+    return d_v - 1j * v * quotient(_column_sums(real * _imag(d_v)), _column_sums(real * _real(v)))
 
 
 def _in_phase_transposed(v: Any, d_v: Any, real: Any) -> Any:
-    return d_v + 1j * (real * quotient(_column_sums((d_v.conj() * v).imag), _column_sums(real * v.real)))
+    return d_v + 1j * (real * quotient(_column_sums(_imag(d_v.conj() * v)), _column_sums(real * _real(v))))
 
 
 def _end_entries(v: Any, upper: Any) -> Any:
@@ -61,7 +70,7 @@ def _eigh_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     d_v = gemm(v, over_gaps(gemm(adjoint(v), moved), w))
     if v.dtype.kind == "c":
         d_v = _in_phase(v, d_v, _end_entries(v, inputs[1]))
-    return np.sum((v.conj() * moved).real, axis=-2), d_v.mT, None
+    return np.sum(_real(v.conj() * moved), axis=-2), d_v.mT, None
 
 
 def _eigh_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
@@ -102,14 +111,14 @@ def _eig_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     w, v = outputs[0][..., 0, :], outputs[0][..., 1:, :]
     inner = solve_rows(v, gemm(tangents[0], v).mT, factorise(v)[0]).mT
     d_v = gemm(v, over_gaps(inner, w))
-    d_v = _in_phase(v, d_v - v * _column_sums((v.conj() * d_v).real), _largest_entries(v))
+    d_v = _in_phase(v, d_v - v * _column_sums(_real(v.conj() * d_v)), _largest_entries(v))
     return (_joined(diagonal(inner), d_v),)
 
 
 def _eig_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     w, v = outputs[0][..., 0, :], outputs[0][..., 1:, :]
     d_v = _in_phase_transposed(v, cotangents[0][..., 1:, :], _largest_entries(v))
-    d_v = d_v - v * _column_sums((v.conj() * d_v).real)
+    d_v = d_v - v * _column_sums(_real(v.conj() * d_v))
     inner = over_gaps(gemm(adjoint(v), d_v), w.conj()) + identity_like(v) * cotangents[0][..., :1, :]
     return adjoint(solve_rows(v.mT, gemm(v, adjoint(inner)), factorise(v)[0], True)), None
 
