@@ -1,4 +1,4 @@
-"""Factorisations of stacks of matrices through SciPy's LAPACK, named after its routines.
+"""Factorisations of stacks of matrices through SciPy's LAPACK, in double precision, named after its routines.
 
 Each function reads its first arguments, which may have any strides unless they are factors, and fills its last ones,
 which are C-ordered. LAPACK stores matrices by columns, so most results are the transposes of the usual ones.
@@ -84,9 +84,7 @@ class _Writer:
         for dtype, cell in zip(dtypes, cells):
             first = self.real if dtype == self.dtype else dtype
             answer = builder.load(builder.bitcast(cell, self.context.get_data_type(first).as_pointer()))
-            size = self.context.cast(builder, answer, first, types.int64)
-            # A size that comes back in single precision may have been rounded down.
-            size = builder.add(builder.add(size, builder.lshr(size, WORD(20))), WORD(1))
+            size = at_least(builder, self.context.cast(builder, answer, first, types.int64), WORD(1))
             found += [self.scratch(dtype, size), size]
         return found
 
@@ -235,7 +233,7 @@ def _gesdd(w: _Writer, a: Stack, u: Stack, s: Stack, v: Stack) -> None:
 
 @_generated(_gesdd)
 def gesdd(a: Array, u: Array, s: Array, v: Array) -> bool:
-    """The singular value decomposition `u.mT * s @ v.mT` of real matrices that are not empty, thin or full."""
+    """The singular value decomposition `u.mT * s @ v.mT` of real matrices, thin or full."""
     return _attempt(lambda: np.linalg.svd(a, u.shape[-2] != v.shape[-1]), u.mT, s, v.mT)
 
 

@@ -105,7 +105,10 @@ def _aligned(a: Any, term: str, labels: str) -> Any:
 
 
 def _product(first: Any, second: Any, kept: str) -> Any:
-    (a, left), (b, right) = _summed(*first, kept + second[1]), _summed(*second, kept + first[1])
+    (a, left), (b, right) = (
+        _summed(first[0], first[1], kept + second[1]),
+        _summed(second[0], second[1], kept + first[1]),
+    )
     shared, own_a, own_b = _among(left, right), _without(left, right), _without(right, left)
     stack, inner = _among(shared, kept), _without(shared, kept)
     if inner and own_a and own_b:
@@ -118,7 +121,7 @@ def _product(first: Any, second: Any, kept: str) -> Any:
 def _contracted(operands: Index, output: str) -> Any:
     """Extents are not known yet, so the next pair is the one with the fewest axes left, then the fewest loops."""
     if len(operands) == 1:
-        return _summed(*operands[0], output)
+        return _summed(operands[0][0], operands[0][1], output)
     best: Any = None
     for j in tuple(range(len(operands))):
         for i in tuple(range(j)):

@@ -46,12 +46,12 @@ def _host(name: str, jvp: Any, vjp: Any, options: str = "") -> Routine:
     return Routine(name, jvp, vjp, ("a, axis, out", f"np.fft.{name}(a, {options}axis=axis, out=out)"))
 
 
-FFT = _host(
+FFT: Routine = _host(
     "fft",
     lambda inputs, outputs, tangents: (_whole(FFT, tangents[0], inputs[1]),),
     lambda inputs, outputs, cotangents, wanted: (_whole(IFFT, cotangents[0], inputs[1]), None),
 )
-IFFT = _host(
+IFFT: Routine = _host(
     "ifft",
     lambda inputs, outputs, tangents: (_whole(IFFT, tangents[0], inputs[1]),),
     lambda inputs, outputs, cotangents, wanted: (_whole(FFT, cotangents[0], inputs[1]), None),

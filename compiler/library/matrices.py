@@ -12,6 +12,11 @@ def inexact(a: Any) -> Any:
     return a if a.dtype.kind in "fc" else a.astype(np.float64)
 
 
+def in_double(a: Any) -> Any:
+    """NumPy factorises in double precision and rounds the results, which matters for ill-conditioned matrices."""
+    return np.asarray(a, np.result_type(a, np.float64))
+
+
 def real_type(a: Any) -> Any:
     return np.finfo(a.dtype).dtype
 
@@ -82,7 +87,7 @@ def plus(first: Any, second: Any) -> Any:
 
 def quotient(top: Any, bottom: Any) -> Any:
     """A quotient in which 0 / 0 is 0: a direction that nothing depends on does no harm where it is not determined."""
-    return top / np.where((top == 0) & (bottom == 0), 1, bottom)
+    return elementwise(lambda x, y: x / primitive("select", (x == 0) & (y == 0), 1, y), top, bottom)
 
 
 def plain(a: Any) -> Any:

@@ -14,11 +14,13 @@ from adjoin.compiler.library.matrices import (
     constant,
     hermitian,
     identity_like,
+    in_double,
     inexact,
     lower,
     plain,
     plus,
     quotient,
+    real_type,
     tied,
 )
 from adjoin.compiler.library.products import gemm, matmul
@@ -76,7 +78,7 @@ def _qr_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     d_r = np.zeros(r.shape, r.dtype) if d_packed is None else d_packed.mT[..., :k, :]
     inner = gemm(q.mT, d_q)
     turn = inner - gemm(d_r, r.mT)
-    d_a = gemm(q, d_r).copy()
+    d_a = gemm(q, d_r)
     d_a[..., :k] += solve_rows(square.mT, d_q + gemm(q, lower(turn - turn.mT, 0) - inner), (square,), True)
     return (d_a,)
 
@@ -90,10 +92,10 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     a = as_real_matrices(a)
     stack, (m, n) = a.shape[:-2], a.shape[-2:]
     k = m if mode == "complete" else min(m, n)
-    rows, packed = allocate((*stack, k, m), a.dtype), allocate((*stack, n, m), a.dtype)
-    invoke(GEQRF, (a,), (rows, packed))
-    r = _upper(packed.mT[..., :k, :]).copy()
-    return r if mode == "r" else QRResult(rows.mT.copy(), r)
+    rows, packed = allocate((*stack, k, m), np.float64), allocate((*stack, n, m), np.float64)
+    invoke(GEQRF, (in_double(a),), (rows, packed))
+    r = np.array(_upper(packed.mT[..., :k, :]), a.dtype, order="C")
+    return r if mode == "r" else QRResult(np.array(rows.mT, a.dtype, order="C"), r)
 
 
 def _svd_parts(outputs: Any) -> Any:
@@ -105,7 +107,7 @@ def _svd_parts(outputs: Any) -> Any:
 def _basis_tangent(basis: Any, u: Any, s: Any, moved: Any, inner: Any) -> Any:
     """`moved` is `d_a @ v` and `inner` is `u.mT @ moved`, or both are those of the transposed matrix."""
     scaled = inner * s[..., None, :]
-    d_u = gemm(u, over_gaps(scaled + scaled.mT, s * s)).copy()
+    d_u = gemm(u, over_gaps(scaled + scaled.mT, s * s))
     if u.shape[-2] > u.shape[-1]:
         d_u += (moved - gemm(u, inner)) / s[..., None, :]
     return _completed(basis, d_u)
@@ -124,7 +126,7 @@ def _basis_cotangent(basis: Any, u: Any, s: Any, d_basis: Any) -> Any:
     d_u = _completed_transposed(basis, d_basis, s.shape[-1])
     inner = gemm(u.mT, d_u)
     turn = over_gaps(inner, s * s)
-    d_moved = gemm(u, (turn + turn.mT) * s[..., None, :]).copy()
+    d_moved = gemm(u, (turn + turn.mT) * s[..., None, :])
     if u.shape[-2] > u.shape[-1]:
         d_moved += quotient(d_u - gemm(u, inner), s[..., None, :])
     return d_moved
@@ -145,14 +147,14 @@ def _decomposed(a: Any, full: bool = False) -> Any:
     """`u`, `s` and `v`, where `a` is `u * s @ v.mT`."""
     stack, (m, n) = a.shape[:-2], a.shape[-2:]
     k = min(m, n)
-    rows, s = allocate((*stack, m if full else k, m), a.dtype), allocate((*stack, k), a.dtype)
-    v = allocate((*stack, n, n if full else k), a.dtype)
+    rows, s = allocate((*stack, m if full else k, m), np.float64), allocate((*stack, k), np.float64)
+    v = allocate((*stack, n, n if full else k), np.float64)
     if np.any(np.isnan(a)):
         raise np.linalg.LinAlgError("SVD did not converge")
-    (failed,) = invoke(GESDD, (a,), (rows, s, v))
+    (failed,) = invoke(GESDD, (in_double(a),), (rows, s, v))
     if failed:
         raise np.linalg.LinAlgError("SVD did not converge")
-    return rows.mT, s, v
+    return np.asarray(rows, a.dtype).mT, np.asarray(s, a.dtype), np.asarray(v, a.dtype)
 
 
 @implements(np.linalg.svd, c_ordered=True)
@@ -197,13 +199,14 @@ def _pseudoinverse(a: Any, ratio: Any) -> Any:
     """With the singular values, and which of them are above `ratio` times the largest; the rest count as zero."""
     u, s, v = _decomposed(a)
     largest = np.max(constant(s), axis=-1, keepdims=True, initial=0)
-    kept, noise = s > np.asarray(ratio)[..., None] * largest, np.finfo(a.dtype).eps * 4 * max(a.shape[-2:])
+    kept = s > np.asarray(_default_ratio(a) if ratio is None else ratio)[..., None] * largest
 
     def product(u: Any, s: Any, v: Any) -> Any:
         return gemm(v * np.where(kept, 1 / s, 0)[..., None, :], u.mT)
 
     # The rule holds at repeated singular values, as the SVD's does not, but only if what is dropped is rounding error.
-    if not (is_static(ratio) and ratio <= 1e-14) and np.any(~kept & (s > noise * largest)):
+    is_small = ratio is None or is_static(ratio) and ratio <= 1e-14
+    if not is_small and np.any(~kept & (s > 4 * _default_ratio(a) * largest)):
         return product(u, s, v), s, kept
     return tied(PINV, (a,), product(constant(u), constant(s), constant(v))), s, kept
 
@@ -217,7 +220,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = ...) 
     a = _read(a, hermitian)
     if rcond is not None and rtol is not ...:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    ratio = rcond if rcond is not None else 1e-15 if rtol is ... else _default_ratio(a) if rtol is None else rtol
+    ratio = rcond if rcond is not None else 1e-15 if rtol is ... else rtol
     return _pseudoinverse(a, ratio)[0]
 
 
@@ -230,7 +233,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         raise np.linalg.LinAlgError("Incompatible dimensions")
     # NumPy works in double precision, which decides the rank.
     dtype, wide = np.result_type(a, b), np.asarray(as_real_matrices(a), np.float64)
-    ratio = _default_ratio(wide) if rcond is None else rcond if 0 < rcond < 1 else 2.0**-53
+    ratio = rcond if rcond is None or 0 < rcond < 1 else 2.0**-53
     p, s, kept = _pseudoinverse(wide, ratio)
     x, rank = matmul(p, b), np.sum(kept)
     misfit = np.abs(b - matmul(wide, x)) if dtype.kind == "c" else b - matmul(wide, x)
@@ -261,6 +264,7 @@ def cond(x: Any, p: Any = None) -> Any:
         s = svdvals(a)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
-        a = as_square(a)
-        ratio = np.linalg.matrix_norm(a, ord=p) * np.linalg.matrix_norm(inverse(a, factorise(a)[0]), ord=p)
+        wide = in_double(as_square(a))
+        back = inverse(wide, factorise(wide)[0])
+        ratio = (np.linalg.matrix_norm(wide, ord=p) * np.linalg.matrix_norm(back, ord=p)).astype(real_type(a))
     return plain(np.where(np.isnan(ratio) & ~np.any(np.isnan(a), axis=(-2, -1)), np.inf, ratio))

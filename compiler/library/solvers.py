@@ -27,6 +27,7 @@ from adjoin.compiler.library.matrices import (
     diagonal,
     hermitian,
     identity_like,
+    in_double,
     inexact,
     lower,
     plain,
@@ -85,12 +86,13 @@ def solve(a: Any, b: Any) -> Any:
     if b.ndim == 0:
         raise ValueError(MISALIGNED)
     dtype = np.result_type(a, b)
-    a, rows = np.asarray(a, dtype), np.asarray(b[None] if b.ndim == 1 else b.mT, dtype)
+    wide = np.result_type(dtype, np.float64)
+    a, rows = np.asarray(a, wide), np.asarray(b[None] if b.ndim == 1 else b.mT, wide)
     n, stack = same_extent(a.shape[-1], rows.shape[-1], MISALIGNED), np.broadcast_shapes(a.shape[:-2], rows.shape[:-2])
     lu, pivots = _regular_factors(a)
     factors = stretched(lu, stack + lu.shape[-2:]), stretched(pivots, stack + pivots.shape[-1:])
     x = solve_rows(stretched(a, stack + a.shape[-2:]), stretched(rows, (*stack, rows.shape[-2], n)), factors)
-    return x[..., 0, :].copy() if b.ndim == 1 else x.mT.copy()
+    return np.array(x[..., 0, :] if b.ndim == 1 else x.mT, dtype, order="C")
 
 
 def inverse(a: Any, factors: Index) -> Any:
@@ -100,7 +102,8 @@ def inverse(a: Any, factors: Index) -> Any:
 @implements(np.linalg.inv, c_ordered=True)
 def inv(a: Any) -> Any:
     a = inexact(as_square(a))
-    return inverse(a, _regular_factors(a))
+    wide = in_double(a)
+    return np.asarray(inverse(wide, _regular_factors(wide)), a.dtype)
 
 
 @implements(np.linalg.matrix_power, c_ordered=True)
@@ -112,7 +115,7 @@ def matrix_power(a: Any, n: Any) -> Any:
         return a if n == 1 else matmul(matrix_power(a, n - 1), a)
     # The inverse of a matrix of integers has another type.
     negative = n < 0 if a.dtype.kind in "fc" else static(n < 0)
-    square, rest = inv(a) if negative else a.copy(), abs(n)
+    square, rest = inv(a) if negative else a.copy(), abs(int(n))
     result = square.copy() if rest % 2 == 1 else identity_like(square)
     while rest > 1:
         square, rest = matmul(square, square), rest // 2
@@ -181,15 +184,14 @@ LOG_DET = Routine(
 
 
 def _log_det(lu: Any, pivots: Any) -> Any:
-    """The sign and the logarithm of the size, in double precision."""
-    wide = np.result_type(lu, np.float64)
-    sign = _over_pivots(lu, pivots, lambda x, flip: flip * np.sign(x), np.multiply, wide.type(1))
-    return sign, _over_pivots(lu, pivots, lambda x, flip: np.log(np.float64(abs(x))), np.add, np.float64(0))
+    """The sign and the logarithm of the size."""
+    sign = _over_pivots(lu, pivots, lambda x, flip: flip * np.sign(x), np.multiply, lu.dtype.type(1))
+    return sign, _over_pivots(lu, pivots, lambda x, flip: np.log(abs(x)), np.add, np.float64(0))
 
 
 def _det(a: Any, lu: Any, pivots: Any) -> Any:
     sign, size = _log_det(lu, pivots)  # a running product could overflow on its way
-    return tied(DET, (a, lu, pivots), (sign * np.exp(size)).astype(a.dtype))
+    return tied(DET, (a, lu, pivots), sign * np.exp(size))
 
 
 def _expanded(a: Any, index: Index, columns: Index) -> Any:
@@ -206,17 +208,19 @@ def _expanded(a: Any, index: Index, columns: Index) -> Any:
 @implements(np.linalg.det)
 def det(a: Any) -> Any:
     a = inexact(as_square(a))
+    wide = in_double(a)
     if is_static(a.shape[-2:]) and 1 <= a.shape[-1] <= 3:
-        return plain(build(a.shape[:-2], lambda index: _expanded(a, index, tuple(range(a.shape[-1])))))
-    return plain(_det(a, *factorise(a)[0]))
+        return plain(build(a.shape[:-2], lambda index: _expanded(wide, index, tuple(range(a.shape[-1]))), a.dtype))
+    return plain(np.asarray(_det(wide, *factorise(wide)[0]), a.dtype))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     a = inexact(as_square(a))
-    factors, _ = factorise(a)
+    wide = in_double(a)
+    factors, _ = factorise(wide)
     sign, size = _log_det(*factors)
-    logarithm = plain(tied(LOG_DET, (a, *factors), size.astype(a.dtype)))
+    logarithm = plain(np.asarray(tied(LOG_DET, (wide, *factors), np.asarray(size, wide.dtype)), a.dtype))
     sign = plain(sign.astype(a.dtype))
     # The imaginary part is 0, but has the derivative of the phase.
     return SlogdetResult(sign * np.exp(1j * logarithm.imag) if a.dtype.kind == "c" else sign, logarithm.real)
@@ -240,8 +244,9 @@ POTRF = Routine("potrf", _cholesky_jvp, _cholesky_vjp, returns=(bool,))
 @implements(np.linalg.cholesky, c_ordered=True)
 def cholesky(a: Any, *, upper: Any = False) -> Any:
     a = inexact(as_square(a))
-    factor = allocate(a.shape, a.dtype)
-    (failed,) = invoke(POTRF, (lower(a.mT if static(upper) else a),), (factor,))
+    read = lower(in_double(a.mT if static(upper) else a))
+    factor = allocate(a.shape, read.dtype)
+    (failed,) = invoke(POTRF, (read,), (factor,))
     if failed:
         raise np.linalg.LinAlgError("Matrix is not positive definite")
-    return factor.mT.copy() if static(upper) else factor
+    return np.asarray(factor.mT.copy() if static(upper) else factor, a.dtype)

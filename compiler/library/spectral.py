@@ -15,6 +15,7 @@ from adjoin.compiler.library.matrices import (
     diagonal,
     hermitian,
     identity_like,
+    in_double,
     inexact,
     plus,
     quotient,
@@ -30,7 +31,12 @@ DIVERGED = "Eigenvalues did not converge"
 
 def over_gaps(a: Any, values: Any) -> Any:
     """`a[i, j] / (values[j] - values[i])`, with zeros on the diagonal."""
-    return quotient(np.where(identity_like(a) == 1, 0, a), values[..., None, :] - values[..., None])
+
+    def element(i: Index) -> Any:
+        gap = at(values, (*i[:-2], i[-1])) - at(values, i[:-1])
+        return quotient(primitive("select", i[-2] == i[-1], 0, at(a, i)), gap)
+
+    return build(a.shape, element)
 
 
 def _real(z: Any) -> Any:
@@ -90,11 +96,12 @@ def eigh(a: Any, UPLO: Any = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     a, upper = inexact(as_square(a)), static(UPLO.upper() == "U")
-    values, rows = allocate(a.shape[:-1], real_type(a)), allocate(a.shape, a.dtype)
-    (failed,) = invoke(SYEVD, (hermitian(adjoint(a) if upper else a), upper), (values, rows))
+    read = hermitian(in_double(adjoint(a) if upper else a))
+    values, rows = allocate(a.shape[:-1], np.float64), allocate(a.shape, read.dtype)
+    (failed,) = invoke(SYEVD, (read, upper), (values, rows))
     if failed:
         raise np.linalg.LinAlgError(DIVERGED)
-    return EighResult(values, rows.mT.copy())
+    return EighResult(np.asarray(values, real_type(a)), np.array(rows.mT, a.dtype, order="C"))
 
 
 @implements(np.linalg.eigvalsh)
@@ -152,14 +159,14 @@ def eig(a: Any) -> Any:
     a = inexact(as_square(a))
     if not np.all(np.isfinite(a)):
         raise np.linalg.LinAlgError("Array must not contain infs or NaNs")
-    is_real = a.dtype.kind == "f"
+    a, dtype, is_real = in_double(a), np.result_type(a, np.complex64), a.dtype.kind == "f"
     parts, rows = allocate((*a.shape[:-2], 1 + is_real, a.shape[-1]), a.dtype), allocate(a.shape, a.dtype)
     (failed,) = invoke(GEEV, (constant(a),), (parts, rows))
     if failed:
         raise np.linalg.LinAlgError(DIVERGED)
     found = _joined(*(_unpacked(parts, rows) if is_real else (parts[..., 0, :], rows.mT)))
     both = tied(EIG, (np.asarray(a, found.dtype),), found)
-    return EigResult(both[..., 0, :].copy(), both[..., 1:, :].copy())
+    return EigResult(both[..., 0, :].astype(dtype), both[..., 1:, :].astype(dtype))
 
 
 @implements(np.linalg.eigvals)

@@ -109,6 +109,19 @@ def test_a_factor_may_be_overwritten():
     check(scaled, P)
 
 
+def test_single_precision_is_factorised_in_double():
+    hilbert = (1 / (1 + np.arange(7) + np.arange(7)[:, None])).astype(np.float32)
+    value, _ = differentiate(lambda a: linalg.inv(a), backend=BACKEND).vjp(hilbert)
+    np.testing.assert_allclose(value, linalg.inv(hilbert), rtol=1e-5)
+
+
+def test_empty_matrices():
+    def all_of(e):
+        return linalg.svd(e), linalg.qr(e.T, "complete"), linalg.eigh(e[:, :0]), linalg.det(e[:, :0]), linalg.pinv(e)
+
+    check(all_of, np.zeros((0, 3)))
+
+
 def test_errors():
     fails_alike(lambda s: linalg.inv(s), SINGULAR)
     fails_alike(lambda s: linalg.solve(s, s[0]), SINGULAR)
