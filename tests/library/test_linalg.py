@@ -117,7 +117,7 @@ def test_single_precision_is_factorised_in_double():
 
 def test_empty_matrices():
     def all_of(e):
-        return linalg.svd(e), linalg.qr(e.T, "complete"), linalg.eigh(e[:, :0]), linalg.det(e[:, :0]), linalg.pinv(e)
+        return linalg.svd(e), linalg.qr(e.T), linalg.eigh(e[:, :0]), linalg.det(e[:, :0]), linalg.pinv(e)
 
     check(all_of, np.zeros((0, 3)))
 
