@@ -217,10 +217,12 @@ def kron(a: Any, b: Any) -> Any:
 
 def _components(a: Any) -> Any:
     """How many the vectors have. It decides the rank of a cross product, so it is fixed at compile time."""
+    if not 2 <= a.shape[-1] <= 3:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    np.broadcast_shapes(a.shape[-1] - 1, 2)  # this fixes the extent wherever it follows from the arguments
     count = 2 if is_static(a.shape[-1]) and a.shape[-1] == 2 else 3
-    if count == 3 and a.shape[-1] == 2:
-        raise AdjoinError("np.cross of vectors with 2 components is not supported here. Write out the products.")
-    same_extent(a.shape[-1], count, "incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if a.shape[-1] != count:
+        raise AdjoinError("np.cross was compiled for vectors of 3 components. For 2, write out the products.")
     return count
 
 

@@ -70,7 +70,7 @@ def test_einsum_of_one_operand_is_a_view():
 
 @pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
 def test_cross_in_the_plane():
-    check(lambda u: (np.cross([u[0], u[1]], [1.0, u[2]]), np.cross([u[0], 2.0], u)), U)
+    check(lambda b, u: (np.cross(b, b[0]), np.cross(b, u), np.cross([u[0], 2.0], u)), B, U)
 
 
 def test_errors():
