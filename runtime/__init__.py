@@ -3,7 +3,7 @@
 Nothing here imports the compiler or LibCST.
 """
 
-from adjoin.runtime import entry
+from adjoin.runtime import entry, special
 from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
 from adjoin.runtime.blas import matmul
 from adjoin.runtime.errors import AdjoinError
@@ -34,4 +34,8 @@ from adjoin.runtime.mathlib import (
 )
 from adjoin.runtime.tape import box, pop, push, reserve, reserve_zeros, rewind, unbox
 
-__all__ = [name for name, value in vars().items() if not name.startswith("_") and (callable(value) or value is entry)]
+__all__ = [
+    "entry",
+    "special",
+    *(name for name, value in vars().items() if not name.startswith("_") and callable(value)),
+]

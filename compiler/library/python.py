@@ -1,4 +1,4 @@
-"""Python's builtins, the `math` module, and the methods of lists, tuples and dicts."""
+"""Python's builtins, and the methods of lists, tuples and dicts."""
 
 import functools
 import itertools
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import convert, dtype_of, is_sized, is_static, primitive, refuse
+from adjoin.compiler.library.core import convert, dtype_of, is_sized, is_static, primitive, refuse, static
 from adjoin.compiler.library.registry import implements, method_of
 
 MISSING: Any = type("Missing", (), {})
@@ -52,9 +52,20 @@ def index_(x: Any) -> Any:
 @implements(round)
 def round_(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return int(np.rint(number))
-    rounded = np.round(number, ndigits)
-    return rounded if isinstance(number, np.generic) else rounded.item()
+        return int(np.rint(number) if dtype_of(number).kind == "f" else number)
+    if isinstance(number, np.generic):
+        return np.round(number, ndigits)
+    if isinstance(number, float) and ndigits > 0:
+        return float(_to_decimals(number, 10.0**ndigits))
+    return np.round(number, ndigits).item()
+
+
+def _to_decimals(x: Any, scale: Any) -> Any:
+    """Python rounds the exact product, so 0.15 goes down. Splitting x recovers what multiplying loses."""
+    scaled, head = x * scale, np.float64(np.float32(x))
+    lost = (head * scale - scaled) + (x - head) * scale
+    tie = scaled - np.floor(scaled) == 0.5
+    return np.rint(scaled + 0.25 * np.sign(lost) if tie else scaled) / scale if abs(scaled) < 2.0**52 else x
 
 
 @implements(divmod)
@@ -109,28 +120,9 @@ def sum_(iterable: Any, /, start: Any = 0) -> Any:
     return start
 
 
-@implements(math.fsum)
-def fsum(iterable: Any) -> Any:
-    """Compensated, so that it is as good as exact for all but extreme cancellation."""
-    total = lost = 0.0
-    for item in iterable:
-        x = float(item)
-        new = total + x
-        lost += (total - new) + x if abs(total) >= abs(x) else (x - new) + total
-        total = new
-    return total + lost
-
-
-@implements(math.prod)
-def prod(iterable: Any, /, start: Any = 1) -> Any:
-    for item in iterable:
-        start = start * item
-    return start
-
-
 @implements(any)
 def any_(iterable: Any) -> Any:
-    for item in iterable:
+    for item in iterable:  # noqa: SIM110
         if item:
             return True
     return False
@@ -138,7 +130,7 @@ def any_(iterable: Any) -> Any:
 
 @implements(all)
 def all_(iterable: Any) -> Any:
-    for item in iterable:
+    for item in iterable:  # noqa: SIM110
         if not item:
             return False
     return True
@@ -194,9 +186,11 @@ def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
     items = list(iterable)
     keys = items if key is None else [key(item) for item in items]
     if is_sized(keys) and is_static(tuple(keys)):
-        return [items[pair[1]] for pair in sorted(tuple(zip(keys, range(len(keys)))), reverse=reverse)]
-    order = np.argsort(-np.array(keys) if reverse else np.array(keys), kind="stable")
-    return [items[k] for k in order]
+        step = -1 if static(reverse) else 1  # equal items keep their order, even in reverse
+        ranked = sorted(tuple([(each, step * k) for k, each in enumerate(keys)]), reverse=step < 0)
+        return [items[step * pair[1]] for pair in ranked]
+    ranks = np.array(keys) * (-1 if reverse else 1)
+    return [items[k] for k in (np.argsort(ranks, kind="stable") if ranks.ndim == 1 else np.lexsort(ranks.T[::-1]))]
 
 
 def contains(container: Any, item: Any) -> Any:
@@ -309,105 +303,3 @@ def dict_update(entries: Any, more: Any = (), /, **named: Any) -> None:
 @method_of(dict, "copy")
 def dict_copy(entries: Any) -> Any:
     return dict(entries)
-
-
-def _in_floats(name: str) -> Any:
-    return lambda *args: convert(primitive(name, *[float(x) for x in args]), bool if name.startswith("is") else float)
-
-
-for _name in "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc gamma lgamma".split():
-    implements(getattr(math, _name))(_in_floats(_name))
-for _name in "copysign fmod nextafter pow isnan isinf isfinite".split():
-    implements(getattr(math, _name))(_in_floats(_name))
-for _name in "sin cos tan tan2 sinh cosh tanh".split():
-    implements(getattr(math, f"a{_name}"))(_in_floats(f"arc{_name}"))
-implements(math.fabs)(_in_floats("abs"))
-
-
-@implements(math.log)
-def log(x: Any, base: Any = None) -> Any:
-    return float(np.log(float(x)) if base is None else np.log(float(x)) / np.log(float(base)))
-
-
-@implements(math.floor)
-def floor(x: Any) -> Any:
-    return int(np.floor(x))
-
-
-@implements(math.ceil)
-def ceil(x: Any) -> Any:
-    return int(np.ceil(x))
-
-
-@implements(math.hypot)
-def hypot(*coordinates: Any) -> Any:
-    return float(
-        functools.reduce(np.hypot, [float(x) for x in coordinates], 0.0)
-        if len(coordinates) != 2
-        else np.hypot(*[float(x) for x in coordinates])
-    )
-
-
-@implements(math.dist)
-def dist(p: Any, q: Any) -> Any:
-    return float(np.linalg.norm(np.asarray(p, float) - np.asarray(q, float)))
-
-
-@implements(math.degrees)
-def degrees(x: Any) -> Any:
-    return float(x) * (180.0 / math.pi)
-
-
-@implements(math.radians)
-def radians(x: Any) -> Any:
-    return float(x) * (math.pi / 180.0)
-
-
-@implements(math.modf)
-def modf(x: Any) -> Any:
-    return math.fmod(x, 1.0), float(np.trunc(x))
-
-
-@implements(math.remainder)
-def remainder(x: Any, y: Any) -> Any:
-    return float(x - y * np.rint(x / y))
-
-
-@implements(math.ldexp)
-def ldexp(x: Any, i: Any) -> Any:
-    return float(x) * 2.0**i
-
-
-@implements(math.isclose)
-def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    return bool(a == b or math.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
-
-
-@implements(math.factorial)
-def factorial(n: Any) -> Any:
-    if not 0 <= n <= 20:
-        raise OverflowError("this factorial is negative or does not fit in 64 bits; math.gamma gives a float")
-    return math.prod(range(2, n + 1))
-
-
-@implements(math.comb)
-def comb(n: Any, k: Any) -> Any:
-    count = 1 if k <= n else 0
-    for i in range(min(k, n - k)):
-        if count * float(n - i) >= 2.0**63:
-            raise OverflowError("this binomial coefficient does not fit in 64 bits")
-        count = count * (n - i) // (i + 1)
-    return count
-
-
-@implements(math.isqrt)
-def isqrt(n: Any) -> Any:
-    root = int(math.sqrt(n))
-    return root - 1 if root * root > n else root
-
-
-@implements(math.gcd)
-def gcd(a: Any, b: Any) -> Any:
-    while b != 0:
-        a, b = b, a % b
-    return abs(a)

@@ -30,6 +30,13 @@ def with_axes(result: Any, axes: Index, rank: int) -> Any:
     )
 
 
+def as_rows(a: Any, axes: Index) -> Any:
+    """The array with these axes merged into one, which comes last."""
+    kept = others(a.ndim, axes)
+    moved = np.transpose(a, kept + axes)
+    return moved if len(axes) == 1 else np.array(moved, order="C").reshape(*picked(a.shape, kept), count_of(a, axes))
+
+
 def folding(combine: Any, initial: Any) -> Any:
     def reduce(shape: Index, element: Any) -> Any:
         total = initial
@@ -87,7 +94,7 @@ def prod(
     return deliver(over(a, axis, keepdims, folding(np.multiply, convert(initial, summed_type(a.dtype)))), out)
 
 
-def count_of(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+def count_of(a: Any, axis: Any, keepdims: Any = False, where: Any = True) -> Any:
     if where is True:
         return size_of(picked(a.shape, axis_tuple(axis, a.ndim)))
     return np.sum(stretched(where, a.shape), axis, keepdims=keepdims).astype(np.result_type(a.real, 1.0))
@@ -137,7 +144,7 @@ def std(
 
 def _extreme(choose: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any) -> Any:
     """Elements that tie share the derivative equally."""
-    if initial is None and (where is not True or count_of(np.asarray(a), axis, False, True) == 0):
+    if initial is None and (where is not True or count_of(np.asarray(a), axis) == 0):
         raise ValueError("a maximum or a minimum of no elements needs initial=")
     dtype = np.asarray(a).dtype
     low, high = (
@@ -203,7 +210,7 @@ def _place_of_extreme(wins: Any, a: Any, axis: Any, keepdims: Any) -> Any:
         return place
 
     a = np.asarray(a)
-    if count_of(a, axis, False, True) == 0:
+    if count_of(a, axis) == 0:
         raise ValueError("attempt to get argmax or argmin of an empty sequence")
     if axis is not None:
         return over(a, axis_index(axis, a.ndim), keepdims, reduce, np.int64)
@@ -221,6 +228,10 @@ def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) 
     return deliver(_place_of_extreme(np.less, a, axis, keepdims), out)
 
 
+def sliced(a: Any, axis: int, start: Any, stop: Any) -> Any:
+    return a[(slice(None),) * axis + (slice(start, stop),)]
+
+
 def running(combine: Any, a: Any, axis: Any, dtype: Any) -> Any:
     """Each element combined with all before it along an axis."""
     a = np.asarray(a, dtype).flatten() if axis is None else np.asarray(a, dtype)
@@ -228,8 +239,7 @@ def running(combine: Any, a: Any, axis: Any, dtype: Any) -> Any:
     result = allocate(
         a.shape, a.dtype if dtype is not None or combine not in (np.add, np.multiply) else summed_type(a.dtype)
     )
-    first = replaced((slice(None),) * a.ndim, axis, slice(0, 1))
-    result[first] = a[first]
+    sliced(result, axis, 0, 1)[...] = sliced(a, axis, 0, 1)
     for index in np.ndindex(replaced(a.shape, axis, max(a.shape[axis] - 1, 0))):
         following = replaced(index, axis, index[axis] + 1)
         put(result, following, combine(at(result, index), at(a, following)))
@@ -244,3 +254,30 @@ def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
 @implements(np.cumprod, method="cumprod")
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     return deliver(running(np.multiply, a, axis, dtype), out)
+
+
+def _cumulative(combine: Any, x: Any, axis: Any, dtype: Any, include_initial: Any) -> Any:
+    x = np.array(x, copy=None, ndmin=1)
+    if axis is None and x.ndim > 1:
+        raise ValueError("For arrays which have more than one dimension axis argument is required")
+    axis = axis_index(axis or 0, x.ndim)
+    totals = running(combine, x, axis, dtype)
+    if not static(include_initial):
+        return totals
+    result = np.full(replaced(x.shape, axis, x.shape[axis] + 1), combine.identity, totals.dtype)
+    sliced(result, axis, 1, None)[...] = totals
+    return result
+
+
+@implements(*[np.cumulative_sum] if hasattr(np, "cumulative_sum") else [])
+def cumulative_sum(
+    x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
+) -> Any:
+    return deliver(_cumulative(np.add, x, axis, dtype, include_initial), out)
+
+
+@implements(*[np.cumulative_prod] if hasattr(np, "cumulative_prod") else [])
+def cumulative_prod(
+    x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
+) -> Any:
+    return deliver(_cumulative(np.multiply, x, axis, dtype, include_initial), out)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.common import deliver, only
-from adjoin.compiler.library.core import dtype_of, elementwise, maybe_shared, primitive, refuse
+from adjoin.compiler.library.core import dtype_of, elementwise, maybe_shared, primitive, refuse, static
 from adjoin.compiler.library.registry import attribute, implements, kernel
+
+SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6, -1, -1))
 
 
 def with_options(
@@ -47,7 +49,8 @@ def float_power(x: Any, y: Any) -> Any:
 
 @kernel(np.sign)
 def sign(x: Any) -> Any:
-    return x / abs(x) if dtype_of(x).kind == "c" and x != 0 else x * 0 + int(x.real > 0) - int(x.real < 0)
+    """Of a complex number; a real one's is a primitive."""
+    return x / abs(x) if x != 0 else 0j
 
 
 @kernel(np.logical_and)
@@ -98,6 +101,168 @@ def heaviside(x: Any, at_zero: Any) -> Any:
 @kernel(np.logaddexp2)
 def logaddexp2(x: Any, y: Any) -> Any:
     return np.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
+
+
+@kernel(np.ldexp)
+def ldexp(x: Any, exponent: Any) -> Any:
+    """In three steps, since the power of two may be out of range when the result is not."""
+    exponent = min(max(exponent, -2200), 2200)
+    third = 2.0 ** float(exponent // 3)
+    return np.float64(x) * 2.0 ** float(exponent - 2 * (exponent // 3)) * third * third
+
+
+def _exponent(x: Any) -> Any:
+    if x == 0 or not np.isfinite(x):
+        return 0
+    guess = np.floor(np.log2(np.float64(abs(x)))).astype(np.int64) + 1
+    fraction = abs(ldexp(x, -guess))
+    return guess + (fraction >= 1) - (fraction < 0.5)
+
+
+@implements(np.frexp)
+def frexp(x: Any, /) -> Any:
+    exponent = elementwise(_exponent, x, dtype=np.int64)
+    return np.ldexp(x, -exponent), exponent
+
+
+@implements(np.modf)
+def modf(x: Any, /) -> Any:
+    x = np.multiply(x, 1.0)
+    return elementwise(lambda each: 0 if np.isinf(each) else each - np.trunc(each), x, dtype=x.dtype), np.trunc(x)
+
+
+@implements(np.divmod)
+def divmod_(x1: Any, x2: Any, /) -> Any:
+    return np.floor_divide(x1, x2), np.remainder(x1, x2)
+
+
+@kernel(np.spacing)
+def spacing(x: Any) -> Any:
+    return primitive("stop", np.nextafter(x, np.copysign(np.inf, np.sign(x))) - x)
+
+
+@kernel(np.gcd)
+def gcd(x: Any, y: Any) -> Any:
+    while y != 0:
+        x, y = y, x % y
+    return abs(x)
+
+
+@kernel(np.lcm)
+def lcm(x: Any, y: Any) -> Any:
+    return abs(x // max(gcd(x, y), 1) * y)
+
+
+@kernel(np.bitwise_count)
+def bitwise_count(x: Any) -> Any:
+    x, count = abs(x), 0
+    while x != 0:
+        x, count = x & (x - 1), count + 1
+    return count
+
+
+def horner(coefficients: Any, x: Any) -> Any:
+    """A polynomial from a tuple, highest power first."""
+    total = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    # The quotient's derivatives cancel near zero.
+    return elementwise(
+        lambda y: horner(SINC_SERIES, y * y) if abs(y) < 0.25 else np.sin(y) / y, np.multiply(math.pi, x)
+    )
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    if dtype_of(x).kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    return np.asarray(elementwise(lambda each: primitive("i0", each * 1.0), x))
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Any:
+    return deliver(np.trunc(x), out)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: Any = False) -> Any:
+    radians = elementwise(lambda each: np.arctan2(each.imag, each.real), z)
+    return np.degrees(radians) if deg else radians
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    dtype = dtype_of(x)
+
+    def finite(part: Any) -> Any:
+        largest = np.finfo(dtype).max
+        high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+        return part if np.isfinite(part) else part.dtype.type(nan if np.isnan(part) else high if part > 0 else low)
+
+    def one(each: Any) -> Any:
+        if dtype.kind == "c":
+            return primitive("complex", finite(each.real), finite(each.imag))
+        return finite(each) if dtype.kind == "f" else each
+
+    result = elementwise(one, np.asarray(x), dtype=dtype)
+    return result if static(copy) or not isinstance(x, np.ndarray) else deliver(result, x)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    def one(x: Any, y: Any, relative: Any, absolute: Any) -> Any:
+        near = (abs(x - y * 1.0) <= absolute + relative * abs(y)) & np.isfinite(y)
+        return near | (x == y) | (bool(equal_nan) & np.isnan(x) & np.isnan(y))
+
+    return elementwise(one, a, b, rtol, atol)
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    a1, a2 = np.asarray(a1), np.asarray(a2)
+    if a1.ndim != a2.ndim or a1.shape != a2.shape:
+        return False
+    return bool(np.all((a1 == a2) | (bool(equal_nan) & np.isnan(a1) & np.isnan(a2))))
+
+
+@implements(np.isposinf)
+def isposinf(x: Any, out: Any = None) -> Any:
+    return deliver(np.equal(x, np.inf), out)
+
+
+@implements(np.isneginf)
+def isneginf(x: Any, out: Any = None) -> Any:
+    return deliver(np.equal(x, -np.inf), out)
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return elementwise(lambda each: each.imag == 0, x)
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return elementwise(lambda each: each.imag != 0, x)
+
+
+@implements(np.iscomplexobj)
+def iscomplexobj(x: Any) -> Any:
+    return dtype_of(x).kind == "c"
+
+
+@implements(np.isrealobj)
+def isrealobj(x: Any) -> Any:
+    return not iscomplexobj(x)
 
 
 @implements(np.where)

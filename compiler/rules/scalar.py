@@ -17,7 +17,8 @@ import numpy as np
 
 from adjoin.compiler.ir.types import BOOL, Type, scalar_type
 from adjoin.compiler.rules.term import Operand, Term, function
-from adjoin.runtime import mathlib
+from adjoin.compiler.site import refusal
+from adjoin.runtime import mathlib, special
 
 Partial = Callable[..., Operand]
 CHEAP, SLOW, COSTLY = 1, 4, 20
@@ -51,7 +52,8 @@ def define(
     brittle: bool = False,
 ) -> Callable[..., Term]:
     if isinstance(how, str):
-        how = how, getattr(np, how[3:]) if how.startswith("np.") else getattr(mathlib, how)
+        module, _, attribute = how.rpartition(".")
+        how = how, getattr({"np": np, "special": special, "": mathlib}[module], attribute)
     PRIMITIVES[name] = Primitive(how[1], how[0], partials, cost, result, brittle)
     return function(name)
 
@@ -122,7 +124,7 @@ for _name in ("floor", "ceil", "trunc"):
     define(_name, f"np.{_name}", None, brittle=True)
 rint = define("rint", "np.rint", None, brittle=True)
 sign = define("sign", "np.sign", None, brittle=True)
-define("abs", ("abs", abs), lambda x, r: sign(x))
+absolute = define("abs", ("abs", abs), lambda x, r: sign(x))
 copysign = define("copysign", "np.copysign", lambda x, y, r: sign(x) * copysign(1, y), None, brittle=True)
 define("nextafter", "np.nextafter", _one, None, cost=COSTLY, brittle=True)
 for _name, _wins in (("maximum", operator.gt), ("minimum", operator.lt)):
@@ -150,7 +152,7 @@ define("expm1", "np.expm1", lambda x, r: exp(x), cost=COSTLY)
 log = define("log", "log", lambda x, r: 1 / x, cost=COSTLY)
 define("log2", "np.log2", lambda x, r: 1 / (math.log(2) * x), cost=COSTLY)
 define("log10", "np.log10", lambda x, r: 1 / (math.log(10) * x), cost=COSTLY)
-define("log1p", "np.log1p", lambda x, r: 1 / (1 + x), cost=COSTLY)
+log1p = define("log1p", "np.log1p", lambda x, r: 1 / (1 + x), cost=COSTLY)
 expit = define("expit", "expit", lambda x, r: r * expit(-x), cost=COSTLY)
 define("logaddexp", "np.logaddexp", lambda x, y, r: expit(x - y), lambda x, y, r: expit(y - x), cost=COSTLY)
 sin = define("sin", "sin", lambda x, r: cos(x), cost=COSTLY)
@@ -174,11 +176,96 @@ define("arcsinh", "np.arcsinh", lambda x, r: 1 / sqrt(1 + x**2), cost=COSTLY)
 define("arccosh", "np.arccosh", lambda x, r: 1 / (sqrt(x - 1) * sqrt(x + 1)), cost=COSTLY, brittle=True)
 define("arctanh", "np.arctanh", lambda x, r: 1 / ((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
 
-# Special functions
-define("erf", "erf", lambda x, r: 2 / math.sqrt(math.pi) * exp(-(x**2)), cost=COSTLY)
-define("erfc", "erfc", lambda x, r: -2 / math.sqrt(math.pi) * exp(-(x**2)), cost=COSTLY)
-define("lgamma", "lgamma", lambda x, r: digamma(x), cost=COSTLY)
-define("gamma", "gamma", lambda x, r: r * digamma(x), cost=COSTLY)
+
+def _special(name: str, *partials: Partial | None) -> Callable[..., Term]:
+    return define(name, f"special.{name}", *partials, cost=COSTLY)
+
+
+def _no_rule(argument: str) -> Partial:
+    """A partial is asked for only where its argument is active."""
+
+    def refuse(first: Term, *rest: Term) -> Operand:
+        raise refusal(first.b.site, f"adjoin has no derivative in {argument}, and the result depends on it")
+
+    return refuse
+
+
+def _erfcx(x: Term, r: Term) -> Term:
+    """The closed form cancels for large x, where the asymptotic series is exact to rounding."""
+    z = 0.5 / x**2
+    series = z * (1 - 3 * z * (1 - 5 * z * (1 - 7 * z * (1 - 9 * z * (1 - 11 * z)))))
+    return select(x > 40, -2 / ROOT_PI * series, 2 * x * r - 2 / ROOT_PI)
+
+
+def _rgamma(x: Term, r: Term) -> Term:
+    """The reflection formula has no poles on the left."""
+    reflected = gamma(1 - x) * (cos(math.pi * x) - digamma(1 - x) * sin(math.pi * x) / math.pi)
+    return select(x > 0.5, -r * digamma(x), reflected)
+
+
+def _binom(n: Term, x: Term, y: Term, r: Term) -> Term:
+    """The derivative in x of r = gamma(n + 1) / (gamma(x) gamma(y))."""
+    return select(r.equals(0), gamma(n + 1) * rgamma(y) * _rgamma(x, rgamma(x)), -r * digamma(x))
+
+
+def _gamma_density(a: Term, x: Term) -> Term:
+    return exp(chain(a - 1, log(x)) - x - lgamma(a))
+
+
+# Error functions and the normal distribution
+ROOT_PI = math.sqrt(math.pi)
+define("erf", "erf", lambda x, r: 2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
+define("erfc", "erfc", lambda x, r: -2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
+erfcx = _special("erfcx", _erfcx)
+_special("erfinv", lambda x, r: ROOT_PI / 2 * exp(r**2))
+_special("erfcinv", lambda x, r: -ROOT_PI / 2 * exp(r**2))
+_special("ndtri", lambda x, r: math.sqrt(2 * math.pi) * exp(0.5 * r**2))
+_special("log_ndtr", lambda x, r: math.sqrt(2 / math.pi) / erfcx(-math.sqrt(0.5) * x))
+_special("logit", lambda x, r: 1 / (x * (1 - x)))
+
+# The gamma function and its relatives
+lgamma = define("lgamma", "lgamma", lambda x, r: digamma(x), cost=COSTLY)
+gamma = define("gamma", "gamma", lambda x, r: r * digamma(x), cost=COSTLY)
 digamma = define("digamma", "digamma", lambda x, r: zeta(2, x), cost=COSTLY)
-# The derivative in the order has no rule, so the front end allows constant orders alone.
-zeta = define("zeta", "zeta", None, lambda s, x, r: -s * zeta(s + 1, x), cost=COSTLY)
+zeta = define("zeta", "zeta", _no_rule("the order of polygamma"), lambda s, x, r: -s * zeta(s + 1, x), cost=COSTLY)
+rgamma = _special("rgamma", _rgamma)
+_special("gammasgn", None)
+betaln = _special("betaln", lambda a, b, r: digamma(a) - digamma(a + b), lambda a, b, r: digamma(b) - digamma(a + b))
+_special("beta", lambda a, b, r: r * (digamma(a) - digamma(a + b)), lambda a, b, r: r * (digamma(b) - digamma(a + b)))
+_special(
+    "binom",
+    lambda n, k, r: r * digamma(n + 1) + _binom(n, n - k + 1, k + 1, r),
+    lambda n, k, r: _binom(n, k + 1, n - k + 1, r) - _binom(n, n - k + 1, k + 1, r),
+)
+_special("gammainc", _no_rule("the first argument of gammainc"), lambda a, x, r: _gamma_density(a, x))
+_special("gammaincc", _no_rule("the first argument of gammaincc"), lambda a, x, r: -_gamma_density(a, x))
+_special(
+    "betainc",
+    _no_rule("the first argument of betainc"),
+    _no_rule("the second argument of betainc"),
+    lambda a, b, x, r: exp(chain(a - 1, log(x)) + chain(b - 1, log1p(-x)) - betaln(a, b)),
+)
+_special("exp1", lambda x, r: -exp(-x) / x)
+_special("expi", lambda x, r: exp(x) / x)
+
+# Bessel functions
+_order = _no_rule("the order of a Bessel function")
+j0 = _special("j0", lambda x, r: -j1(x))
+j1 = _special("j1", lambda x, r: 0.5 * (j0(x) - jv(2, x)))
+jv = _special("jv", _order, lambda v, x, r: 0.5 * (jv(v - 1, x) - jv(v + 1, x)))
+y0 = _special("y0", lambda x, r: -y1(x))
+y1 = _special("y1", lambda x, r: y0(x) - r / x)
+yv = _special("yv", _order, lambda v, x, r: 0.5 * (yv(v - 1, x) - yv(v + 1, x)))
+i0 = _special("i0", lambda x, r: i1(x))
+i1 = _special("i1", lambda x, r: 0.5 * (i0(x) + iv(2, x)))
+iv = _special("iv", _order, lambda v, x, r: 0.5 * (iv(v - 1, x) + iv(v + 1, x)))
+i0e = _special("i0e", lambda x, r: i1e(x) - sign(x) * r)
+# SciPy's ive gives up on huge arguments, and the quotient is singular at zero.
+i1e = _special("i1e", lambda x, r: select(absolute(x) > 1, i0e(x) - r / x, 0.5 * (i0e(x) + ive(2, x))) - sign(x) * r)
+ive = _special("ive", _order, lambda v, x, r: 0.5 * (ive(v - 1, x) + ive(v + 1, x)) - sign(x) * r)
+k0 = _special("k0", lambda x, r: -k1(x))
+k1 = _special("k1", lambda x, r: -k0(x) - r / x)
+kv = _special("kv", _order, lambda v, x, r: -0.5 * (kv(v - 1, x) + kv(v + 1, x)))
+k0e = _special("k0e", lambda x, r: r - k1e(x))
+k1e = _special("k1e", lambda x, r: r - k0e(x) - r / x)
+kve = _special("kve", _order, lambda v, x, r: r - 0.5 * (kve(v - 1, x) + kve(v + 1, x)))

@@ -1,0 +1,114 @@
+"""Finite differences, and the trapezoidal rule."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.library.common import axis_index, axis_tuple, only, replaced
+from adjoin.compiler.library.core import allocate, refuse, same_extent, static
+from adjoin.compiler.library.reductions import sliced
+from adjoin.compiler.library.registry import implements
+
+
+def _steps(a: Any, axis: int) -> Any:
+    return (np.not_equal if a.dtype.kind == "b" else np.subtract)(sliced(a, axis, 1, None), sliced(a, axis, None, -1))
+
+
+def _along(values: Any, axis: int, rank: int) -> Any:
+    """A vector that broadcasts along one axis."""
+    return values[(slice(None),) + (None,) * (rank - axis - 1)]
+
+
+@implements(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    n = static(n)
+    if n == 0:
+        return a
+    a = np.asarray(a)
+    if n < 0 or a.ndim == 0:
+        raise ValueError("diff needs an order that is not negative, and at least one dimension")
+    axis = axis_index(axis, a.ndim)
+    if prepend is not None or append is not None:
+        parts = [np.asarray(part) for part in (prepend, a, append) if part is not None]
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, replaced(a.shape, axis, 1)) for x in parts], axis)
+    for _ in tuple(range(n)):
+        a = _steps(a, axis)
+    return a
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    steps = _steps(np.ravel(ary), 0)
+    parts = [np.ravel(part) for part in (to_begin, steps, to_end) if part is not None]
+    for part in parts:
+        if not np.can_cast(part.dtype, steps.dtype, "same_kind"):
+            raise TypeError("to_begin and to_end must be compatible with the array under the same_kind rule")
+    return steps if len(parts) == 1 else np.concatenate([part.astype(steps.dtype) for part in parts])
+
+
+def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
+    if f.shape[axis] <= edge_order:
+        raise ValueError("Shape of array too small to calculate a numerical gradient")
+    result = allocate(f.shape, f.dtype)
+    if np.ndim(spacing) == 0:
+        inner = (sliced(f, axis, 2, None) - sliced(f, axis, None, -2)) / (2.0 * spacing)
+        first, last = (
+            _steps(sliced(f, axis, None, 2), axis) / spacing,
+            _steps(sliced(f, axis, -2, None), axis) / spacing,
+        )
+    elif np.ndim(spacing) == 1:
+        same_extent(len(spacing), f.shape[axis], "distances must match the length of the corresponding dimension")
+        widths = _along(np.diff(spacing), axis, f.ndim)
+        chords = _steps(f, axis) / widths
+        before, after = sliced(chords, axis, None, -1), sliced(chords, axis, 1, None)
+        inner = (before * widths[1:] + after * widths[:-1]) / (widths[1:] + widths[:-1])
+        first, last = sliced(chords, axis, None, 1), sliced(chords, axis, -1, None)
+    else:
+        raise ValueError("distances must be either scalars or 1d")
+    sliced(result, axis, 1, -1)[...] = inner
+    if edge_order == 2:
+        # A parabola's chord has the mean of the slopes at its ends.
+        first, last = 2 * first - sliced(result, axis, 1, 2), 2 * last - sliced(result, axis, -2, -1)
+    sliced(result, axis, None, 1)[...] = first
+    sliced(result, axis, -1, None)[...] = last
+    return result
+
+
+@implements(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    only("edge_order", edge_order, 1, 2)
+    f = np.asarray(f)
+    f, axes = np.asarray(f, np.result_type(f, 1.0)), axis_tuple(axis, f.ndim)
+    spacings = varargs or (1.0,)
+    if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
+        spacings = spacings * len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError("invalid number of arguments")
+    slopes = tuple([_slope(f, spacing, each, static(edge_order)) for spacing, each in zip(spacings, axes)])
+    return slopes[0] if len(axes) == 1 else slopes
+
+
+@implements(np.trapezoid, *[vars(np)["trapz"]] if "trapz" in vars(np) else [])
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = np.asarray(y)
+    along = axis_index(axis, y.ndim)
+    if x is not None:
+        dx = _along(np.diff(x), along, y.ndim) if np.ndim(x) == 1 else np.diff(x, axis=axis)
+    return np.sum(dx * (sliced(y, along, 1, None) + sliced(y, along, None, -1)) / 2.0, axis)
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
+    p = np.asarray(p)
+    result, axis = np.array(p, np.result_type(p, period)), axis_index(axis, p.ndim)
+    if result.dtype.kind != "f":
+        refuse("np.unwrap is supported for real numbers only", "Give the period as a float.")
+    steps = _steps(result, axis)
+    # A step of an odd number of half periods keeps its sign.
+    turns = np.sign(steps) * np.ceil(np.abs(steps) / period - 0.5)
+    if discont is not None:
+        turns = np.where(np.abs(steps) < discont, 0, turns)
+    later = sliced(result, axis, 1, None)
+    later -= period * np.cumsum(turns, axis)
+    return result

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from checks import check, fails_alike, normal, positive, table
+from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
+
+A, V, W = normal(3, 4), normal(5), normal(5, seed=1)
+
+test_polynomials = table(
+    (lambda p, a: np.polyval(p, a), V, A),
+    (lambda x: np.polyval([1, x, 3], x), 0.7),
+    (lambda p, v: np.polyval(p, v), V.astype(np.float32), W.astype(np.float32)),
+    (lambda a, v: np.polyval(a, v[:4]), A, V),
+    (lambda p: np.polyder(p, 2), V),
+    (lambda p: np.polyint(p), V),
+    (lambda p, k: np.polyint(p, 2, [k, 1]), V, 0.5),
+    (lambda p, q: np.polyadd(p, q[:2]) * np.polysub(q[:3], p), V, W),
+    (lambda p, q: np.polymul(p, [0, 0, q[0], 2]), V, W),
+    (lambda x, y: np.polyfit(x, y, 2), V, W),
+    (lambda x, y, w: np.polyfit(x, y, 1, w=w), V, normal(5, 2), positive(5)),
+    (lambda x, y: polynomial.polyfit(x, y, 2), V, W),
+    (lambda v, c: legendre.legval(v, c), V, A),
+    (lambda v, c: chebyshev.chebval(v[:4], c, tensor=False), V, A),
+    (lambda x: chebyshev.chebval(x, [1, 2, 3]) + polynomial.polyval(x, [2]), 0.3),
+)
+
+
+@pytest.mark.parametrize(
+    "series",
+    [polynomial.polyval, chebyshev.chebval, legendre.legval, hermite.hermval, hermite_e.hermeval, laguerre.lagval],
+)
+def test_series(series):
+    check(lambda x, c: series(x, c), A, V)
+
+
+def test_errors():
+    fails_alike(lambda v: np.polyder(v, -1), V)
+    fails_alike(lambda v: np.polyfit(v, v[1:], 1), V)
