@@ -141,6 +141,13 @@ def spacing(x: Any) -> Any:
     return primitive("stop", np.nextafter(x, np.copysign(np.inf, np.sign(x))) - x)
 
 
+@kernel(np.fmod)
+def fmod(x: Any, y: Any) -> Any:
+    """Of integers, which Numba's takes as unsigned."""
+    rest = x % y
+    return rest - y if rest != 0 and (x < 0) != (y < 0) else rest
+
+
 @kernel(np.gcd)
 def gcd(x: Any, y: Any) -> Any:
     while y != 0:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from checks import BACKEND, check, fails_alike, normal, positive, refused, table
 
-from adjoin import differentiate
+from adjoin import AdjoinError, differentiate
 
 A, B, V, W, P = normal(3, 4), normal(2, 3, 4), normal(5), normal(5, seed=1), positive(5)
 HOLES = np.where(np.arange(12).reshape(3, 4) % 5 == 1, np.nan, 0.0)
@@ -87,4 +87,5 @@ def test_errors():
     fails_alike(lambda v: np.histogram(v * np.nan), V)
     refused(lambda v: np.histogram(v, "auto"), V, match="number of bins")
     refused(lambda v: np.quantile(v, 0.5, method="closest_observation"), V, match="method")
-    refused(lambda a: np.cov(a), A[:1], match="single variable")
+    with pytest.raises(AdjoinError, match="single variable"):
+        differentiate(lambda a: np.cov(a), backend=BACKEND).vjp(A[:1])
