@@ -9,8 +9,8 @@ from adjoin.runtime.blas import matmul
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.host import host
 from adjoin.runtime.jit import compiled, routine
-from adjoin.runtime.loops import independent
 from adjoin.runtime.lapack import geev, geqrf, gesdd, getrf, getrs, potrf, syevd, tie, trsm
+from adjoin.runtime.loops import independent
 from adjoin.runtime.mathlib import (
     cbrt,
     chain,

@@ -6,7 +6,6 @@ that outlives its variable is on the tape. No pass may follow: a forward functio
 
 from collections.abc import Sequence
 
-from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (

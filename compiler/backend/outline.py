@@ -78,7 +78,13 @@ def independent_loops(function: Function) -> set[Op]:
     memory, found = Memory(function), set[Op]()
     for loop in memory.start:
         if isinstance(loop, Loop) and not any(op.repeats or isinstance(op, (Call, Recur)) for op in loop.body.walk()):
-            pairs = [(store, other) for group in written_groups(loop, memory) for store in group if isinstance(store, Store) for other in group]
+            pairs = [
+                (store, other)
+                for group in written_groups(loop, memory)
+                for store in group
+                if isinstance(store, Store)
+                for other in group
+            ]
             if any(a.indices != b.indices for a, b in pairs) and all(never_meet(loop, a, b) for a, b in pairs):
                 found.add(loop)
     return found

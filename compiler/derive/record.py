@@ -26,7 +26,6 @@ from adjoin.compiler.ir.nodes import (
     Pullback,
     Push,
     Scalar,
-    Store,
     Value,
     constant,
 )

@@ -11,7 +11,7 @@ from adjoin.compiler.derive.adjoint import Sweeps
 from adjoin.compiler.ir.affine import Affine, affine, differ
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.memory import Memory, written_arrays
-from adjoin.compiler.ir.nodes import TRUE, Check, Load, Loop, Op, Recur, Scalar, Store, Value
+from adjoin.compiler.ir.nodes import TRUE, Check, Load, Loop, Recur, Scalar, Store, Value
 from adjoin.compiler.rules.scalar import COSTLY, PRIMITIVES
 
 WIDEST_MARGIN = 8  # a nest that leaves out no more of each axis is given a copy of the whole array
@@ -57,7 +57,10 @@ class _Copies:
             return None
         forms, anchor = [affine(index) for index in load.indices], nest[-1]
         along = [next((loop for loop in nest if form.coefficient(loop.index)), None) for form in forms]
-        margins = [loop and (affine(n) - affine(loop.stop) + affine(loop.start)).constant for loop, n in zip(along, load.array.shape)]
+        margins = [
+            (affine(n) - affine(loop.stop) + affine(loop.start)).constant if loop else None
+            for loop, n in zip(along, load.array.shape)
+        ]
         if all(margin is not None and margin <= WIDEST_MARGIN for margin in margins) and load.array.type.rank:
             return Home(self._whole(load.array, anchor), forms)
         spanned = [loop for loop in along if loop]
@@ -100,7 +103,9 @@ class _Copies:
         key = nest[-1], load.array, *load.indices
         if key not in self.made:
             with Builder.before(nest[-1]) as b:
-                copy = self.made[key] = b.alloc([b.count(loop.start, loop.stop) for loop in spanned], load.array.type.dtype)
+                copy = self.made[key] = b.alloc(
+                    [b.count(loop.start, loop.stop) for loop in spanned], load.array.type.dtype
+                )
 
                 def element(index: list[Value]) -> None:
                     forms = [affine(each) for each in load.indices]
@@ -119,5 +124,3 @@ class _Copies:
                 b.branch(runs, fill)
             copy.name = f"{load.array.name}_then" if load.array.name else ""
         return self.made[key]
-
-

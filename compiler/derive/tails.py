@@ -7,7 +7,7 @@ the reverse sweep.
 
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import Block, Call, Function, If, Loop, Op, Recur, Recursion, Scalar, Value, users
+from adjoin.compiler.ir.nodes import Block, Call, Function, If, Loop, Op, Recur, Recursion, Scalar, users
 from adjoin.compiler.ir.sums import additions
 
 

@@ -28,7 +28,7 @@ _TABLE = {
     np.true_divide: "- - div div",
     np.floor_divide: "- floordiv floordiv -",
     np.remainder: "- mod mod -",
-    np.fmod: "- fmod fmod -",
+    np.fmod: "- - fmod -",
     np.power: "- pow pow pow",
     np.negative: "- neg neg neg",
     np.positive: "- = = =",

@@ -6,7 +6,7 @@ from adjoin.compiler.ir.nodes import Access, Loop, Store
 
 
 def written_groups(loop: Loop, memory: Memory) -> list[list[Access]]:
-    """For each array that the loop writes and that outlives an iteration, all its accesses to what may be that array."""
+    """For each array that the loop writes and that outlives an iteration: its accesses to what may be that array."""
     accesses = [op for op in loop.walk() if isinstance(op, Access)]
 
     def is_local(op: Access) -> bool:

@@ -19,7 +19,7 @@ def lookup(target: object) -> Any:
 
 
 def implements(*targets: Any, method: str | tuple[str, ...] = (), c_ordered: bool = False) -> Callable[[F], F]:
-    """`method` names the array methods that it also is. A `c_ordered` result's layout does not follow its arguments'."""
+    """`method` names the array methods that it also is. A `c_ordered` result ignores its arguments' layout."""
 
     def register(function: F) -> F:
         FUNCTIONS.update({id(target): (target, function) for target in targets})

@@ -19,7 +19,11 @@ def localise(function: Function) -> Function:
         inner = _around(plain) if len(plain) == len(uses) else []
         for block in (*(block for block in inner if block.depth > array.block.depth), array.block):
             first = next((op for op in block.ops if array in op.captures()), None)
-            if first and (store := _filling_store(first, array)) and (not store.add or block is array.block and array.op.zeroed):
+            if (
+                first
+                and (store := _filling_store(first, array))
+                and (not store.add or block is array.block and array.op.zeroed)
+            ):
                 moved.setdefault(first, []).append(array.op)
                 stores.add(store)
                 break
