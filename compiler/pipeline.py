@@ -22,7 +22,7 @@ from adjoin.compiler.optimise.fuse import fuse, lower_maps
 from adjoin.compiler.optimise.hoist import hoist, hoist_allocations
 from adjoin.compiler.optimise.integers import simplify_integers
 from adjoin.compiler.optimise.markers import drop_markers
-from adjoin.compiler.optimise.scratch import localise
+from adjoin.compiler.optimise.scratch import elide_copies, localise
 from adjoin.compiler.optimise.small import scalarise, unroll
 from adjoin.compiler.optimise.stencils import gather
 from adjoin.compiler.optimise.zeros import skip_zeros
@@ -40,13 +40,14 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "integers": simplify_integers,
     "hoist": hoist,
     "localise": localise,
+    "copies": elide_copies,
     "gather": gather,
     "markers": drop_markers,
     "zeros": skip_zeros,
     "allocations": hoist_allocations,
 }
 BEFORE = "simplify dead buffers fuse lower unroll dead scalarise integers integers dead hoist dead localise"
-AFTER = "dead fuse lower markers dead zeros dead hoist dead localise gather dead allocations dead"
+AFTER = "dead fuse lower markers dead zeros dead hoist dead localise copies gather dead allocations dead"
 # What ADJOIN_DISABLE may name. Without "recompute", the reverse sweep stores every value that it needs.
 OPTIONAL = (*(name for name in PASSES if name not in ("lower", "markers")), "recompute", "tails")
 

@@ -1,6 +1,7 @@
 """Hands out identifiers that do not collide."""
 
 import builtins
+import itertools
 import keyword
 import unicodedata
 from collections.abc import Iterable
@@ -19,11 +20,14 @@ class Names:
         self.taken = set(taken)
 
     def fresh(self, wish: str) -> str:
+        """Without a wish, the name of a temporary."""
+        if not wish:
+            return self.fresh(next(f"t{k}" for k in itertools.count(1) if f"t{k}" not in self.taken))
         wish = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wish))
         wish = wish if wish.isidentifier() else f"v{wish}"
-        name, number = ("t1" if wish == "t" else wish), 1
+        name, number = wish, 1
         while name in self.taken:
             number += 1
-            name = f"t{number}" if wish == "t" else f"{wish}_{number}"
+            name = f"{wish}_{number}"
         self.taken.add(name)
         return name

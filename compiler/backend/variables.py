@@ -225,7 +225,7 @@ class Variables:
             handed_on = (each for each in members if each.op is None and each not in self.params)
             wish = next((each.name for each in (*handed_on, *members) if each.name), "") or self._describe(members[0])
             # Scalars of one name share a variable where they can, as they did in the source.
-            shares = not leader.type.is_array and wish != "t"
+            shares = not leader.type.is_array and bool(wish)
             twin = next((each for each in by_wish.get(wish, ()) if shares and self._merge(leader, each)), None)
             if twin is None:
                 assigned[leader] = names.fresh("step" if wish == "_" else wish)
@@ -242,6 +242,8 @@ class Variables:
         if isinstance(op, Dim) and known(op.args[0]):
             return f"{known(op.args[0])}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
         if isinstance(op, Load) and (array := known(op.array) or origin(op.array).name):
+            if array.startswith("saved") or "_tape" in array:
+                return array.partition("_tape")[0] * ("_tape" in array)
             parts = [known(form.atoms[-1]) if form.terms else str(form.offset) for form in map(affine, op.indices)]
             return f"{array}_{''.join(parts) if all(0 < len(part) < 3 for part in parts) else 'at'}"
         if op is None and isinstance(loop, Loop) and value is loop.index:
@@ -249,7 +251,7 @@ class Variables:
             inside = [each for each in loop.walk() if isinstance(each, Loop)]
             taken = {known(each.index) for each in (*around, *inside)}
             return next((name for name in INDEX_NAMES if name not in taken), "i")
-        return "work" if value.type.is_array else "t"
+        return "work" if value.type.is_array else ""
 
 
 def _ends_loop(value: Value, user: Op | Block | None) -> bool:

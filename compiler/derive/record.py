@@ -5,12 +5,14 @@ A value of a nest of counted loops goes to an array that is sized ahead and inde
 the tape's stack, at the end of its block, and comes off at the start of that block's mirror.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from adjoin.compiler.derive.adjoint import Sweeps
 from adjoin.compiler.derive.cut import choose
 from adjoin.compiler.derive.snapshots import Home, find_homes
 from adjoin.compiler.ir.affine import Affine, affine
+from adjoin.compiler.ir.builder import Index
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
@@ -34,7 +36,7 @@ from adjoin.compiler.ir.types import array_type
 from adjoin.compiler.rules.scalar import COSTLY, PRIMITIVES
 
 TRIPS, DEEPEST = 6, 7  # a loop is taken to run so often, in nests up to so deep
-MOST_STREAMS = 6  # a block that stores more values of one type puts them side by side in one array
+MOST_STREAMS = 6  # a block that stores more values of one type puts them in one array
 
 
 @dataclass
@@ -44,6 +46,14 @@ class _Table:
     array: Value
     loops: list[Loop]
     values: list[Value]
+
+    def with_column(self, entries: Sequence[Index], column: int) -> list[Index]:
+        """A shape or an index, with the axis of the values if there are several.
+
+        A loop that can be vectorised keeps the last axis; any other is better off with one stream of memory.
+        """
+        place = len(entries) - (not self.loops[-1].results)
+        return [*entries[:place], *[column] * (len(self.values) > 1), *entries[place:]]
 
 
 @dataclass
@@ -148,16 +158,16 @@ class _Record(Rewriter):
         if loops[0].block.depth and loops[0].block not in self.turns:
             self._push(table.array)
 
-    def _element(self, table: _Table, column: int) -> tuple[Value, list[Affine]]:
+    def _element(self, table: _Table, column: int) -> tuple[Value, list[Index]]:
         index = [affine(self[loop.index]) - affine(self[loop.start]) for loop in table.loops]
-        return self[table.array], [*index, *[affine(column)] * (len(table.values) > 1)]
+        return self[table.array], table.with_column(index, column)
 
     def visit(self, op: Op) -> None:
         for table in self.tables.get(op, ()):
             shape = [self.b.count(self[loop.start], self[loop.stop]) for loop in table.loops]
-            shape += [constant(len(table.values))] * (len(table.values) > 1)
+            extents = table.with_column(shape, len(table.values))
             tape = None if op.block.depth and op.block in self.turns else TAPE
-            self.bind([table.array], [self.b.alloc(shape, table.array.type.dtype, tape=tape)])
+            self.bind([table.array], [self.b.alloc(extents, table.array.type.dtype, tape=tape)])
         if isinstance(op, Alloc) and op.result in self.kept:
             self.bind(op.results, [self.b.alloc(self.all(op.args), op.result.type.dtype, op.zeroed, TAPE)])
         else:

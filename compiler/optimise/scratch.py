@@ -1,10 +1,11 @@
-"""Gives scratch arrays the shortest life that they need, and spares new arrays a pass of zeros.
+"""Gives scratch arrays the shortest life that they need, and spares new arrays a pass of zeros or of copying.
 
 Assumes that no Map is left. Afterwards an array that each iteration fills before reading is made in that iteration,
 which shows the iterations to be independent; and a new array is not zeroed if its first use adds to all of it.
 """
 
-from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Block, Function, Loop, Op, Store, Value, users
+from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Call, Load, Block, Function, Loop, Op, Store, Value, users
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -28,6 +29,36 @@ def localise(function: Function) -> Function:
                 stores.add(store)
                 break
     return _Localise(moved, stores).run(function) if moved else function
+
+
+def elide_copies(function: Function) -> Function:
+    """A new array that starts as a copy of one that is not used again is that array."""
+    memory, uses, replaced = Memory(function), users(function), dict[Op, Value]()
+    for target in uses:
+        if not isinstance(target.op, Alloc):
+            continue
+        first = next((op for op in target.block.ops if target in op.captures()), None)
+        store = _filling_store(first, target) if first and isinstance(first, Loop) else None
+        if first and store and not store.add and isinstance(load := store.value.op, Load):
+            source = load.array
+            same = load.indices == store.indices and (source.shape, source.type) == (target.shape, target.type)
+            alone = sum(not op.blocks for op in first.walk()) == 2 and source not in memory.escaping
+            if same and alone and isinstance(source.op, Alloc) and source.block is target.block and source.op.tape == target.op.tape:
+                if all(isinstance(use, (Access, Call)) and memory.start[use] <= memory.start[load] for use in uses[source]):
+                    replaced[first] = store.array
+    return _Elide(replaced).run(function) if replaced else function
+
+
+class _Elide(Rewriter):
+    def __init__(self, copies: dict[Op, Value]) -> None:
+        super().__init__()
+        self.copies = copies
+
+    def visit(self, op: Op) -> None:
+        if op not in self.copies:
+            return super().visit(op)
+        source = self[next(each for each in op.walk() if isinstance(each, Load)).array]
+        self.values[self.copies[op]], source.name = source, source.name or self.copies[op].name
 
 
 def _around(uses: list[Access]) -> list[Block]:
