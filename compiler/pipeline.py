@@ -134,5 +134,5 @@ def _check_result(request: Request, interface: Interface) -> None:
             raise refusal(
                 site,
                 f"a gradient needs a real scalar result, and this function returns {what}",
-                "Reduce the result, or use vjp or jvp.",
+                "Reduce the result, pass aux=True for a pair, or use vjp or jvp.",
             )

@@ -1,5 +1,6 @@
 """Positions in the user's source, and refusals that point at them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,9 +26,9 @@ class Site:
 class Unsupported(Exception):
     """Raised where the user's line is not at hand; the front end turns it into a refusal."""
 
-    def __init__(self, reason: str, cure: str = "") -> None:
+    def __init__(self, reason: str, cure: str = "", places: frozenset[Hashable] = frozenset()) -> None:
         super().__init__(reason)
-        self.reason, self.cure = reason, cure
+        self.reason, self.cure, self.places = reason, cure, places
 
 
 def describe(site: Site | None, reason: str, cure: str = "") -> str:
@@ -38,4 +39,6 @@ def describe(site: Site | None, reason: str, cure: str = "") -> str:
 
 
 def refusal(site: Site | None, reason: str, cure: str = "") -> AdjoinError:
-    return AdjoinError(describe(site, reason, cure))
+    return AdjoinError(
+        describe(site, reason, cure or "Write it in another way: docs/supported.md lists what adjoin knows.")
+    )

@@ -24,9 +24,10 @@ from numba.core.runtime import rtsys
 
 from adjoin.runtime.host import annotated_result
 from adjoin.runtime.loops import LoopHints
-from adjoin.runtime.native import F, native
+from adjoin.runtime.native import F, array_struct, native
 
 RELAXED = {"arcp", "contract"}
+ARITHMETIC = {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.truediv: "fdiv"}
 
 
 @functools.cache
@@ -80,7 +81,7 @@ class _Lower(lowering.Lower):
             return None
         value = self.loadvar(index.name)
         indices = cgutils.unpack_tuple(self.builder, value, len(kinds)) if several else [value]
-        struct = self.context.make_array(kind)(self.context, self.builder, self.loadvar(array.name))
+        struct = array_struct(self.context, self.builder, kind, self.loadvar(array.name))
         if kind.layout != "C":
             return cgutils.get_item_pointer(self.context, self.builder, kind, struct, indices)
         offset = indices[0]
@@ -103,6 +104,12 @@ class _Lower(lowering.Lower):
                 dtype = self.typeof(expr.value.name).dtype
                 item = self._access(lambda: self.context.unpack_value(self.builder, dtype, address))
                 return self.context.cast(self.builder, item, dtype, result)
+        elif expr.op == "binop" and expr.fn in ARITHMETIC and isinstance(result, types.Float):
+            # Most of what is emitted, and Numba is slow to look each one up.
+            if self.typeof(expr.lhs.name) == self.typeof(expr.rhs.name) == result:
+                return getattr(self.builder, ARITHMETIC[expr.fn])(
+                    self.loadvar(expr.lhs.name), self.loadvar(expr.rhs.name)
+                )
         elif expr.op == "inplace_binop" and expr.fn in (operator.iadd, operator.isub):
             same = self.typeof(expr.lhs.name) == self.typeof(expr.rhs.name) == result
             if same and isinstance(result, types.Float) and not expr.lhs.is_temp:

@@ -28,8 +28,10 @@ def _select(condition: Callable[..., Any]) -> Codegen:
 def _chain(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     kind = signature.return_type
     zero = context.get_constant_null(kind)
+    if isinstance(kind, types.Float):
+        # Masking the partial, not the product, leaves the product free to fuse with the sum that follows.
+        return builder.fmul(args[0], builder.select(builder.fcmp_ordered("==", args[0], zero), zero, args[1]))
     unused = context.get_function(operator.eq, types.boolean(kind, kind))(builder, [args[0], zero])
-    # Masking the partial, not the product, leaves the product free to fuse with the sum that follows.
     return context.get_function(operator.mul, signature)(builder, [args[0], builder.select(unused, zero, args[1])])
 
 

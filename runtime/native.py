@@ -48,6 +48,11 @@ def fail_if(context: Any, builder: Any, condition: Any, kind: type[Exception], m
         context.call_conv.return_user_exc(builder, kind, (message,))
 
 
+def array_struct(context: Any, builder: Any, kind: Any, value: Any = None) -> Any:
+    """An array's fields. Numba's own `make_array` searches its registries each time."""
+    return cgutils.create_struct_proxy(kind)(context, builder, value=value)
+
+
 def make_array(
     context: Any, builder: Any, kind: Any, data: Any, shape: Sequence[Any], strides: Any = None, owner: Any = None
 ) -> Any:
@@ -58,7 +63,7 @@ def make_array(
         strides = [size] if shape else []
         for extent in reversed(shape[1:]):
             strides.insert(0, builder.mul(strides[0], extent))
-    array = context.make_array(kind)(context, builder)
+    array = array_struct(context, builder, kind)
     data = builder.bitcast(data, element.as_pointer())
     populate_array(array, data=data, shape=list(shape), strides=list(strides), itemsize=size, meminfo=owner)
     return array._getvalue()
@@ -66,6 +71,6 @@ def make_array(
 
 def array_words(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
     """The address, extents and strides of an array."""
-    array = context.make_array(kind)(context, builder, value)
+    array = array_struct(context, builder, kind, value)
     extents = [*cgutils.unpack_tuple(builder, array.shape), *cgutils.unpack_tuple(builder, array.strides)]
     return [builder.ptrtoint(array.data, WORD), *extents]

@@ -215,6 +215,11 @@ def parallel_sum(x):
     return total
 
 
+@numba.njit("float64(int64, float64)")
+def times(count, value):
+    return count * value
+
+
 def layers(weights, x):
     for k in range(len(weights)):
         x = np.tanh(weights[k] @ x)
@@ -229,7 +234,77 @@ def random_generator_by_hand(x, seed):
     return total
 
 
+def state_machine(x):
+    state, gains, total = "idle", {"idle": 0.5, "rising": 2.0, "falling": -1.0}, 0.0
+    for value in x:
+        shape = np.sin if state == "idle" else np.exp
+        total += gains[state] * shape(value)
+        if state != "rising" and value > -0.5:
+            state = "rising"
+        elif state in ("rising", "falling"):
+            state = "falling"
+    return total
+
+
+def changed_through_either_name(x):
+    a, b = Body(1.0, x), Body(2.0, x)
+    (a if x[0] > 0 else b).mass = x[1]
+    return a.mass * b.mass
+
+
+def objects_changed_inside_a_growing_list(x):
+    bodies = [Body(value**2 + 1, x) for value in x]
+    first = bodies[0]
+    for body in bodies:
+        body.mass *= first.mass
+        body.kick(x)
+    return sum(body.energy + body.history[0] for body in bodies)
+
+
+def table_of_lists(x, n):
+    rows = [[0] * n for _ in range(n)]
+    for i in range(n):
+        for j in range(n):
+            rows[i][j] = math.sin(rows[i - 1][j] + rows[i][j - 1] + x[i] * x[j])
+    return np.array(rows)
+
+
+def buckets(x, n):
+    cells = [[] for _ in range(n)]
+    for i, value in enumerate(x):
+        cells[i % n].append(value)
+    return sum(a * b for cell in cells for a in cell for b in cell)
+
+
+def objects_trade_places(x):
+    a, b = Body(1.0, x), Body(2.0, x)
+    for value in x:
+        b.mass = a.mass * value + b.mass
+        a, b = b, a
+    return a.mass * b.mass
+
+
+def array_first_bound_in_a_loop(a):
+    previous = None
+    for row in a:
+        if previous is not None:
+            product = row @ previous * row
+            if product[0] > 100:
+                break
+        previous = row
+    return product @ a[0]
+
+
+test_shared_objects = table(
+    (changed_through_either_name, X),
+    (objects_changed_inside_a_growing_list, X),
+    (table_of_lists, X, 3),
+    (buckets, X, 2),
+    (objects_trade_places, X),
+)
 test_control_flow = table(
+    (array_first_bound_in_a_loop, A),
+    (state_machine, X),
     (while_else, X),
     (previous_is_none_at_first, X),
     (number_becomes_array, A),
@@ -253,6 +328,7 @@ test_functions = table(
     (counter_closure, X),
     (power, 1.1, 13),
     (even, X, 4),
+    (lambda x: times(x[0] * 30, x[1]), X),
     (recursion_that_collects, X),
     (lambda x, f: f(x).sum(), X, functools.partial(np.multiply, 2.0)),
     (lambda x: blend(x, x[::-1]).sum() + blend(x[0], 0.3), X),
@@ -353,6 +429,7 @@ FAILURES = [
     (lambda x, n: x[5 // n], X, 0),
     (lambda x, n: np.zeros(n).sum() * x[0], X, -1),
     (unbound, X, False),
+    (lambda x: np.copyto(np.broadcast_to(x, (2, 5)), 0.0), X),
     (asserts, X),
     (endless, 1.0, 1),
 ]
@@ -370,22 +447,17 @@ def written_through_a_reshape_that_may_copy(a):
     return a.sum()
 
 
-def changed_through_either_name(x, flag):
-    a, b = Body(1.0, x), Body(2.0, x)
-    (a if x[0] > 0 else b).mass = x[1]
-    return a.mass
-
-
 def iterator_used_twice(x):
     pairs = zip(x, x)
     return sum(a * b for a, b in pairs) + sum(a for a, _ in pairs)
 
 
-def objects_changed_inside_a_growing_list(x):
-    bodies = [Body(value**2 + 1, x) for value in x]
-    for body in bodies:
-        body.mass *= 2
-    return bodies[0].mass
+def list_grows_under_its_loop(x):
+    items = [x[0]]
+    for item in items:
+        if item < 100:
+            items.append(item + 200)
+    return sum(items)
 
 
 def catches(x):
@@ -401,9 +473,8 @@ REFUSALS = [
     (lambda x: x[x[0]], "integer"),
     (lambda x: x[0] if x[1] > 0 else x, "one path"),
     (lambda x: written_through_a_reshape_that_may_copy(np.ones((3, 3)) * x[4]), "shares memory"),
-    (lambda x: changed_through_either_name(x, True), "may or may not"),
     (iterator_used_twice, "used up"),
-    (objects_changed_inside_a_growing_list, "inside a list"),
+    (list_grows_under_its_loop, "changes its length"),
     (catches, "`try`"),
 ]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from adjoin.compiler.derive.adjoint import Sweeps
 from adjoin.compiler.derive.cut import choose
 from adjoin.compiler.derive.snapshots import Home, find_homes
-from adjoin.compiler.ir.affine import Affine, affine
+from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Index
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.memory import Memory
@@ -29,7 +29,6 @@ from adjoin.compiler.ir.nodes import (
     Push,
     Scalar,
     Value,
-    constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import array_type

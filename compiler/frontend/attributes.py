@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import calls
+from adjoin.compiler.frontend import calls, control
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
     Array,
     Bound,
+    Choice,
     Object,
     Range,
     Super,
@@ -128,6 +129,8 @@ def _of_array(t: Tracer, value: Any, name: str) -> Any:
 
 
 def get(t: Tracer, value: Any, name: str) -> Any:
+    if isinstance(value, Choice):
+        return control.for_options(t, value, lambda option: get(t, option, name))
     if (found := find(t, value, name)) is UNBOUND:
         if (
             isinstance(value, Object)

@@ -22,6 +22,7 @@ from adjoin.compiler.frontend.values import (
     UNUSED,
     Array,
     Bound,
+    Choice,
     Closure,
     Conflict,
     Key,
@@ -90,6 +91,10 @@ def _product(t: Tracer, *iterables: Any, repeat: Any = 1) -> Object:
 
 
 def _class_of(t: Tracer, value: Any) -> type:
+    if isinstance(value, Choice):
+        if len(classes := set(map(type, value.options))) > 1:
+            raise Unsupported("the type of this is known only at run time")
+        return classes.pop()
     if isinstance(value, Number):
         t.inputs.interface.sees_types = True
         zero = value.ir.type.dtype.type(0)
@@ -213,7 +218,10 @@ def _copy(t: Tracer, value: Any) -> Any:
         return value
     if attributes.has_user_class(value) and attributes.of_class(t, value, "__copy__") is not UNBOUND:
         raise Unsupported(f"{kind_of(value)} defines __copy__, which is not supported")
-    return t.new(value.cls, {key: each for key, each in t.contents(value).items() if key is not Key.FROZEN})
+    return t.new(
+        value.cls,
+        {key: t.known(each, AttributeError, "") for key, each in t.contents(value).items() if key is not Key.FROZEN},
+    )
 
 
 def _deep_copy(t: Tracer, value: Any, leaf: Callable[[Any], Any]) -> Any:
@@ -240,7 +248,7 @@ def _deep_copy(t: Tracer, value: Any, leaf: Callable[[Any], Any]) -> Any:
         elif isinstance(value, Object):
             copies[value] = result = _copy(t, value)
             for key, each in t.contents(result).items():
-                t.write(result, key, deep(each))
+                t.write(result, key, deep(t.known(each, AttributeError, "")))
         else:
             copies[value] = leaf(value)
         return copies[value]

@@ -10,7 +10,7 @@ import libcst as cst
 import numpy as np
 
 from adjoin.compiler.frontend import arithmetic, attributes, expressions, merge, recursion, source, statements
-from adjoin.compiler.frontend.control import branch, flag
+from adjoin.compiler.frontend.control import branch, flag, for_options
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.syntax import Syntax
 from adjoin.compiler.frontend.syntax import statements as statements_of
@@ -19,6 +19,7 @@ from adjoin.compiler.frontend.values import (
     UNBOUND,
     Array,
     Bound,
+    Choice,
     Closure,
     Frame,
     Items,
@@ -41,6 +42,8 @@ CONSTANT_CALLS += [ord, chr, issubclass, frozenset, set, bin, hex, int, float, s
 
 def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
     function = t.definite(function)
+    if isinstance(function, Choice):
+        return for_options(t, function, lambda option: call(t, option, *args, **keywords))
     if isinstance(function, Bound):
         return call(t, function.function, *function.args, *args, **(dict(function.keywords) | keywords))
     if _is_pure(function) and (constants := _constants(t, (args, tuple(keywords.values())))) is not None:
@@ -57,8 +60,10 @@ def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
             return arithmetic.apply_ufunc(t, target, args)
         return call(t, ufuncs.with_options, target, *args, **keywords)
     if isinstance(target, Closure):
-        return _inline(t, target.syntax, target.frame, dict(target.defaults).get, args, keywords)
-    if isinstance(target, types.FunctionType) and target.__module__.startswith(LIBRARY):
+        return _inline(
+            t, target.syntax, t.known(target.frame, NameError, ""), dict(target.defaults).get, args, keywords
+        )
+    if isinstance(target, types.FunctionType) and str(target.__module__).startswith(LIBRARY):
         return _ordered(t, target, _function(t, target, args, keywords), [*args, *keywords.values()])
     if isinstance(target, types.FunctionType) and id(target) in t.inputs.origins and not is_trusted(target):
         return _function(t, target, args, keywords)
@@ -150,7 +155,7 @@ def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keyw
             else t.inputs.member(function, f".__defaults__[{position}]", name, defaults[position], True)
         )
 
-    outermost = Frame(Frame, 0, frozenset(), actual=function, library=function.__module__.startswith(LIBRARY))
+    outermost = Frame(Frame, 0, frozenset(), actual=function, library=str(function.__module__).startswith(LIBRARY))
     return _inline(t, source.syntax_of(code), outermost, default, args, keywords)
 
 

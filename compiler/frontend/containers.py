@@ -102,7 +102,8 @@ def put(t: Tracer, container: Any, index: Any, value: Any) -> None:
     if isinstance(items, Items) and isinstance(place, Const):
         return t.write(container, Key.ITEMS, Items((*items[: place.value], value, *items[place.value + 1 :])))
     vector = vectors.fitting(t, items, value)
-    t.write(container, Key.ITEMS, vector)
+    if vector is not items or container.origin:
+        t.write(container, Key.ITEMS, vector)
     vectors.put(t, vector, place, value)
 
 
@@ -152,7 +153,7 @@ def _tuple(t: Tracer, iterable: Any = ()) -> tuple[Any, ...]:
 @native(dict)
 def make_dict(t: Tracer, source: Any = (), /, **entries: Any) -> Object:
     if isinstance(source, Object) and source.cls is dict:
-        pairs = [[key, t.peek(source, key)] for key in keys(t, source)]
+        pairs = [[key, get(t, source, key)] for key in keys(t, source)]
     else:
         pairs = [iteration.unpack(t, pair, 2) for pair in iteration.items(t, source)]
     return t.new(dict, {key_of(t, key): value for key, value in pairs} | entries)

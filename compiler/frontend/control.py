@@ -7,10 +7,10 @@ from typing import Any
 from adjoin.compiler.frontend.merge import Merger, Slot
 from adjoin.compiler.frontend.templates import EMPTY, Clash, Hole, Template, holes
 from adjoin.compiler.frontend.tracer import Diverges, State, Tracer
-from adjoin.compiler.frontend.values import UNUSED, Array, Frame, Key, is_number, type_of
-from adjoin.compiler.ir.affine import affine, consequences
+from adjoin.compiler.frontend.values import UNUSED, Array, Choice, Frame, Key, is_number, type_of
+from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Carry
-from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Check, Const, Loop, Value
+from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Check, Const, Loop, Value, constant
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.errors import AdjoinError
@@ -57,12 +57,21 @@ def _raising(t: Tracer, condition: Value, arms: list[tuple[Block, Any, State | N
         b.check([fails], check.error, check.message)
     else:
         b.join(fails, failing, Block(b.block))
-        b.assume(consequences(fails, False, b.facts))
+        b.learn(fails, False)
     b.splice(rest)
     if state is None:
         raise Diverges
     t.state = state
     return value
+
+
+def for_options(t: Tracer, choice: Choice, run: Callable[[Any], Any], first: int = 0) -> Any:
+    """`run` of whichever constant it is."""
+    if first == len(choice.options) - 1:
+        return run(choice.options[first])
+    chosen = t.b.apply("eq", choice.index, constant(first))
+    found = branch(t, chosen, lambda: run(choice.options[first]), lambda: for_options(t, choice, run, first + 1))
+    return t.known(found, TypeError, "")
 
 
 def flag(t: Tracer, key: Key, frame: Frame) -> Value:
@@ -140,6 +149,12 @@ def loop(t: Tracer, start: Value, stop: Value, run: Callable[[Value], object], b
         unroll(trips)
 
 
+def _carry(hole: Hole, initial: Value) -> Carry:
+    """An array that is not there yet has none of the extents that it will have."""
+    varying = [axis for axis, extent in enumerate(hole.shape) if extent is None or isinstance(initial, Const)]
+    return Carry(initial, hole.type, "", varying)
+
+
 class _Again(Exception):
     """The body changed something that the loop did not carry."""
 
@@ -175,11 +190,7 @@ class _Carried:
         for _ in range(MOST_TRACES):
             t.serial, t.state, t.site = merger.serial, dict(self.before), self.site
             self.entered, initial = t.state, iter(merger.flatten_state(self.templates, t.state))
-            carries = [
-                Carry(next(initial), hole.type, "", [axis for axis, extent in enumerate(hole.shape) if extent is None])
-                for template in self.templates.values()
-                for hole in holes(template)
-            ]
+            carries = [_carry(hole, next(initial)) for each in self.templates.values() for hole in holes(each)]
             try:
                 t.b.site = self.site
                 results = t.b.loop(

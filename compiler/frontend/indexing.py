@@ -10,7 +10,7 @@ from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import Array, Range, is_list, is_number, number, type_of
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Index, identity
-from adjoin.compiler.ir.nodes import ONE, ZERO, Value, constant
+from adjoin.compiler.ir.nodes import ONE, ZERO, Value, View, constant
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.library import selection
 from adjoin.compiler.site import Unsupported
@@ -135,6 +135,7 @@ def get(t: Tracer, array: Array, index: Any) -> Any:
 def put(t: Tracer, array: Array, index: Any, value: Any, combine: Any = None) -> None:
     """With `combine`, a ufunc, each element is combined with the value as often as it is named: `ufunc.at`."""
     value = arithmetic.operand(t, value)
+    _check_writable(t, array)
     if _mask(array, index) and is_number(value) and combine is None:
         calls.call(t, selection.fill_where, array, index, value)
         return
@@ -147,9 +148,18 @@ def put(t: Tracer, array: Array, index: Any, value: Any, combine: Any = None) ->
         assign(t, found.view, value if combine is None else calls.call(t, combine, found.view, value))
 
 
+def _check_writable(t: Tracer, array: Array) -> None:
+    """A broadcast or a sliding window names elements more than once, and NumPy makes it read-only."""
+    moves = array.ir.op.moves if isinstance(array.ir.op, View) else ()
+    long = [move for move, extent in zip(moves, t.shape(array)) if extent is not ONE]
+    if len(set(long)) < len(long) or not all(map(any, long)):
+        t.fail(ValueError, "assignment destination is read-only")
+
+
 def assign(t: Tracer, target: Array, value: Any) -> None:
     """`target[...] = value`. All of the value is read before any of the target is written."""
     b, element, shape = t.b, target.ir.type.element, t.shape(target)
+    _check_writable(t, target)
     if type_of(value).is_complex and not element.is_complex:
         raise Unsupported("a complex value is stored in a real array", "Take its real part first.")
     if not isinstance(value, Array):

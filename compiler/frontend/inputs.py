@@ -31,10 +31,11 @@ from adjoin.compiler.frontend.values import (
     is_weak,
     type_of,
 )
-from adjoin.compiler.interface import Guard, Interface, Leaf, Origin
+from adjoin.compiler.interface import FUNCTION, Guard, Interface, Leaf, Origin
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import FLOAT, Type, array_type, supported
+from adjoin.compiler.library.python import call_converting
 from adjoin.compiler.library.registry import lookup
 from adjoin.compiler.request import InPlace
 from adjoin.compiler.site import Site, Unsupported
@@ -228,9 +229,14 @@ class Inputs:
                 return None
             self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))
         if isinstance(value, Dispatcher):
-            return part("py_func")
+            if value.locals:
+                raise Unsupported(f"{value.__name__} is compiled with locals=, which is not supported")
+            declared = not value._can_compile and origin.path != FUNCTION
+            return self._converting(part("py_func"), value.nopython_signatures) if declared else part("py_func")
         if isinstance(value, (DUFunc, np.vectorize)):
             function = part("pyfunc" if isinstance(value, np.vectorize) else "_dispatcher.py_func")
+            if isinstance(value, DUFunc) and value._frozen:
+                function = self._converting(function, list(value._dispatcher.overloads))
             return Bound(np.vectorize, (function,), (("_call", True),))
         if isinstance(value, types.MethodType):
             return Bound(part("__func__"), (part("__self__"),))
@@ -245,6 +251,16 @@ class Inputs:
             if inspect.getattr_static(value, "_differentiable", False) and not isinstance(value, type)
             else None
         )
+
+    def _converting(self, function: Any, signatures: list[Any]) -> Any:
+        """Numba converts numbers to the types of a function's one signature. Among several it looks for a match."""
+        if len(signatures) != 1:
+            return function
+        kinds = [
+            np.dtype(str(each)) if str(each) in np.sctypeDict else None
+            for each in (*signatures[0].args, signatures[0].return_type)
+        ]
+        return Bound(call_converting, (function, tuple(kinds[:-1]), kinds[-1]))
 
     def member(self, holder: Any, steps: str, name: str, value: Any, constant: bool = False) -> Any:
         """`value`, which `steps` reach from a function, class or module."""

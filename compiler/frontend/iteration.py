@@ -10,11 +10,12 @@ from adjoin.compiler.frontend import containers, control, expressions, layout, s
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Frame, Items, Number, Object, Range, is_list, kind_of, number
+from adjoin.compiler.frontend.values import Array, Frame, Items, Key, Number, Object, Range, is_list, kind_of, number
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import identity
 from adjoin.compiler.ir.nodes import ONE, ZERO, Const, Loop, Value, constant
 from adjoin.compiler.site import Unsupported
+from adjoin.runtime.errors import AdjoinError
 
 
 class Lazy:
@@ -35,6 +36,7 @@ class Walk:
     static: bool = False
     reverse: bool = False
     parallel: bool = False
+    checks: tuple[Callable[[], None], ...] = ()  # to make before the next item is taken
 
     def nth(self, t: Tracer, count: Value) -> Any:
         return self.item(
@@ -69,12 +71,14 @@ def walk(t: Tracer, value: Any) -> Walk:
     if is_list(value):
         length = containers.length(t, value)
 
+        def unchanged() -> None:
+            reason = "this list changes its length while it is being iterated over"
+            t.check(AdjoinError, reason, b.apply("ne", containers.length(t, value), length))
+
         def item(i: Value) -> Any:
-            if containers.length(t, value) is not length:
-                raise Unsupported("this list changes its length while it is being iterated over")
             return containers.nth(t, containers.items_of(t, value), i)
 
-        return Walk(ZERO, length, item, static=isinstance(containers.items_of(t, value), Items))
+        return Walk(ZERO, length, item, isinstance(containers.items_of(t, value), Items), checks=(unchanged,))
     if isinstance(value, Object) and value.cls is Lazy:
         return _lazy(t, value)
     if isinstance(value, Object) and value.cls is dict:
@@ -117,6 +121,7 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
             b.count(inner.start, inner.stop),
             lambda k: (number(b.linear(affine(k) + first), True), inner.nth(t, k)),
             inner.static,
+            checks=inner.checks,
         )
     strict, *sources = args
     inners = [walk(t, source) for source in sources]
@@ -130,7 +135,13 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
             count = b.apply("min", count, other)
     if static and not isinstance(count := t.extents.resolve(count), Const):
         count = constant(t.static(Number(count, True)))
-    return Walk(ZERO, count, lambda k: tuple(inner.nth(t, k) for inner in inners), static)
+    return Walk(
+        ZERO,
+        count,
+        lambda k: tuple(inner.nth(t, k) for inner in inners),
+        static,
+        checks=sum((x.checks for x in inners), ()),
+    )
 
 
 def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body) -> None:
@@ -154,12 +165,18 @@ def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body)
 
         return level(()) if sources else control.unrolled(t, [()], run, body)
     steps = walk(t, iterable)
+
+    def step(item: Any) -> None:
+        run(item)
+        for check in steps.checks:
+            control.branch(t, control.flag(t, Key.BREAK, body.frame), lambda: None, check)
+
     if steps.static:
         count = affine(t.b.count(steps.start, steps.stop)).offset
-        control.unrolled(t, range(count), lambda k: run(steps.nth(t, constant(k))), body)
+        control.unrolled(t, range(count), lambda k: step(steps.nth(t, constant(k))), body)
     else:
         control.loop(
-            t, steps.start, steps.stop, lambda i: run(steps.item(i)), body, Loop(steps.reverse, False, steps.parallel)
+            t, steps.start, steps.stop, lambda i: step(steps.item(i)), body, Loop(steps.reverse, False, steps.parallel)
         )
 
 

@@ -4,15 +4,18 @@ Objects that were there before the paths parted keep their identity. Others beco
 that no write can tell a copy from what it stands for. Values that cannot be merged are refused only if they are read.
 """
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adjoin.compiler.frontend import vectors
 from adjoin.compiler.frontend.templates import (
     EMPTY,
+    Among,
     Clash,
     Column,
     Copy,
@@ -24,11 +27,11 @@ from adjoin.compiler.frontend.templates import (
     Template,
     holes,
 )
-from adjoin.compiler.frontend.tracer import State, Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
     UNUSED,
     Array,
+    Choice,
     Conflict,
     Frame,
     Items,
@@ -39,6 +42,7 @@ from adjoin.compiler.frontend.values import (
     Vector,
     assemble,
     is_number,
+    is_static,
     is_weak,
     kind_of,
     number,
@@ -47,8 +51,12 @@ from adjoin.compiler.frontend.values import (
     same,
     type_of,
 )
-from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Const, Copied, Value, filler
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Const, Copied, Value, constant, filler
 from adjoin.compiler.ir.types import array_type, scalar_type
+
+if TYPE_CHECKING:
+    from adjoin.compiler.frontend.tracer import State, Tracer
 
 Slot = tuple[Object, Hashable]
 DEEPEST = 12
@@ -77,6 +85,8 @@ class Merger:
             return value.serial < self.serial
         if isinstance(value, Vector):
             return all(each.block.depth <= self.depth for each in (value.length, *value.columns))
+        if isinstance(value, Choice):
+            return value.index.block.depth <= self.depth
         if isinstance(value, Maybe):
             return value.present.block.depth <= self.depth and self.lasts(value.value)
         return (found := parts(value)) is None or all(map(self.lasts, found[1]))
@@ -113,7 +123,7 @@ class Merger:
         return Clash(Conflict(reason, "Give it one type and structure on every path."), grows)
 
     def open(self, value: Any, state: State) -> Template:
-        """A template for `value` alone that is not Fixed at the top, if it can be."""
+        """A template for `value` alone that is not Fixed at the top."""
         if is_number(value):
             return Hole(type_of(value), is_weak(value))
         if isinstance(value, Array):
@@ -131,7 +141,7 @@ class Merger:
             )
         if (found := parts(value)) is not None:
             return Group(found[0], tuple(self.widen(EMPTY, part, state) for part in found[1]))
-        return Fixed(value, state)
+        return Among(value.options if isinstance(value, Choice) else (value,))
 
     def _entries(self, value: Object, state: State) -> dict[Hashable, Any]:
         entries = self.t.contents(value, state)
@@ -140,6 +150,11 @@ class Merger:
     def _widen_alike(self, template: Template, value: Any, state: State) -> Template | None:
         if isinstance(template, Hole):
             return self._widen_hole(template, value)
+        if isinstance(template, Among) and not isinstance(template.options[0], Template):
+            given = value.options if isinstance(value, Choice) else (value,)
+            if not all(is_static(each) and not is_number(each) and parts(each) is None for each in given):
+                return None
+            return Among((*template.options, *(x for x in given if not any(same(x, y) for y in template.options))))
         if isinstance(template, Copy):
             if not isinstance(value, Object) or value.cls is not template.like.cls:
                 return None
@@ -147,12 +162,16 @@ class Merger:
                 self.serial == 0 or value.syntax is not getattr(template.like, "syntax", None)
             ):
                 return None
+            if self.t.heap.group(value) != self.t.heap.group(template.like):
+                reason = f"{kind_of(value)} that is shared meets one that comes from outside"
+                return Clash(Conflict(reason, "Copy it first.", value.places | template.like.places))
             entries, before = self._entries(value, state), Fixed(UNBOUND, state)
             merged = {
                 key: self.widen(template.entries.get(key, before), entries.get(key, UNBOUND), state)
                 for key in {**template.entries, **entries}
             }
-            return Copy(template.like, template.tokens | value.tokens, merged)
+            like = dataclasses.replace(template.like, places=template.like.places | value.places)
+            return Copy(like, template.tokens | value.tokens, merged)
         found = parts(value)
         if isinstance(template, Group) and found is not None and found[0] == template.kind:
             return Group(
@@ -205,6 +224,13 @@ class Merger:
                 if isinstance(value, Maybe) and value.absent is template.absent:
                     return [value.present, *self.flatten(template.inner, value.value, state)]
                 return [TRUE, *self.flatten(template.inner, value, state)]
+            case Among():
+                given = value.options if isinstance(value, Choice) else (value,)
+                places = [constant(next(k for k, x in enumerate(template.options) if same(x, each))) for each in given]
+                index: Value = places[0]
+                for k, place in enumerate(places[1:], 1):
+                    index = self.t.b.apply("select", self.t.b.apply("eq", value.index, constant(k)), place, index)
+                return [value.index if given == template.options and len(given) > 1 else index]
             case Column():
                 vector = vectors.converted(self.t, value, template.element, state)
                 return [vector.length, *vector.columns]
@@ -215,10 +241,9 @@ class Merger:
             return array.ir
         b = self.t.b
         copy = b.map(array.ir.shape, lambda index: b.cast(b.load(array.ir, index), hole.type.element), hole.type.dtype)
-        b.add(
-            Copied(f"an array of {array.dtype} here is one of {hole.type.dtype} on another path"),
-            [copy, array.ir, TRUE],
-        )
+        reason = f"an array of {array.dtype} here is one of {hole.type.dtype} on another path"
+        # What is stored in integers is rounded, which the copy would not do.
+        b.add(Copied(reason, writable=array.ir.type.inexact), [copy, array.ir, TRUE])
         return copy
 
     def build(self, template: Template, values: Iterator[Value], state: State) -> Any:
@@ -244,6 +269,10 @@ class Merger:
                 if isinstance(present, Const) or inner is UNUSED:
                     return inner if present is TRUE else template.absent
                 return Maybe(present, inner, template.absent)
+            case Among():
+                index = next(values)
+                known = affine(index).constant if len(template.options) > 1 else 0
+                return Choice(index, template.options) if known is None else template.options[known]
             case Column():
                 return Vector(template.element, next(values), tuple(next(values) for _ in holes(template.element)))
             case Clash():

@@ -1,15 +1,18 @@
 """What Python's operators mean for each kind of abstract value."""
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import arithmetic, attributes, calls, containers, indexing, iteration, text
+from adjoin.compiler.frontend import arithmetic, attributes, calls, containers, control, indexing, iteration, text
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
     Array,
+    Choice,
     Maybe,
     Number,
     Object,
@@ -35,10 +38,18 @@ def _special(t: Tracer, value: Any, name: str) -> Any:
     return attributes.of_class(t, value, f"__{name}__") if attributes.has_user_class(value) else UNBOUND
 
 
+def _for_options(t: Tracer, operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    if isinstance(left, Choice):
+        return control.for_options(t, left, lambda option: operation(option, right))
+    return control.for_options(t, right, lambda option: operation(left, option))
+
+
 def truth(t: Tracer, value: Any) -> Value:
     b = t.b
     if isinstance(value, Maybe):
         return b.apply("and", value.present, truth(t, value.value))
+    if isinstance(value, Choice):
+        return t.scalar(control.for_options(t, value, bool), BOOL)
     if isinstance(value, Number):
         return b.cast(value.ir, BOOL)
     if isinstance(value, Array):
@@ -60,6 +71,8 @@ def unary(t: Tracer, name: str, value: Any) -> Any:
 
 
 def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
+    if isinstance(left, Choice) or isinstance(right, Choice):
+        return _for_options(t, lambda a, b: binary(t, name, a, b), left, right)
     for this, other, special in ((left, right, name), (right, left, MIRRORED.get(name, f"r{name}"))):
         if (method := _special(t, this, special)) is not UNBOUND and (
             result := calls.call(t, method, other)
@@ -129,6 +142,8 @@ def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
 
 
 def identical(t: Tracer, left: Any, right: Any) -> Any:
+    if isinstance(left, Choice) or isinstance(right, Choice):
+        return _for_options(t, functools.partial(identical, t), left, right)
     for this, other in ((left, right), (right, left)):
         if isinstance(this, Maybe) and other is None:
             return number(t.b.apply("not", this.present), True)
@@ -146,6 +161,8 @@ def identical(t: Tracer, left: Any, right: Any) -> Any:
 
 
 def contains(t: Tracer, container: Any, item: Any) -> Any:
+    if isinstance(container, Choice) or isinstance(item, Choice):
+        return _for_options(t, functools.partial(contains, t), container, item)
     if isinstance(container, Object) and container.cls is dict:
         return containers.has_key(t, container, item)
     if (method := _special(t, container, "contains")) is not UNBOUND:
@@ -156,6 +173,8 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
 
 
 def get_item(t: Tracer, container: Any, index: Any) -> Any:
+    if isinstance(container, Choice) or isinstance(index, Choice):
+        return _for_options(t, functools.partial(get_item, t), container, index)
     container = t.definite(container)
     if isinstance(container, Array):
         return indexing.get(t, container, index)
@@ -172,7 +191,9 @@ def get_item(t: Tracer, container: Any, index: Any) -> Any:
 
 def set_item(t: Tracer, container: Any, index: Any, value: Any) -> None:
     container = t.definite(container)
-    if isinstance(container, Array):
+    if isinstance(index, Choice):
+        control.for_options(t, index, lambda option: set_item(t, container, option, value))
+    elif isinstance(container, Array):
         indexing.put(t, container, index, value)
     elif (method := _special(t, container, "setitem")) is not UNBOUND:
         calls.call(t, method, index, value)

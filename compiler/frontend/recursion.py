@@ -10,7 +10,7 @@ from typing import Any
 
 from adjoin.compiler.frontend.merge import Merger, Slot, name
 from adjoin.compiler.frontend.syntax import Syntax
-from adjoin.compiler.frontend.templates import EMPTY, Clash, Copy, Empty, Hole, Template, holes
+from adjoin.compiler.frontend.templates import EMPTY, Among, Clash, Copy, Empty, Hole, Template, holes
 from adjoin.compiler.frontend.tracer import Diverges, State, Tracer
 from adjoin.compiler.frontend.values import UNUSED, Frame, same
 from adjoin.compiler.ir.affine import affine
@@ -80,7 +80,7 @@ def _fit_together(t: Tracer, first: Variables, second: Variables) -> bool:
 
 
 def _is_clash(template: Template) -> bool:
-    return isinstance(template, (Clash, Copy)) or any(map(_is_clash, getattr(template, "parts", ())))
+    return isinstance(template, (Clash, Copy, Among)) or any(map(_is_clash, getattr(template, "parts", ())))
 
 
 class _Again(Exception):

@@ -10,7 +10,7 @@ from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.site import describe
 from adjoin.runtime.errors import AdjoinError
 
-CURE = "One of them is changed in place. Make the intention clear with .copy(), or use a contiguous array."
+CURE = "It is then changed in place. Say which is meant: with .copy(), .astype() or a contiguous array."
 
 
 def settle(function: Function) -> Function:
@@ -46,7 +46,7 @@ class _Settle(Rewriter):
                 read_later = source in self.seen or any(
                     memory.start[each] >= after for each in self.readers.get(source, ())
                 )
-                if copy in memory.writers and read_later:
+                if copy in memory.writers and (read_later or not op.writable):
                     return True
                 writes = [each for each in memory.writers.get(source, ()) if memory.start[each] >= after]
                 if writes and (copy in self.seen or copy in memory.escaping):

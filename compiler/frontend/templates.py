@@ -59,6 +59,13 @@ class Option:
 
 
 @dataclass(frozen=True)
+class Among:
+    """Constants, told apart by an integer."""
+
+    options: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
 class Column:
     """The contents of a list whose length varies."""
 
@@ -73,7 +80,7 @@ class Clash:
     grows: bool = False
 
 
-Template = Empty | Fixed | Hole | Group | Copy | Option | Column | Clash
+Template = Empty | Fixed | Hole | Group | Copy | Option | Among | Column | Clash
 EMPTY = Empty()
 
 
@@ -87,6 +94,8 @@ def holes(template: Template) -> list[Hole]:
             return [hole for part in template.entries.values() for hole in holes(part)]
         case Option():
             return [Hole(BOOL), *holes(template.inner)]
+        case Among():
+            return [Hole(INT)]
         case Column():
             return [Hole(INT), *(Hole(column_type(hole), shape=(None,)) for hole in holes(template.element))]
     return []

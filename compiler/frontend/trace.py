@@ -1,11 +1,14 @@
 """Traces a whole call: the function, its example arguments and what to differentiate, to IR and an Interface."""
 
+import contextlib
 import inspect
+import linecache
 from collections.abc import Mapping
 from typing import Any
 
 from adjoin.compiler import library
 from adjoin.compiler.frontend import builtins, calls, intrinsics, sharing, trees  # noqa: F401 (natives register)
+from adjoin.compiler.frontend.cells import Heap, Retrace
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.interface import FUNCTION, Interface, Origin
 from adjoin.compiler.ir.builder import Builder
@@ -16,18 +19,30 @@ from adjoin.compiler.site import Site, Unsupported, refusal
 from adjoin.runtime.errors import AdjoinError
 
 Parameter = inspect.Parameter
+MOST_TRACES = 60
 
 
 def trace(request: Request, arguments: Mapping[str, Any], hopeful: bool) -> tuple[Function, Interface]:
     """Flags are run-time values where they can be; a function that needs them as constants is traced again."""
     library.load()
     try:
-        return _trace(Tracer(Builder(), hopeful), request, arguments)
+        return _settled(request, arguments, hopeful, fix_flags=False)
     except AdjoinError as error:
         try:
-            return _trace(Tracer(Builder(), hopeful, fix_flags=True), request, arguments)
+            return _settled(request, arguments, hopeful, fix_flags=True)
         except AdjoinError:
             raise error from error.__cause__
+
+
+def _settled(
+    request: Request, arguments: Mapping[str, Any], hopeful: bool, fix_flags: bool
+) -> tuple[Function, Interface]:
+    heap = Heap()
+    for _ in range(MOST_TRACES):
+        t = Tracer(Builder(), hopeful, fix_flags, heap)
+        with contextlib.suppress(Retrace):
+            return _trace(t, request, arguments)
+    raise refusal(t.site, "the types of what these objects hold do not settle", "Keep such values in arrays.")
 
 
 def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[Function, Interface]:
@@ -40,6 +55,8 @@ def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[F
         if request.in_place:
             interface.wrt, interface.result = [trees.active_leaves(t)], trees.final_state(t, interface.result, written)
     except Unsupported as error:
+        if t.heap.take_in(error.places):
+            raise Retrace from None
         raise refusal(t.site or _site_of(request.function), error.reason, error.cure) from None
     except (TypeError, ValueError, LookupError, AttributeError, AssertionError, RecursionError) as error:
         reason = f"adjoin cannot follow this line ({type(error).__name__}: {error})"
@@ -78,10 +95,13 @@ def _call(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> Any:
         result = calls.call(t, inputs.capture(request.function, Origin(FUNCTION, "function", True)), *args, **keywords)
     except Diverges:
         result = 0.0
-    t.site = t.b.site = inputs.interface.return_site
+    t.site = t.b.site = inputs.interface.return_site = inputs.interface.return_site or _site_of(request.function)
     return result
 
 
 def _site_of(function: Any) -> Site | None:
     code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
-    return code and Site(code.co_filename, code.co_firstlineno, f"def {code.co_name}(...)", code.co_name)
+    if code is None:
+        return None
+    text = linecache.getline(code.co_filename, code.co_firstlineno).strip() or f"def {code.co_name}(...)"
+    return Site(code.co_filename, code.co_firstlineno, text, code.co_name)

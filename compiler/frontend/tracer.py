@@ -7,12 +7,15 @@ from typing import Any, NoReturn
 
 import libcst as cst
 
+from adjoin.compiler.frontend import cells
 from adjoin.compiler.frontend.extents import Extents
 from adjoin.compiler.frontend.inputs import Inputs
 from adjoin.compiler.frontend.values import (
     UNBOUND,
     UNUSED,
     Array,
+    Cell,
+    Choice,
     Conflict,
     Frame,
     Items,
@@ -42,8 +45,10 @@ class Diverges(Exception):
 class Tracer:
     """An object's contents are never changed in place, so copying `state` is enough to remember a point."""
 
-    def __init__(self, builder: Builder, hopeful: bool = True, fix_flags: bool = False) -> None:
-        self.b = builder
+    def __init__(
+        self, builder: Builder, hopeful: bool = True, fix_flags: bool = False, heap: "cells.Heap | None" = None
+    ) -> None:
+        self.b, self.heap = builder, heap or cells.Heap()
         self.inputs = Inputs(builder, fix_flags)
         self.extents = Extents(builder, self.inputs, hopeful)
         self.state: State = {}
@@ -91,7 +96,12 @@ class Tracer:
     # Objects
 
     def new(self, cls: Any, contents: Mapping[Any, Any]) -> Object:
-        return self.register(Object(cls, 0, frozenset()), contents)
+        thing = Object(cls, 0, frozenset(), places=frozenset([(self.site, self.frame.syntax, self.frame.nesting, cls)]))
+        in_memory = self.heap.group(thing) is not None
+        self.register(thing, {} if in_memory else contents)
+        for key, value in contents.items() if in_memory else ():
+            self.write(thing, key, value)
+        return thing
 
     def new_list(self, items: Any) -> Object:
         return self.new(list, {Key.ITEMS: Items(items) if isinstance(items, (list, tuple)) else items})
@@ -124,16 +134,19 @@ class Tracer:
     def write(self, owner: Object, key: Hashable, value: Any) -> None:
         if owner.origin is not None:
             self.inputs.note_write(owner, self.site)
+        if (group := self.heap.group(owner)) is not None:
+            return cells.store(self, owner, group, key, value)
         related = self.kin(owner)
+        places = owner.places.union(*(each.places for each in related))
         if any(self.state.get(each, {}).get(Key.FROZEN, UNBOUND) is not UNBOUND for each in (owner, *related)):
             cure = "Keep such values in arrays, or make the list's length a constant."
             raise Unsupported(
-                f"this changes {kind_of(owner)} inside a list whose length is known only at run time", cure
+                f"this changes {kind_of(owner)} inside a list whose length is known only at run time", cure, places
             )
         self.state[owner] = {**self.state.get(owner, {}), key: value}
         for other in related:
             reason = f"{kind_of(owner)} was changed through a name that may or may not be this one"
-            lost = Conflict(reason, "Change it through one name, or assign into its arrays.")
+            lost = Conflict(reason, "Change it through one name, or assign into its arrays.", places)
             self.state[other] = {**self.state.get(other, {}), key: lost}
 
     def kin(self, owner: Object) -> list[Object]:
@@ -152,7 +165,11 @@ class Tracer:
     def known(self, value: Any, error: type[Exception], message: str) -> Any:
         """An entry that is being read: raises where it is unbound."""
         if isinstance(value, Conflict):
-            raise Unsupported(value.reason, value.cure)
+            raise Unsupported(value.reason, value.cure, value.places)
+        if isinstance(value, Cell):
+            return self.known(cells.load(self, value), error, message)
+        if isinstance(value, Maybe) and self.b.holds(value.present):
+            return self.known(value.value, error, message)
         if value is UNBOUND or value is UNUSED:
             self.fail(error, message)
         if isinstance(value, Maybe) and value.absent is UNBOUND:
@@ -200,7 +217,7 @@ class Tracer:
             return self.static(tuple(items))
         if isinstance(value, Number) and (fixed := self.extents.fix(value.ir)) is not None:
             return fixed
-        if isinstance(value, (Number, Array, Object, Maybe)):
+        if isinstance(value, (Number, Array, Object, Maybe, Choice)):
             cure = "Make it a constant, or an argument of the differentiated function."
             raise Unsupported("this needs a value that is known before the code runs", cure)
         return int(value) if is_integer(value) else value

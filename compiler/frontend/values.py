@@ -4,7 +4,7 @@ Tuples and slices are Python's own, with abstract values inside. Only an `Object
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +64,7 @@ class Object:
     copy: bool = False
     origin: Origin | None = None
     actual: Any = None
+    places: frozenset[Hashable] = frozenset()  # where in the code it may have been made
 
 
 @dataclass(eq=False)
@@ -73,6 +74,10 @@ class Frame(Object):
     syntax: Syntax | None = None
     parent: "Frame | None" = None
     library: bool = False
+
+    @property
+    def nesting(self) -> int:
+        return 0 if self.parent is None else self.parent.nesting + 1
 
 
 class Key(enum.Enum):
@@ -98,6 +103,14 @@ class Vector:
     element: "Template"
     length: Value
     columns: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An entry that lives in memory: an array of one element for each hole of the template."""
+
+    template: "Template"
+    columns: tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -136,11 +149,20 @@ class Maybe:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """One of several constants, such as strings or functions: the one at `index`."""
+
+    index: Value
+    options: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
 class Conflict:
     """A value that the compiler lost track of. Only reading it is refused."""
 
     reason: str
     cure: str = ""
+    places: frozenset[Hashable] = frozenset()  # cells for the objects made there would cure it
 
 
 @dataclass(frozen=True)
@@ -158,7 +180,7 @@ class Super:
 
 
 NUMBERS = bool, int, float, complex, np.number, np.bool_
-DYNAMIC = Number, Array, Object, Vector, Closure, Bound, Range, Maybe, Conflict, Text, Super
+DYNAMIC = Number, Array, Object, Vector, Cell, Closure, Bound, Range, Maybe, Choice, Conflict, Text, Super
 
 
 def number(ir: Value, weak: bool) -> Any:
@@ -202,7 +224,7 @@ def parts(value: Any) -> tuple[Any, Sequence[Any]] | None:
         return (type(value), len(value)), value
     if isinstance(value, slice):
         return (slice,), (value.start, value.stop, value.step)
-    if isinstance(value, (Range, Bound, Closure, Text, Super)):
+    if isinstance(value, (Range, Bound, Cell, Closure, Text, Super)):
         return (type(value),), list(vars(value).values())
     return None
 
@@ -227,7 +249,7 @@ def same(first: Any, second: Any) -> bool:
         return one[0] == other[0] and all(map(same, one[1], other[1]))
     if isinstance(first, NUMBERS):
         return repr(first) == repr(second)
-    return isinstance(first, (Number, Array, Vector, Maybe, Conflict, str, np.dtype)) and first == second
+    return isinstance(first, (Number, Array, Vector, Maybe, Choice, Conflict, str, np.dtype)) and first == second
 
 
 def kind_of(value: Any) -> str:
@@ -238,6 +260,8 @@ def kind_of(value: Any) -> str:
         return "a number"
     if isinstance(value, (Closure, Bound)):
         return "a function"
+    if isinstance(value, Choice):
+        return f"one of {', '.join(map(kind_of, value.options))}"
     if isinstance(value, Text):
         return "text made from numbers"
     if isinstance(value, (Items, Vector)):

@@ -1,11 +1,12 @@
 """Lists whose length is known only at run time, kept in arrays that are replaced by larger ones as they fill."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adjoin.compiler.frontend import merge
 from adjoin.compiler.frontend.templates import EMPTY, Clash, Template, column_type, holes
-from adjoin.compiler.frontend.tracer import State, Tracer
 from adjoin.compiler.frontend.values import Items, Vector
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Index
@@ -13,8 +14,11 @@ from adjoin.compiler.ir.nodes import Box, Label, Unbox, Value
 from adjoin.compiler.ir.types import INT, Type, array_type
 from adjoin.compiler.site import Unsupported
 
+if TYPE_CHECKING:
+    from adjoin.compiler.frontend.tracer import State, Tracer
 
-def _merger(t: Tracer) -> "merge.Merger":
+
+def _merger(t: Tracer) -> merge.Merger:
     """Nothing that varies lasts in a list: each element has its own."""
     return merge.Merger(t, -1, 0)
 
@@ -26,7 +30,7 @@ def element_template(t: Tracer, lists: Sequence[Items | Vector], state: State) -
             template = merger.widen(template, item, state)  # type: ignore[assignment]
     if isinstance(template, Clash):
         reason = "a list whose length is known only at run time holds values of different kinds"
-        raise Unsupported(f"{reason}: {template.conflict.reason}")
+        raise Unsupported(f"{reason}: {template.conflict.reason}", "", template.conflict.places)
     return template
 
 

@@ -116,5 +116,7 @@ def consequences(condition: Value, truth: bool, facts: Facts | None = None) -> I
 
 def differ(left: Sequence[Value], right: Sequence[Value], facts: Facts | None = None) -> bool:
     """Whether two indices of one array are sure to name different elements."""
+    if any(a is not b and isinstance(a, Const) and isinstance(b, Const) for a, b in zip(left, right)):
+        return True
     gaps = [affine(a) - affine(b) for a, b in zip(left, right) if a is not b]
     return any(never_negative(gap - 1, facts) or never_negative(-gap - 1, facts) for gap in gaps)

@@ -170,13 +170,22 @@ class Builder:
 
     # Scalars
 
-    def assume(self, forms: Iterable[Affine]) -> None:
-        """Take these forms as not negative, for the rest of this block."""
-        for form in forms:
+    def learn(self, condition: Value, truth: bool) -> None:
+        """Take a condition to have this truth value, for the rest of this block."""
+        for form in consequences(condition, truth, self.facts):
             if form.terms:
                 facts = self.facts.setdefault(form.terms[-1][0], [])
                 facts.append(form)
                 self._undo.append(facts.pop)
+        pending = [(condition, truth)]
+        for value, holds in pending:
+            pending += [(arg, not holds) for arg in applied(value, "not") or ()]
+            pending += [(arg, holds) for arg in applied(value, "and" if holds else "or") or ()]
+            if holds and not self.holds(value):
+                self._remember((If, value), TRUE)
+
+    def holds(self, condition: Value) -> bool:
+        return (If, condition) in self._known
 
     def proves(self, form: Index) -> bool:
         return never_negative(affine(form), self.facts)
@@ -233,7 +242,7 @@ class Builder:
         self.add(Check(error, message), args)
         self._remember(key, TRUE)
         if len(args) == 1:
-            self.assume(consequences(args[0], False, self.facts))
+            self.learn(args[0], False)
 
     # Memory
 
@@ -387,7 +396,7 @@ class Builder:
     def arm(self, condition: Value, truth: bool) -> Iterator[Block]:
         """Build one block of an `if`; `join` takes both."""
         with self.inside() as block:
-            self.assume(consequences(condition, truth, self.facts))
+            self.learn(condition, truth)
             yield block
 
     def branch(

@@ -1,6 +1,6 @@
 """What a Builder knows of memory at the point where it is adding operations."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from adjoin.compiler.ir.affine import Facts, differ
 from adjoin.compiler.ir.nodes import Access, Alloc, Call, Check, Load, Map, Op, Recur, Reshape, Store, Value, View
@@ -47,13 +47,15 @@ class Contents:
         return self._unread.get((array, *index))
 
     def loaded(self, op: Load, facts: Facts) -> Value:
-        self._unread = {key: store for key, store in self._unread.items() if _apart(key, op, facts)}
+        for key in _touched(self._unread, op, facts):
+            del self._unread[key]
         self._remember(op, op.result)
         return op.result
 
     def stored(self, op: Store, facts: Facts) -> None:
-        self._values = {key: value for key, value in self._values.items() if _apart(key, op, facts)}
-        self._unread = {key: store for key, store in self._unread.items() if key in self._values}
+        for key in _touched(self._values, op, facts):
+            del self._values[key]
+            self._unread.pop(key, None)
         # A store to narrow integers may change the value.
         if not op.add and op.array.type.dtype == op.value.type.dtype:
             self._remember(op, op.value)
@@ -61,7 +63,8 @@ class Contents:
 
     def _remember(self, op: Access, value: Value) -> None:
         if len(self._values) >= MOST_REMEMBERED:
-            del self._values[next(iter(self._values))]
+            del self._values[oldest := next(iter(self._values))]
+            self._unread.pop(oldest, None)
         self._values[op.array, *op.indices] = value
 
     def forget_stores(self) -> None:
@@ -80,9 +83,12 @@ class Contents:
             written.update(
                 [inner.array] if isinstance(inner, Store) else inner.filled if isinstance(inner, Call) else ()
             )
-        spoilt = {key[0] for key in self._values if not all(surely_apart(key[0], array) for array in written)}
+        spoilt = {x for x in {key[0] for key in self._values} if not all(surely_apart(x, array) for array in written)}
         self._values = {key: value for key, value in self._values.items() if key[0] not in spoilt}
 
 
-def _apart(key: Key, op: Access, facts: Facts) -> bool:
-    return differ(key[1:], op.indices, facts) if key[0] is op.array else surely_apart(key[0], op.array)
+def _touched(keys: Collection[Key], op: Access, facts: Facts) -> list[Key]:
+    """The elements that may be the one that `op` accesses."""
+    array, indices = op.array, op.indices
+    near = {each for each in {key[0] for key in keys} if each is array or not surely_apart(each, array)}
+    return [key for key in keys if key[0] in near and not (key[0] is array and differ(key[1:], indices, facts))]

@@ -324,6 +324,7 @@ class Copied(Op):
     """Arguments: a copy, its source, and whether NumPy might share their memory. Settled by `frontend.sharing`."""
 
     reason: str
+    writable: bool = True
 
 
 @dataclass(eq=False)

@@ -193,6 +193,13 @@ def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
     return [items[k] for k in (np.argsort(ranks, kind="stable") if ranks.ndim == 1 else np.lexsort(ranks.T[::-1]))]
 
 
+def call_converting(function: Any, kinds: Any, result_kind: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call a function that has a Numba signature. A kind is the dtype of a number, or None for anything else."""
+    given = [arg if kind is None else convert(arg, kind) for arg, kind in zip(args, kinds)]
+    result = function(*given, **keywords)
+    return result if result_kind is None else convert(result, result_kind)
+
+
 def contains(container: Any, item: Any) -> Any:
     if isinstance(container, np.ndarray):
         return bool(np.any(container == item))

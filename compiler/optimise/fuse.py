@@ -64,6 +64,8 @@ class _Plan:
             return
         if any(isinstance(each, (Check, Call, Recur)) for each in op.walk()):
             return
+        if not all(map(op.body.defines, self.memory.writes(op))):
+            return
         hosts = [next((outer for outer in _between(op, load) if outer in self.landings), None) for load in loads]
         if any(host in self.repeated for host in hosts) or in_place and any(hosts):
             return

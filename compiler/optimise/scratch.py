@@ -5,7 +5,7 @@ which shows the iterations to be independent; and a new array is not zeroed if i
 """
 
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Call, Load, Block, Function, Loop, Op, Store, Value, users
+from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Block, Call, Function, Load, Loop, Op, Store, Value, users
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -43,8 +43,16 @@ def elide_copies(function: Function) -> Function:
             source = load.array
             same = load.indices == store.indices and (source.shape, source.type) == (target.shape, target.type)
             alone = sum(not op.blocks for op in first.walk()) == 2 and source not in memory.escaping
-            if same and alone and isinstance(source.op, Alloc) and source.block is target.block and source.op.tape == target.op.tape:
-                if all(isinstance(use, (Access, Call)) and memory.start[use] <= memory.start[load] for use in uses[source]):
+            if (
+                same
+                and alone
+                and isinstance(source.op, Alloc)
+                and source.block is target.block
+                and source.op.tape == target.op.tape
+            ):
+                if all(
+                    isinstance(use, (Access, Call)) and memory.start[use] <= memory.start[load] for use in uses[source]
+                ):
                     replaced[first] = store.array
     return _Elide(replaced).run(function) if replaced else function
 

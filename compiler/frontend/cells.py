@@ -1,0 +1,72 @@
+"""Objects whose entries live in memory, for code that changes them through names that cannot be told apart.
+
+Entries are normally followed as SSA values, which is faster. When that fails, for `rows[i][j] = x` or for a field of
+one of many objects in a list, the function is traced again, and the objects made at those places keep each entry in
+a `Cell`. All names of an object then share its memory, as in Python.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from adjoin.compiler.frontend import merge, vectors
+from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Template, column_type, holes
+from adjoin.compiler.frontend.values import UNBOUND, Array, Cell, Key, Object, Vector, kind_of
+from adjoin.compiler.ir.nodes import ONE
+from adjoin.compiler.site import Unsupported
+
+if TYPE_CHECKING:
+    from adjoin.compiler.frontend.tracer import Tracer
+
+
+class Retrace(Exception):
+    """The heap has learnt something that the trace so far did not know."""
+
+
+@dataclass
+class Heap:
+    """What outlasts a trace: which birthplaces' objects have cells, and what each kind of cell holds."""
+
+    groups: dict[Hashable, int] = field(default_factory=dict)
+    templates: dict[tuple[int, Hashable], Template] = field(default_factory=dict)
+
+    def group(self, owner: Object) -> int | None:
+        return next((self.groups[place] for place in owner.places if place in self.groups), None)
+
+    def take_in(self, places: frozenset[Hashable]) -> bool:
+        """Objects from these places may stand for each other. Tells whether that is news."""
+        known = {self.groups.get(place) for place in places}
+        if not places or len(known) == 1 and None not in known:
+            return False
+        joined = [*places, *(place for place, group in self.groups.items() if group in known)]
+        self.groups.update(dict.fromkeys(joined, max(self.groups.values(), default=0) + 1))
+        self.templates.clear()  # they may describe objects without their cells
+        return True
+
+
+def _vector(cell: Cell) -> Vector:
+    return Vector(cell.template, ONE, tuple(column.ir for column in cell.columns))
+
+
+def load(t: "Tracer", cell: Cell) -> Any:
+    return vectors.get(t, _vector(cell), 0)
+
+
+def store(t: "Tracer", owner: Object, group: int, key: Hashable, value: Any) -> None:
+    old = t.heap.templates.get((group, key), EMPTY)
+    if key is Key.ITEMS:
+        earlier = [Vector(old.element, ONE, ())] if isinstance(old, Column) else []
+        template: Template = Column(vectors.element_template(t, [*earlier, value], dict(t.state)))
+    else:
+        template = merge.Merger(t, -1, 0).widen(old, value, t.state)
+    if isinstance(template, Clash):
+        raise Unsupported(template.conflict.reason, template.conflict.cure)
+    if template != old:
+        t.heap.templates[group, key] = template
+        raise Retrace
+    if not isinstance(cell := t.peek(owner, key), Cell):
+        if cell is not UNBOUND or owner.copy or t.peek(owner, Key.FROZEN) is not UNBOUND:
+            raise Unsupported(f"{kind_of(owner)} that is shared gets the new entry {key!r}", "Set it when it is made.")
+        cell = Cell(old, tuple(Array(t.b.alloc([1], column_type(hole).dtype)) for hole in holes(old)))
+        t.state[owner] = {**t.state[owner], key: cell}
+    vectors.put(t, _vector(cell), 0, value)
