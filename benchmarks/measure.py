@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-sys.path += [str(HERE / "workloads"), str(HERE / "peers")]
+sys.path += [str(HERE / "workloads"), str(HERE / "peers"), str(HERE.parent / "tests" / "corpus")]
 SECONDS, FEWEST_CALLS = 0.7, 5
 
 
@@ -48,10 +48,10 @@ def timed(run):
 
 
 def compile_plain(workload):
-    """The objective under `numba.njit`, with the helpers that it calls."""
+    """The objective under `numba.njit`, with the helpers that it calls; or as it is, if it uses Numba itself."""
     import numba
 
-    for name, value in vars(workload).items():
+    for name, value in () if getattr(workload, "USES_NUMBA", False) else vars(workload).items():
         if inspect.isfunction(value) and name != "inputs":
             setattr(workload, name, numba.njit(value))
     return workload.objective

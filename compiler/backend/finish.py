@@ -10,7 +10,6 @@ from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     TAPE,
-    ZERO,
     Alloc,
     Box,
     Call,
@@ -96,11 +95,11 @@ def _idiom(loop: Loop) -> tuple[Callee, list[Value]] | None:
         nest.append(ops[0])
     if not ops or not isinstance(store := ops[-1], Store) or store.add:
         return None
-    if any(each.results or each.exits or each.start is not ZERO for each in nest):
+    if any(each.results for each in nest):
         return None
 
     def is_whole(access: Load | Store) -> bool:
-        fits = access.array.shape == tuple(each.stop for each in nest) and access.array.type is store.array.type
+        fits = all(map(Loop.spans, nest, access.array.shape)) and access.array.type is store.array.type
         return fits and access.array.type.contiguous and access.indices == [each.index for each in nest]
 
     if len(ops) == 1 and is_whole(store) and isinstance(store.value, Const) and repr(store.value) in ("0", "0.0", "0j"):

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from adjoin.compiler.backend.module import Line, Module, Suite, render
 from adjoin.compiler.backend.names import RESERVED, Names
-from adjoin.compiler.backend.outline import exact_ops, independent_loops, outlined_loops, sums
+from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
 from adjoin.compiler.backend.statements import Statements, uses_tape
 from adjoin.compiler.backend.variables import Variables, atoms
+from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     Callee,
     Dim,
@@ -27,9 +28,9 @@ from adjoin.compiler.ir.types import Type
 
 def write_functions(module: Module, functions: list[Function], wishes: Sequence[str]) -> list[str]:
     """Add the functions to the module, and give their names. The tape is the last parameter of one that uses it."""
-    exact, names = exact_ops(functions), []
+    memory, names = joined(functions), []
     for function, wish in zip(functions, wishes):
-        writer, body = Writer(module, function, exact), function.body
+        writer, body = Writer(module, function, memory), function.body
         names.append(module.names.fresh(wish))
         module.functions.append(writer.define(names[-1], "compiled", body.params, body.ops, body.yields))
     return names
@@ -38,10 +39,10 @@ def write_functions(module: Module, functions: list[Function], wishes: Sequence[
 class Writer:
     """What the emitted functions of one IR function have in common."""
 
-    def __init__(self, module: Module, function: Function, exact: set[Op]) -> None:
-        self.module, self.exact = module, exact
-        self.sums, self.outlined = sums(function), outlined_loops(function)
-        self.independent = independent_loops(function) if module.compiled else set()
+    def __init__(self, module: Module, function: Function, memory: Memory) -> None:
+        self.module, self.exact = module, exact_ops(memory)
+        self.sums, self.outlined = sums(function), outlined_loops(function, memory)
+        self.independent = independent_loops(memory) if module.compiled else set()
         self.recursions = {op.label: op for op in function.body.walk() if isinstance(op, Recursion)}
         self.recursion_names: dict[Label, str] = {}
         self._captures: dict[Op, list[Value]] = {}

@@ -30,8 +30,15 @@ MOST_OPS = 400  # a larger loop gives its inner loops functions instead
 FEW_ARRAYS = 3  # LLVM checks so many for overlap at run time, at no cost to speak of
 
 
-def outlined_loops(function: Function) -> set[Op]:
-    memory, found = Memory(function), set[Op]()
+def joined(functions: list[Function]) -> Memory:
+    """The memory of a forward and a reverse function as of one: the second takes its arrays from the first's tape."""
+    whole = Function("")
+    whole.body.ops = [op for function in functions for op in function.body.ops]
+    return Memory(whole)
+
+
+def outlined_loops(function: Function, memory: Memory) -> set[Op]:
+    found = set[Op]()
 
     def search(block: Block) -> None:
         for op in block.ops:
@@ -73,9 +80,9 @@ def _is_disjoint(loop: Loop, memory: Memory) -> bool:
     )
 
 
-def independent_loops(function: Function) -> set[Op]:
+def independent_loops(memory: Memory) -> set[Op]:
     """The innermost loops whose iterations touch different rows of an array, which LLVM cannot see for itself."""
-    memory, found = Memory(function), set[Op]()
+    found = set[Op]()
     for loop in memory.start:
         if isinstance(loop, Loop) and not any(op.repeats or isinstance(op, (Call, Recur)) for op in loop.body.walk()):
             pairs = [
@@ -90,14 +97,12 @@ def independent_loops(function: Function) -> set[Op]:
     return found
 
 
-def exact_ops(functions: list[Function]) -> set[Op]:
+def exact_ops(memory: Memory) -> set[Op]:
     """The float operations whose last bit may decide a branch, an index or the edge of a domain.
 
     They must round as Python's do, and alike in both sweeps.
     """
-    whole = Function("")
-    whole.body.ops = [op for function in functions for op in function.body.ops]
-    memory, sources, pending = Memory(whole), dict[Value, list[Value]](), list[Value]()
+    whole, sources, pending = memory.function, dict[Value, list[Value]](), list[Value]()
     for source, target in flows(whole):
         sources.setdefault(target, []).append(source)
     for op in whole.body.walk():

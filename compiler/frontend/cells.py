@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from adjoin.compiler.frontend import merge, vectors
-from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Template, column_type, holes
+from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Copy, Template, column_type, holes
 from adjoin.compiler.frontend.values import UNBOUND, Array, Cell, Key, Object, Vector, kind_of
 from adjoin.compiler.ir.nodes import ONE
 from adjoin.compiler.site import Unsupported
@@ -44,6 +44,11 @@ class Heap:
         return True
 
 
+def _has_objects(template: Template) -> bool:
+    inner = [getattr(template, name) for name in ("inner", "element") if hasattr(template, name)]
+    return isinstance(template, Copy) or any(map(_has_objects, [*inner, *getattr(template, "parts", ())]))
+
+
 def _vector(cell: Cell) -> Vector:
     return Vector(cell.template, ONE, tuple(column.ir for column in cell.columns))
 
@@ -62,6 +67,9 @@ def store(t: "Tracer", owner: Object, group: int, key: Hashable, value: Any) -> 
     if isinstance(template, Clash):
         raise Unsupported(template.conflict.reason, template.conflict.cure)
     if template != old:
+        # A template that describes other objects may describe their cells as they were.
+        stale = [place for place, each in t.heap.templates.items() if old is not EMPTY and _has_objects(each)]
+        t.heap.templates = {place: each for place, each in t.heap.templates.items() if place not in stale}
         t.heap.templates[group, key] = template
         raise Retrace
     if not isinstance(cell := t.peek(owner, key), Cell):

@@ -17,7 +17,9 @@ from adjoin.compiler.ir.nodes import (
     Load,
     Loop,
     Op,
+    Pop,
     Pullback,
+    Push,
     Recur,
     Recursion,
     Store,
@@ -47,6 +49,7 @@ class Memory:
         self.start: dict[Op, int] = {}  # positions in program order; an operation's range covers what it nests
         self.end: dict[Op, int] = {}
         self._recursions: dict[Label, Op] = {}
+        self._pushes: dict[Label, list[Op]] = {}
         self._number(function.body)
         self._targets: dict[Value, Buffers] = {}
         edges = [(origin(source), target) for source, target in flows(function) if target.type.is_array]
@@ -67,6 +70,8 @@ class Memory:
             self.start[op] = len(self.start)
             if isinstance(op, Recursion):
                 self._recursions[op.label] = op
+            elif isinstance(op, Push):
+                self._pushes.setdefault(op.label, []).append(op)
             for nested in op.blocks:
                 self._number(nested)
             self.end[op] = len(self.start) - 1
@@ -129,6 +134,10 @@ class Memory:
             return False
         if surely_apart(first, second) or not self.buffers(first) & self.buffers(second):
             return True
+        if isinstance(first.op, Pop) and isinstance(second.op, Pop) and first.block is second.block:
+            pushes = [self._pushes.get(pop.label, []) for pop in (first.op, second.op)]
+            if all(len(each) == 1 for each in pushes) and pushes[0][0].block is pushes[1][0].block:
+                return self._apart(origin(pushes[0][0].args[0]), origin(pushes[1][0].args[0]), assumed)
         # Buffers that a loop rotates stay apart, by induction over its iterations.
         one, other = _carried(first), _carried(second)
         if one is None or other is None or one[0] is not other[0] or (first.op is None) != (second.op is None):

@@ -262,6 +262,11 @@ class Loop(Op):
     def index(self) -> Value:
         return self.body.params[0]
 
+    def spans(self, extent: Value) -> bool:
+        """Whether the loop visits each index of an axis of this extent."""
+        whole = self.stop is extent or applied(extent, "max") == [self.stop, ZERO]
+        return whole and self.start is ZERO and not self.exits
+
     def carried(self) -> list[tuple[Value, Value, Value, Value]]:
         """For each carried value: its initial value, parameter, next value and result."""
         return list(zip(self.args[2:], self.body.params[1:], self.body.yields, self.results))

@@ -38,6 +38,10 @@ def hoist_allocations(function: Function) -> Function:
 
 
 class _Hoist(Rewriter):
+    def begin(self, function: Function) -> None:
+        written = Memory(function).writers
+        self.constant = {self[param] for param in function.body.params if param not in written}
+
     def visit(self, op: Op) -> None:
         ops = self.b.block.ops
         count = len(ops)
@@ -66,7 +70,13 @@ class _Hoist(Rewriter):
                 self.b.block.ops.append(op)
             elif isinstance(op, Check) and quiet and not loop.exits and (conditions := self._extremes(loop, op)):
                 self.b.check(conditions, op.error, op.message)
-            elif invariant and isinstance(op, Load) and quiet and innermost and _is_settled(op, writes, kept):
+            elif (
+                invariant
+                and isinstance(op, Load)
+                and quiet
+                and innermost
+                and _is_settled(op, [] if op.array in self.constant else writes, kept)
+            ):
                 self._move_load(loop, op, nested)
             else:
                 kept.append(op)

@@ -5,7 +5,7 @@ which shows the iterations to be independent; and a new array is not zeroed if i
 """
 
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Block, Call, Function, Load, Loop, Op, Store, Value, users
+from adjoin.compiler.ir.nodes import Access, Alloc, Block, Call, Function, Load, Loop, Op, Store, Value, users
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -81,10 +81,9 @@ def _filling_store(op: Op, array: Value) -> Store | None:
     loops = [block.owner for block in store.block.outward() if block.depth > op.block.depth]
     if others or not isinstance(store, Store) or len(loops) != len(array.shape):
         return None
-    ranges = {
-        loop.index: loop.stop for loop in loops if isinstance(loop, Loop) and not loop.exits and loop.start is ZERO
-    }
-    return store if len(ranges) == len(loops) and ranges == dict(zip(store.indices, array.shape)) else None
+    by_index = {loop.index: loop for loop in loops if isinstance(loop, Loop)}
+    spanning = (index in by_index and by_index.pop(index).spans(n) for index, n in zip(store.indices, array.shape))
+    return store if all(spanning) else None
 
 
 class _Localise(Rewriter):
