@@ -150,8 +150,11 @@ class _Cache(caching.FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Machine code needs Numba's allocator, but not its compiler, which is slow to set up."""
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(signature, context)
+        except Exception:  # a damaged file can make unpickling raise anything
+            self.flush()
+            return None
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return super()._index_key(signature, codegen), self._py_func.__module__, digest()

@@ -295,7 +295,39 @@ def array_first_bound_in_a_loop(a):
     return product @ a[0]
 
 
+def while_condition_changes_a_list(x):
+    items = [x[0]]
+
+    def grow():
+        items.append(items[-1] * x[1])
+        return len(items) < 4
+
+    while grow():
+        items[0] *= 2
+    return sum(items)
+
+
+def views_see_later_changes(x):
+    entries, total = {"a": x[0], "b": x[1]}, 0.0
+    for _, value in entries.items():
+        total += value * value
+        entries["b"] = total
+    return total
+
+
+def lazy_attribute(x):
+    body, total = Body(1.0, x), 0.0
+    for value in x:
+        if not hasattr(body, "doubled"):
+            body.doubled = x * value
+        total += body.doubled.mean()
+    return total
+
+
 test_shared_objects = table(
+    (while_condition_changes_a_list, X),
+    (views_see_later_changes, X),
+    (lazy_attribute, X),
     (changed_through_either_name, X),
     (objects_changed_inside_a_growing_list, X),
     (table_of_lists, X, 3),

@@ -71,7 +71,8 @@ class Statements:
         )
 
     def assign(self, targets: Sequence[Value], text: str) -> list[Line]:
-        return [f"{', '.join(self.variables[target] for target in targets)} = {text}" if targets else text]
+        names = (self.variables[target] if self.variables.is_used(target) else "_" for target in targets)
+        return [f"{', '.join(names)} = {text}" if targets else text]
 
     def move(self, targets: Sequence[Value], sources: Sequence[Value]) -> list[Line]:
         """One assignment for each, unless one would overwrite what a later one reads."""
@@ -143,12 +144,11 @@ class Statements:
             endings = [[*moves, *["break"] * (k == way_out[1])] for k in (0, 1)]
             body = self.block(op.body.ops[:-1]) + self.branch(way_out[0], endings)
         else:
-            body = self.block(op.body.ops) + moves
-            if op.exits:
-                go = op.body.yields[-1]
-                body.append(
-                    "break" if isinstance(go, Const) else Suite(f"if not {e.operand(go).at(BIT_OR)}:", ["break"])
-                )
+            # The exit test reads the variables as they were in this iteration.
+            tests = [
+                Suite(f"if not {e.operand(go).at(BIT_OR)}:", [*moves, "break"]) for go in op.body.yields[len(params) :]
+            ]
+            body = [*self.block(op.body.ops), *tests, *moves]
         index = self.variables[op.index]
         bounds = e.all([op.stop] if op.start is ZERO else [op.start, op.stop])
         if op.reverse:

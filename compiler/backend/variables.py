@@ -122,7 +122,7 @@ class Variables:
                 user = self._user.get(op.result)
                 here = user is block or isinstance(user, Op) and user.block is op.block and self.called(user) is None
                 width = 2 + sum(widths.get(arg, len(arg.name or "i - 1") + 1) for arg in op.args)
-                simple = not op.result.name and op not in self.sums and not _ends_loop(op.result, user)
+                simple = not op.result.name and op not in self.sums
                 if self._uses[op.result] == 1 and here and simple and width <= WIDEST:
                     widths[op.result] = width
         # Backward, to know where each expression is evaluated: a load must not move past a write or under a condition.
@@ -182,10 +182,10 @@ class Variables:
                 live |= self._reads(op)
                 self._order += op.body.params
                 self._clash(op.body.params, live | set(op.body.params))
-                # The range and the exit test are read after the carried variables have been assigned.
-                late = self._leaves([op.start, op.stop, *self.yields(op.body)[len(op.results) :]])
+                # The range is read after the carried variables have been assigned.
+                late = self._leaves([op.start, op.stop])
                 for _, param, following, result in op.carried():
-                    self._clash([param], late - {following})
+                    self._clash([param], late)
                     self._moves += [(-1, param, result), (1, following, param)]
                 self._live(op.body.ops, live | self._leaves(self.yields(op.body)))
             elif isinstance(op, If):
@@ -252,8 +252,3 @@ class Variables:
             taken = {known(each.index) for each in (*around, *inside)}
             return next((name for name in INDEX_NAMES if name not in taken), "i")
         return "work" if value.type.is_array else ""
-
-
-def _ends_loop(value: Value, user: Op | Block | None) -> bool:
-    """An exit test is kept in a variable, since what it reads may be assigned before the test is made."""
-    return isinstance(user, Block) and isinstance(user.owner, Loop) and user.owner.exits and user.yields[-1] is value

@@ -161,6 +161,12 @@ def apply_ufunc(t: Tracer, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     if name == "-" and ufunc not in KERNELS or ufunc.nout > 1:
         raise Unsupported(f"{ufunc.__name__} is not supported for {types[0]}")
 
+    if ufunc is np.invert and type_of(operands[0]).dtype.kind == "u":
+        raise Unsupported(
+            "integers have 64 bits here, so ~ of an unsigned array would be negative",
+            "Subtract from its largest value.",
+        )
+
     def compute(*numbers: Any) -> Any:
         values = [t.scalar(each, type) for each, type in zip(numbers, types)]
         if name == "-":

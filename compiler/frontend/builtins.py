@@ -35,6 +35,7 @@ from adjoin.compiler.frontend.values import (
     kind_of,
     number,
 )
+from adjoin.compiler.ir.nodes import TRUE
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.structures import stop_gradient
 
@@ -77,6 +78,11 @@ def _enumerate(t: Tracer, iterable: Any, start: Any = 0) -> Object:
 @native(zip)
 def _zip(t: Tracer, *iterables: Any, strict: bool = False) -> Object:
     return iteration.lazy(t, "zip", t.static(strict), *iterables)
+
+
+@native(iter)
+def _iter(t: Tracer, iterable: Any) -> Object:
+    return iteration.lazy(t, "iter", iterable)
 
 
 @native(reversed)
@@ -135,14 +141,18 @@ def _callable(t: Tracer, value: Any) -> bool:
 
 @native(getattr)
 def _getattr(t: Tracer, value: Any, name: Any, default: Any = UNBOUND) -> Any:
-    return attributes.get(t, value, t.static(name)) if default is UNBOUND or _hasattr(t, value, name) else default
+    present = TRUE if default is UNBOUND else operators.truth(t, _hasattr(t, value, name))
+    return control.branch(t, present, lambda: attributes.get(t, value, t.static(name)), lambda: default)
 
 
 @native(hasattr)
-def _hasattr(t: Tracer, value: Any, name: Any) -> bool:
+def _hasattr(t: Tracer, value: Any, name: Any) -> Any:
+    name = t.static(name)
     if value is None or isinstance(value, (Array, Number)) or is_list(value):
-        return hasattr(_class_of(t, value), t.static(name))
-    return attributes.find(t, value, t.static(name)) is not UNBOUND
+        return hasattr(_class_of(t, value), name)
+    if isinstance(value, Object) and isinstance(field := t.peek(value, name), Maybe) and field.absent is UNBOUND:
+        return hasattr(value.cls, name) or number(field.present, True)
+    return attributes.find(t, value, name) is not UNBOUND
 
 
 @native(setattr)

@@ -164,6 +164,14 @@ def _keys(t: Tracer, thing: Object) -> tuple[Any, ...]:
     return tuple(keys(t, thing))
 
 
+class DictView:
+    """The class of `values()` and `items()`, which see later changes. Each has its "dict", and whether it has "pairs"."""
+
+
+native_method(dict, "values")(lambda t, thing: t.new(DictView, {"dict": thing, "pairs": False}))
+native_method(dict, "items")(lambda t, thing: t.new(DictView, {"dict": thing, "pairs": True}))
+
+
 def delete(t: Tracer, container: Any, index: Any) -> None:
     if isinstance(container, Object) and container.cls is list and not isinstance(index, slice):
         _pop(t, container, index)

@@ -6,11 +6,23 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.frontend import containers, control, expressions, layout, statements
+from adjoin.compiler.frontend import attributes, calls, containers, control, expressions, layout, statements
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Frame, Items, Key, Number, Object, Range, is_list, kind_of, number
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Frame,
+    Items,
+    Key,
+    Number,
+    Object,
+    Range,
+    is_list,
+    kind_of,
+    number,
+)
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import identity
 from adjoin.compiler.ir.nodes import ONE, ZERO, Const, Loop, Value, constant
@@ -83,6 +95,14 @@ def walk(t: Tracer, value: Any) -> Walk:
         return _lazy(t, value)
     if isinstance(value, Object) and value.cls is dict:
         return _over(containers.keys(t, value))
+    if isinstance(value, Object) and value.cls is containers.DictView:
+        entries, pairs = (t.known(t.peek(value, part), TypeError, "") for part in ("dict", "pairs"))
+        keys = _over(containers.keys(t, entries))
+        return replace(
+            keys, item=lambda i: (keys.item(i), containers.get(t, entries, keys.item(i)))[slice(None) if pairs else 1]
+        )
+    if attributes.has_user_class(value) and (method := attributes.of_class(t, value, "__iter__")) is not UNBOUND:
+        return walk(t, calls.call(t, method))
     if isinstance(value, (tuple, str)):
         return _over(value)
     raise Unsupported(f"{kind_of(value)} cannot be iterated over")
@@ -111,6 +131,8 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
     if t.peek(iterator, "kind") in ("generator", "product", "indices"):
         return walk(t, to_list(t, iterator))
     kind, args = _take(t, iterator)
+    if kind == "iter":
+        return walk(t, args[0])
     if kind == "reversed":
         inner = walk(t, args[0])
         return replace(inner, reverse=not inner.reverse, parallel=False)

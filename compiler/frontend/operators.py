@@ -58,7 +58,7 @@ def truth(t: Tracer, value: Any) -> Value:
     for name in ("bool", "len"):
         if (method := _special(t, value, name)) is not UNBOUND:
             return truth(t, calls.call(t, method))
-    if isinstance(value, Range) or isinstance(value, Object) and value.cls in (list, dict):
+    if isinstance(value, Range) or isinstance(value, Object) and value.cls in (list, dict, containers.DictView):
         return b.apply("gt", t.integer(calls.call(t, len, value)), ZERO)
     if isinstance(value, Text):
         raise Unsupported("text that was made from numbers is tested")

@@ -270,16 +270,6 @@ def count_of(items: Any, item: Any) -> Any:
     return sum(1 if each == item else 0 for each in items)
 
 
-@method_of(dict, "values")
-def dict_values(entries: Any) -> Any:
-    return tuple([entries[key] for key in entries])
-
-
-@method_of(dict, "items")
-def dict_items(entries: Any) -> Any:
-    return tuple([(key, entries[key]) for key in entries])
-
-
 @method_of(dict, "get")
 def dict_get(entries: Any, key: Any, default: Any = None) -> Any:
     return entries[key] if key in entries else default  # noqa: SIM401
