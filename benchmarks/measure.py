@@ -105,10 +105,10 @@ def measure(tool, name, scale):
         import adjoin.compiler.api  # noqa: F401 (imports are not part of the first call)
     results, along = {}, directions(workload, inputs)
     for variant, prepare in variants(tool, name, workload).items():
-        # A small call compiles, so that memory is that of the gradient alone.
-        first = timed(prepare(workload.inputs(np.random.default_rng(0), 1e-3))) if tool != "jax" else None
         run = prepare(inputs)
-        memory = getattr(run, "megabytes", None) or growth(run)
+        start = time.perf_counter()
+        memory = growth(run)
+        first = time.perf_counter() - start
         value, gradients = run()
         slope = sum(float(np.sum(np.asarray(gradient) * along[key])) for key, gradient in zip(along, gradients))
         results[variant] = {

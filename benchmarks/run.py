@@ -36,7 +36,7 @@ def benchmark(name, scale, peers):
     [plain] = measure("plain", name, scale)
     with tempfile.TemporaryDirectory() as cache:
         found = {"adjoin": measure("adjoin", name, scale, {"ADJOIN_CACHE_DIR": cache})}
-        [warm] = measure("adjoin", name, 1e-3, {"ADJOIN_CACHE_DIR": cache})
+        [warm] = measure("adjoin", name, scale, {"ADJOIN_CACHE_DIR": cache})
     if "enzyme" in peers:
         found["enzyme"] = measure("enzyme", name, scale)
     if "jax" in peers:
@@ -49,7 +49,7 @@ def benchmark(name, scale, peers):
     best = {tool: min(results, key=lambda result: result["ms"]) for tool, results in found.items() if results}
     if "enzyme" in best:
         best["enzyme"]["mb"] = found["enzyme"][0]["mb"]  # later variants reuse the memory of the first
-    best["adjoin"]["warm_call"] = warm["first_call"]
+    best["adjoin"] |= {"warm_call": warm["first_call"], "mb": warm["mb"]}  # the compiler's memory does not count
     return best | {"plain": plain}
 
 

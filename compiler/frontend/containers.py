@@ -165,7 +165,7 @@ def _keys(t: Tracer, thing: Object) -> tuple[Any, ...]:
 
 
 class DictView:
-    """The class of `values()` and `items()`, which see later changes. Each has its "dict", and whether it has "pairs"."""
+    """The class of `values()` and `items()`, which see later changes. Each has a "dict", and says if it has "pairs"."""
 
 
 native_method(dict, "values")(lambda t, thing: t.new(DictView, {"dict": thing, "pairs": False}))

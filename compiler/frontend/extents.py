@@ -15,6 +15,7 @@ from adjoin.compiler.ir.rewrite import Rewriter, equate
 from adjoin.compiler.ir.types import BOOL, INT
 from adjoin.compiler.rules.scalar import PRIMITIVES
 
+WIDEST_POINT, FEWEST_POINTS = 4, 64
 SPELLINGS = {"mul": "({} * {})", "max": "({0} if {0} > {1} else {1})", "min": "({0} if {0} < {1} else {1})"}
 SPELLINGS |= {name: f"({{}} {PRIMITIVES[name].spelling} {{}})" for name in "lt le gt ge eq ne and or".split()}
 SPELLINGS["not"] = "(not {})"
@@ -23,7 +24,13 @@ SPELLINGS["not"] = "(not {})"
 class Extents:
     def __init__(self, builder: Builder, inputs: Inputs, hopeful: bool) -> None:
         self.b, self.inputs, self.hopeful = builder, inputs, hopeful
+        inputs.notice = self._notice
         self.equal: dict[Value, Affine] = {}  # each symbol that is taken to be a form of the others
+
+    def _notice(self, array: Value, shape: tuple[int, ...]) -> None:
+        """Many rows of a few numbers are points or the like. With their width a constant, a row needs no memory."""
+        if len(shape) > 1 and shape[-1] <= WIDEST_POINT and shape[0] >= FEWEST_POINTS:
+            self.are_equal(array.shape[-1], constant(shape[-1]))
 
     def _symbol(self, value: Value) -> tuple[str, int] | None:
         """The expression and the example's value of an integer argument or an argument's extent."""

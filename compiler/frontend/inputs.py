@@ -8,7 +8,7 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Inputs:
         self.objects: list[Object] = []
         self.origins: dict[int, Origin] = {}  # of the functions, classes and modules that were met
         self.in_place: InPlace | None = None
+        self.notice: Callable[[Value, tuple[int, ...]], None]  # is told of each array and its example's shape
         self._arrays: dict[int, Array] = {}
         self._entries: dict[Object, dict[Hashable, Any]] = {}
         self._seen: dict[str, Any] = {}
@@ -127,6 +128,7 @@ class Inputs:
             ir = Builder.at_end_of(self.b.function.body).view(memory, [offset], shape, [[step] for step in strides])
         else:
             ir = self.leaf(value, origin, array_type(dtype, value.ndim), active)
+            self.notice(ir, value.shape)
         self._arrays[id(value)] = Array(ir, entry.order_of(value))
         return self._arrays[id(value)]
 

@@ -20,8 +20,11 @@ from adjoin.compiler.frontend.values import (
     Object,
     Range,
     is_list,
+    is_number,
+    is_weak,
     kind_of,
     number,
+    type_of,
 )
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import identity
@@ -58,6 +61,23 @@ class Walk:
 
 def _over(items: Sequence[Any]) -> Walk:
     return Walk(ZERO, constant(len(items)), lambda i: items[affine(i).offset], static=True)
+
+
+def counted(t: Tracer, value: Any) -> Any:
+    """A tuple of alike numbers as something to loop over at run time, which spares copies of the loop's body."""
+
+    def kinds(item: Any) -> Any:
+        return (
+            tuple(map(kinds, item))
+            if type(item) is tuple
+            else (type_of(item), is_weak(item))
+            if is_number(item)
+            else object()
+        )
+
+    if type(value) is not tuple or len(value) < 3 or len(set(map(kinds, value))) > 1:
+        return value
+    return lazy(t, "counted", value)
 
 
 def _take(t: Tracer, iterator: Object) -> tuple[str, tuple[Any, ...]]:
@@ -131,6 +151,8 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
     if t.peek(iterator, "kind") in ("generator", "product", "indices"):
         return walk(t, to_list(t, iterator))
     kind, args = _take(t, iterator)
+    if kind == "counted":
+        return Walk(ZERO, constant(len(args[0])), lambda i: containers.nth(t, args[0], i))
     if kind == "iter":
         return walk(t, args[0])
     if kind == "reversed":
