@@ -145,6 +145,9 @@ def get(t: Tracer, value: Any, name: str) -> Any:
 
 def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
     owner = t.definite(owner)
+    if isinstance(owner, Choice):
+        control.for_options(t, owner, lambda option: put(t, option, name, value))
+        return
     if not isinstance(owner, Object) or owner.cls in (list, dict):
         raise Unsupported(f"`.{name}` of {kind_of(owner)} cannot be assigned to")
     member, steps = _find(owner.cls, name)

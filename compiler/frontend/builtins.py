@@ -98,7 +98,7 @@ def _product(t: Tracer, *iterables: Any, repeat: Any = 1) -> Object:
 
 def _class_of(t: Tracer, value: Any) -> type:
     if isinstance(value, Choice):
-        if len(classes := set(map(type, value.options))) > 1:
+        if len(classes := set(map(attributes.class_of, value.options))) > 1:
             raise Unsupported("the type of this is known only at run time")
         return classes.pop()
     if isinstance(value, Number):
@@ -118,6 +118,8 @@ def _type(t: Tracer, value: Any) -> type:
 
 @native(isinstance)
 def _isinstance(t: Tracer, value: Any, classes: Any) -> Any:
+    if isinstance(value, Choice):
+        return control.for_options(t, value, lambda option: _isinstance(t, option, classes))
     if isinstance(value, Maybe):
         return control.branch(
             t, value.present, lambda: _isinstance(t, value.value, classes), lambda: isinstance(None, classes)
@@ -148,6 +150,8 @@ def _getattr(t: Tracer, value: Any, name: Any, default: Any = UNBOUND) -> Any:
 @native(hasattr)
 def _hasattr(t: Tracer, value: Any, name: Any) -> Any:
     name = t.static(name)
+    if isinstance(value, Choice):
+        return control.for_options(t, value, lambda option: _hasattr(t, option, name))
     if value is None or isinstance(value, (Array, Number)) or is_list(value):
         return hasattr(_class_of(t, value), name)
     if isinstance(value, Object) and isinstance(field := t.peek(value, name), Maybe) and field.absent is UNBOUND:
@@ -225,7 +229,7 @@ def _copy(t: Tracer, value: Any) -> Any:
     if isinstance(value, Array) or is_list(value):
         return calls.call(t, np.copy if isinstance(value, Array) else list, value)
     if not isinstance(value, Object):
-        return value
+        return control.for_options(t, value, lambda option: _copy(t, option)) if isinstance(value, Choice) else value
     if attributes.has_user_class(value) and attributes.of_class(t, value, "__copy__") is not UNBOUND:
         raise Unsupported(f"{kind_of(value)} defines __copy__, which is not supported")
     return t.new(
@@ -245,7 +249,7 @@ def _deep_copy(t: Tracer, value: Any, leaf: Callable[[Any], Any]) -> Any:
             return Maybe(
                 value.present, control.branch(t, value.present, lambda: deep(value.value), lambda: UNUSED), value.absent
             )
-        if isinstance(value, (Closure, Bound, Conflict)):
+        if isinstance(value, (Closure, Bound, Choice, Conflict)):
             raise Unsupported(f"{kind_of(value)} cannot be copied")
         if not isinstance(value, (Number, Array, Object)):
             return value

@@ -23,6 +23,8 @@ def branch(t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Call
     """The value of whichever function runs."""
     if isinstance(condition, Const):
         return (then if condition.value else otherwise)()
+    if t.inputs.fix_flags and not t.frame.library and (known := t.extents.fix(condition)) is not None:
+        return (then if known else otherwise)()
     b, before, merger, site = t.b, t.state, Merger(t), t.site
     arms: list[tuple[Block, Any, State | None]] = []
     for truth, run in ((True, then), (False, otherwise)):

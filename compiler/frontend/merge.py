@@ -7,7 +7,7 @@ that no write can tell a copy from what it stands for. Values that cannot be mer
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,7 +86,7 @@ class Merger:
         if isinstance(value, Vector):
             return all(each.block.depth <= self.depth for each in (value.length, *value.columns))
         if isinstance(value, Choice):
-            return value.index.block.depth <= self.depth
+            return value.index.block.depth <= self.depth and all(map(self.lasts, value.options))
         if isinstance(value, Maybe):
             return value.present.block.depth <= self.depth and self.lasts(value.value)
         return (found := parts(value)) is None or all(map(self.lasts, found[1]))
@@ -141,7 +141,9 @@ class Merger:
             )
         if (found := parts(value)) is not None:
             return Group(found[0], tuple(self.widen(EMPTY, part, state) for part in found[1]))
-        return Among(value.options if isinstance(value, Choice) else (value,))
+        if isinstance(value, Choice):
+            return self.widen(Among(()), value, state)
+        return Among((Fixed(value, state),)) if _is_option(value) else Clash(Conflict("these objects cannot be told apart"))
 
     def _entries(self, value: Object, state: State) -> dict[Hashable, Any]:
         entries = self.t.contents(value, state)
@@ -150,11 +152,16 @@ class Merger:
     def _widen_alike(self, template: Template, value: Any, state: State) -> Template | None:
         if isinstance(template, Hole):
             return self._widen_hole(template, value)
-        if isinstance(template, Among) and not isinstance(template.options[0], Template):
-            given = value.options if isinstance(value, Choice) else (value,)
-            if not all(is_static(each) and not is_number(each) and parts(each) is None for each in given):
-                return None
-            return Among((*template.options, *(x for x in given if not any(same(x, y) for y in template.options))))
+        if isinstance(template, Copy) and (isinstance(value, Choice) or getattr(value, "cls", None) is not template.like.cls):
+            template = Among((template,)) if _is_option(template.like) else template
+        if isinstance(template, Among):
+            options, given = list(template.options), value.options if isinstance(value, Choice) else (value,)
+            for each in given:
+                if not _is_option(each):
+                    return None
+                place = _place_of(each, options)
+                options[place : place + 1] = [self.widen([*options, EMPTY][place], each, state)]
+            return next((each for each in options if isinstance(each, Clash)), Among(tuple(options)))
         if isinstance(template, Copy):
             if not isinstance(value, Object) or value.cls is not template.like.cls:
                 return None
@@ -226,11 +233,12 @@ class Merger:
                 return [TRUE, *self.flatten(template.inner, value, state)]
             case Among():
                 given = value.options if isinstance(value, Choice) else (value,)
-                places = [constant(next(k for k, x in enumerate(template.options) if same(x, each))) for each in given]
-                index: Value = places[0]
-                for k, place in enumerate(places[1:], 1):
-                    index = self.t.b.apply("select", self.t.b.apply("eq", value.index, constant(k)), place, index)
-                return [value.index if given == template.options and len(given) > 1 else index]
+                chosen = {_place_of(each, template.options): each for each in given}
+                index: Value = constant(next(iter(chosen)))
+                for k, place in list(enumerate(chosen))[1:]:
+                    index = self.t.b.apply("select", self.t.b.apply("eq", value.index, constant(k)), constant(place), index)
+                parts_of = (self.flatten(each, chosen.get(k, UNUSED), state) for k, each in enumerate(template.options))
+                return [index, *(ir for each in parts_of for ir in each)]
             case Column():
                 vector = vectors.converted(self.t, value, template.element, state)
                 return [vector.length, *vector.columns]
@@ -270,9 +278,9 @@ class Merger:
                     return inner if present is TRUE else template.absent
                 return Maybe(present, inner, template.absent)
             case Among():
-                index = next(values)
-                known = affine(index).constant if len(template.options) > 1 else 0
-                return Choice(index, template.options) if known is None else template.options[known]
+                index, options = next(values), tuple(self.build(each, values, state) for each in template.options)
+                known = affine(index).constant if len(options) > 1 else 0
+                return Choice(index, options) if known is None else options[known]
             case Column():
                 return Vector(template.element, next(values), tuple(next(values) for _ in holes(template.element)))
             case Clash():
@@ -313,6 +321,21 @@ class Merger:
             name(value, key if isinstance(key, str) else FLAG_NAMES.get(key, ""))
             state[owner] = {**state.get(owner, {}), key: value}
         return state
+
+
+def _is_option(value: Any) -> bool:
+    if isinstance(value, Object):
+        return not isinstance(value, Frame)
+    return is_static(value) and not is_number(value) and parts(value) is None and not isinstance(value, Template)
+
+
+def _place_of(value: Any, options: Sequence[Template]) -> int:
+    """The option for this constant or for this object's class; one past the last if there is none."""
+    for place, option in enumerate(options):
+        other = option.like if isinstance(option, Copy) else option.value if isinstance(option, Fixed) else UNUSED
+        if same(value, other) or isinstance(value, Object) and isinstance(other, Object) and value.cls is other.cls:
+            return place
+    return len(options)
 
 
 def name(value: Any, text: str) -> None:

@@ -49,7 +49,7 @@ def truth(t: Tracer, value: Any) -> Value:
     if isinstance(value, Maybe):
         return b.apply("and", value.present, truth(t, value.value))
     if isinstance(value, Choice):
-        return t.scalar(control.for_options(t, value, bool), BOOL)
+        return t.scalar(control.for_options(t, value, lambda option: number(truth(t, option), True)), BOOL)
     if isinstance(value, Number):
         return b.cast(value.ir, BOOL)
     if isinstance(value, Array):

@@ -60,9 +60,9 @@ class Option:
 
 @dataclass(frozen=True)
 class Among:
-    """Constants, told apart by an integer."""
+    """Constants, or objects of different classes, told apart by an integer."""
 
-    options: tuple[Any, ...]
+    options: tuple["Template", ...]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def holes(template: Template) -> list[Hole]:
         case Option():
             return [Hole(BOOL), *holes(template.inner)]
         case Among():
-            return [Hole(INT)]
+            return [Hole(INT), *(hole for option in template.options for hole in holes(option))]
         case Column():
             return [Hole(INT), *(Hole(column_type(hole), shape=(None,)) for hole in holes(template.element))]
     return []

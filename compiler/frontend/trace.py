@@ -23,7 +23,7 @@ MOST_TRACES = 60
 
 
 def trace(request: Request, arguments: Mapping[str, Any], hopeful: bool) -> tuple[Function, Interface]:
-    """Flags are run-time values where they can be; a function that needs them as constants is traced again."""
+    """Flags and tests of sizes are left to run time. If that is refused, they are fixed as in the example."""
     library.load()
     try:
         return _settled(request, arguments, hopeful, fix_flags=False)

@@ -150,7 +150,7 @@ class Maybe:
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several constants, such as strings or functions: the one at `index`."""
+    """One of several constants, such as strings or functions, or of objects of different classes: the one at `index`."""
 
     index: Value
     options: tuple[Any, ...]
@@ -258,6 +258,8 @@ def kind_of(value: Any) -> str:
         return f"a {value.ndim}-D array of {value.dtype}"
     if is_number(value):
         return "a number"
+    if isinstance(value, Frame):
+        return "a scope that a function refers to"
     if isinstance(value, (Closure, Bound)):
         return "a function"
     if isinstance(value, Choice):
