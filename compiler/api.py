@@ -1,13 +1,17 @@
 """`differentiate`, and the object that it returns."""
 
-import copy
 import functools
 import inspect
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
 from adjoin.compiler.dispatch import Dispatcher
 from adjoin.compiler.request import BACKENDS, MODES, Request
+from adjoin.runtime import entry
 from adjoin.runtime.errors import AdjoinError
 
 P = ParamSpec("P")
@@ -25,20 +29,20 @@ class Differentiable(Generic[P, R]):
             raise AdjoinError(f"differentiate needs a function, not {function!r}. Give options by keyword: wrt=...")
         check_backend(backend)
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__ = function
+        self.__wrapped__ = self._function = function  # they differ in a bound method
         try:
-            self._signature = inspect.signature(getattr(function, "py_func", function))
+            self._signature = _signature_of(function)
         except ValueError:
             raise AdjoinError(f"the parameters of {function!r} are not known. Wrap it: lambda x: ...") from None
         self._name = name_of(function)
         self._single = not isinstance(wrt, (tuple, list))
-        self._wanted = [wrt] if wrt is None or isinstance(wrt, (str, int)) else list(wrt)
+        self._wanted: list[Any] = list(wrt) if isinstance(wrt, (tuple, list)) else [0 if wrt is None else wrt]
         self._aux, self._backend = aux, backend
         kinds = {each.kind for each in self._signature.parameters.values()}
         plain = kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
         self._count = len(self._signature.parameters) if plain else -1
         self._instance: tuple[Any, ...] = ()
-        self._dispatchers: dict[tuple[str, int], Dispatcher] = {}
+        self._dispatchers: dict[tuple[str, int, int], Dispatcher] = {}
         self._star = next((x for x in self._signature.parameters.values() if x.kind is x.VAR_POSITIONAL), None)
         # A position may fall among the star arguments, which then become parameters of their own.
         self._spread = self._star is not None and self._star.name not in self._wanted
@@ -46,14 +50,12 @@ class Differentiable(Generic[P, R]):
             self._resolve(list(self._signature.parameters))
 
     def _resolve(self, names: list[str]) -> tuple[str, ...]:
-        counted = names[1:] if names[:1] == ["self"] and names[1:] else names
+        counted = names[1:] if (self._instance or names[:1] == ["self"]) and names[1:] else names
         found = []
         for item in self._wanted:
-            if item not in names and not (
-                isinstance(item or 0, int) and -len(counted) <= int(item or 0) < len(counted)
-            ):
+            if item not in names and not (type(item) is int and -len(counted) <= item < len(counted)):
                 raise AdjoinError(f"wrt={item!r}, but the parameters of {self._name} are: {', '.join(names) or 'none'}")
-            found.append(item if isinstance(item, str) else counted[item or 0])
+            found.append(item if isinstance(item, str) else counted[item])
         if not found or len(set(found)) < len(found):
             raise AdjoinError("wrt must name at least one parameter, and none twice")
         return tuple(found)
@@ -61,15 +63,26 @@ class Differentiable(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> "Differentiable[..., R]":
         if instance is None:
             return self
-        bound = copy.copy(self)
-        bound._instance = (instance,)
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self))
+        bound._instance, bound.__wrapped__ = (instance,), types.MethodType(self._function, instance)
         return bound
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.__wrapped__(*self._instance, *args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where the decorator took the function's place; what was compiled is found again in the cache."""
+        path: str = getattr(self, "__qualname__", "")
+        if self._instance:
+            return getattr, (*self._instance, self._name)
+        found: Any = sys.modules.get(self.__module__)
+        for name in path.split("."):
+            found = getattr(found, name, None)
+        return path if found is self else (functools.partial(Differentiable, **self._options()), (self._function,))
 
     def __repr__(self) -> str:
-        return f"<differentiable {self._name}, wrt {', '.join(str(each or 0) for each in self._wanted)}>"
+        return f"<differentiable {self._name}, wrt {', '.join(map(str, self._wanted))}>"
 
     def _options(self) -> dict[str, Any]:
         return {"wrt": self._wanted[0] if self._single else self._wanted, "aux": self._aux, "backend": self._backend}
@@ -85,12 +98,12 @@ class Differentiable(Generic[P, R]):
             parameters[: position + 1] = [*(x.replace(default=x.empty) for x in parameters[:position]), *spread]
         wrt = self._resolve([each.name for each in parameters])
         options = self._single, self._aux, self._backend != "python"
-        return Request(self.__wrapped__, self._name, inspect.Signature(parameters), mode, wrt, *options)
+        return Request(self._function, self._name, inspect.Signature(parameters), mode, wrt, *options)
 
     def _dispatcher(self, mode: str, arguments: Sequence[Any]) -> Dispatcher:
-        key = mode, len(arguments)
+        key = mode, len(arguments), len(self._instance)
         if key not in self._dispatchers:
-            self._dispatchers[key] = Dispatcher(self._request(*key))
+            self._dispatchers[key] = Dispatcher(self._request(mode, len(arguments)))
         return self._dispatchers[key]
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -120,15 +133,27 @@ class Differentiable(Generic[P, R]):
 
     def jvp(self, args: Sequence[Any], tangent: Any) -> Any:
         """The result at a tuple of arguments, and its derivative along a tangent of the `wrt` ones."""
-        if not isinstance(args, (tuple, list)):
-            raise AdjoinError("jvp takes the arguments as one tuple: jvp((x, y), tangent)")
-        arguments = self._arguments(args, {})
+        arguments = self._arguments(entry.arguments(args), {})
         return self._dispatcher("jvp", arguments)(arguments, tangent)
 
     def source(self, mode: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """The text of the module that the method `mode` runs for such arguments."""
         arguments = self._arguments(args, kwargs)
         return self._dispatcher(mode, arguments).compile(arguments).text
+
+
+class _ClassMethod(classmethod):  # type: ignore[type-arg]
+    """Python's own does not bind the methods of the object that it holds."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self.__func__.__get__(owner or type(instance))
+
+
+def _signature_of(function: Any) -> inspect.Signature:
+    if isinstance(function, np.ufunc):
+        names = ["x"] if function.nin == 1 else [f"x{k + 1}" for k in range(function.nin)]
+        return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
+    return inspect.signature(getattr(function, "py_func", function))
 
 
 def check_backend(backend: str) -> None:
@@ -155,8 +180,13 @@ def differentiate(function: Any = None, wrt: Wrt = None, *, aux: bool = False, b
     `wrt` is a parameter's name or position, or a tuple of them; by default the first. With `aux` the function returns
     `(result, aux)`. `backend="python"` runs the generated source without compiling it.
     """
-    decorate = functools.partial(Differentiable, wrt=wrt, aux=aux, backend=backend)
-    return decorate if function is None else decorate(function)
+    check_backend(backend)
+    if function is None:
+        return functools.partial(differentiate, wrt=wrt, aux=aux, backend=backend)
+    if isinstance(function, (staticmethod, classmethod)):
+        inner = Differentiable(function.__func__, wrt, aux=aux, backend=backend)
+        return staticmethod(inner) if isinstance(function, staticmethod) else _ClassMethod(inner)
+    return Differentiable(function, wrt, aux=aux, backend=backend)
 
 
 def grad(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:

@@ -1,11 +1,13 @@
 """What `adjoin emit` does: imports the target, finds example arguments, and writes the module."""
 
 import contextlib
-import importlib
+import importlib.machinery
+import importlib.util
 import inspect
 import os
 import sys
 import traceback
+import typing
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +24,7 @@ from adjoin.compiler.request import Request, UsageError
 from adjoin.runtime.errors import AdjoinError
 
 EXAMPLE_EXTENT = 5
+NUMPY_NUMBERS = [np.dtype(code).type for code in "?bhilqBHILQfdFD"]
 
 
 def module_text(
@@ -46,7 +49,10 @@ def save(path: Path, text: str) -> None:
         raise AdjoinError(
             f"{path} was not written by adjoin, so it is left as it is. Choose another name, or delete it."
         )
-    write_whole(path, text)
+    try:
+        write_whole(path.resolve(), text)
+    except OSError as error:
+        raise AdjoinError(f"cannot write {path}: {error.strerror}") from None
 
 
 def is_current(path: Path, text: str) -> bool:
@@ -59,25 +65,37 @@ def is_current(path: Path, text: str) -> bool:
 
 
 def _import(place: str) -> ModuleType:
-    root, name = Path.cwd(), place
-    if place.endswith(".py"):
-        path = Path(place).resolve()
+    root, name, path = Path.cwd(), place, Path(place).resolve()
+    if is_file := place.lower().endswith(".py"):
         if not path.is_file():
             raise UsageError(f"there is no file {place}")
         root, name = path.parent, path.stem
         while (root / "__init__.py").is_file() and root.name.isidentifier():
             root, name = root.parent, f"{root.name}.{name}".removesuffix(".__init__")
+    elif not all(part.isidentifier() for part in place.split(".")):
+        raise UsageError(f"there is no module {place!r}. TARGET is file.py:name or package.module:name")
     sys.path.insert(0, str(root))
     try:
-        module = importlib.import_module(name)
+        nameless = is_file and ("." in path.stem or path.suffix != ".py")
+        module = _load(path) if nameless else importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise UsageError(f"there is no module {place}") from None
         frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in frame.filename]
         where = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
         raise AdjoinError(f"importing {place} failed{where}: {type(error).__name__}: {error}") from None
-    if place.endswith(".py") and Path(module.__file__ or "").resolve() != Path(place).resolve():
+    if is_file and Path(getattr(module, "__file__", None) or "").resolve() != path:
         raise AdjoinError(f"{place} cannot be imported, since another module is called {name}. Rename the file.")
+    return module
+
+
+def _load(path: Path) -> ModuleType:
+    """For a file that `import` has no name for."""
+    loader = importlib.machinery.SourceFileLoader(path.name.replace(".", "-"), str(path))
+    spec = importlib.util.spec_from_loader(loader.name, loader)
+    assert spec is not None
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
     return module
 
 
@@ -108,7 +126,7 @@ def _with_options(function: Any, name: str, wrt: str | None, backend: str | None
     if backend is not None:
         options["backend"] = backend
     if wrt is not None:
-        words = [int(word) if word.isdigit() else word for word in wrt.replace(",", " ").split()]
+        words = [int(word) if word.removeprefix("-").isdecimal() else word for word in wrt.replace(",", " ").split()]
         options["wrt"] = words[0] if len(words) == 1 and "," not in wrt else words
     try:
         plain = function.__wrapped__ if isinstance(function, Differentiable) else function
@@ -143,8 +161,10 @@ def _from_types(function: Differentiable[..., Any]) -> tuple[Sequence[Any], dict
     args, keywords, missing = [], {}, []
     scope = getattr(inspect.unwrap(plain), "__globals__", {})
     for name, parameter in function._signature.parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
         annotation = parameter.annotation
-        with contextlib.suppress(NameError, AttributeError):
+        with contextlib.suppress(Exception):  # an annotation may be any text
             annotation = eval(annotation, scope) if isinstance(annotation, str) else annotation
         value = parameter.default if (value := _example_of(annotation)) is None else value
         if value is parameter.empty:
@@ -164,6 +184,13 @@ def _from_types(function: Differentiable[..., Any]) -> tuple[Sequence[Any], dict
 
 
 def _example_of(kind: Any) -> Any:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is tuple:
+        items = tuple(map(_example_of, parts))
+        return None if any(item is None for item in items) else items
+    if origin is np.ndarray and len(parts) == 2:
+        shape, number = _example_of(parts[0]), _example_of(next(iter(typing.get_args(parts[1])), None))
+        return None if not shape or number is None else np.full((EXAMPLE_EXTENT,) * len(shape), number)
     if isinstance(kind, numba.types.Array):
         return np.ones((EXAMPLE_EXTENT,) * kind.ndim, as_dtype(kind.dtype), "F" if kind.layout == "F" else "C")
     if isinstance(kind, numba.types.BaseTuple):
@@ -171,4 +198,4 @@ def _example_of(kind: Any) -> Any:
     if isinstance(kind, (numba.types.Number, numba.types.Boolean)):
         value = as_dtype(kind).type(1)
         return value if value.dtype.char in "fF" else value.item()
-    return kind(1) if isinstance(kind, type) and issubclass(kind, (int, float, complex, np.number)) else None
+    return kind(1) if isinstance(kind, type) and kind in (bool, int, float, complex, *NUMPY_NUMBERS) else None

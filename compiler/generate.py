@@ -32,7 +32,7 @@ def blueprint(request: Request, arguments: Mapping[str, Any]) -> tuple[Blueprint
     with _deep():
         derivative = derive(request, arguments)
         name = module.names.fresh(f"{request.name}_{request.mode}")
-        write_entry(module, request, derivative, name, standalone=False)
+        write_entry(module, request, derivative, name)
     interface = derivative.interface
     guards = [guard for guard in interface.guards if guard.origin.captured or guard.description is None]
     tests = [
@@ -47,21 +47,25 @@ def blueprint(request: Request, arguments: Mapping[str, Any]) -> tuple[Blueprint
 
 def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: str) -> str:
     """A module that needs nothing but the runtime, and serves every shape."""
-    module = Module(requests[0][0].compiled, [name for request, _ in requests for name in request.signature.parameters])
+    module = Module(
+        requests[0][0].compiled,
+        [name for request, _ in requests for name in request.signature.parameters],
+        standalone=True,
+    )
     names = [module.names.fresh(f"{request.name}_{request.mode}") for request, _ in requests]
     general = []
     with _deep():
         for name, (request, arguments) in zip(names, requests):
             derivative = derive(request, arguments)
             fallback = module.names.fresh(f"_{name}_for_any_shapes") if derivative.interface.hoped else ""
-            write_entry(module, request, derivative, name, standalone=True, fallback=fallback)
+            write_entry(module, request, derivative, name, fallback=fallback)
             general += [(request, arguments, fallback)] * bool(fallback)
         if general:
             module.functions.append(
                 [*paragraph("The rest serves other relations of sizes, as when an axis of length 1 is broadcast.")]
             )
         for request, arguments, fallback in general:
-            write_entry(module, request, derive(request, arguments, hopeful=False), fallback, standalone=True)
+            write_entry(module, request, derive(request, arguments, hopeful=False), fallback)
     try:
         sources = {name: importable(thing) for name, thing in module.externals.items()}
     except Unsupported as error:
@@ -70,6 +74,8 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
         f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items()
     )
     return module.text(
-        [f"{BANNER}. To change it, change the source and run:", *paragraph(command)],
-        ["", *imports] * bool(imports),
+        # Python would take "coding:" in the first two lines for the name of an encoding.
+        [f"{BANNER}. Do not edit it.", "# To change it, change the source and run:", *paragraph(command)],
+        # Only the user's project knows which of these modules are its own.
+        ["", "# isort: off", *imports, "# isort: on"] * bool(imports),
     )

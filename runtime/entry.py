@@ -6,6 +6,8 @@ A check that fails raises Mismatch, before anything has run. Each `path` is the 
 import enum
 import inspect
 import math
+import os
+import sys
 import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.runtime.errors import AdjoinError, Mismatch
-from adjoin.runtime.structures import class_of
+from adjoin.runtime.structures import class_of as class_of
+from adjoin.runtime.structures import is_trusted
 from adjoin.runtime.tape import Tape
 
 tape = Tape.open
@@ -41,17 +44,19 @@ def is_literal(value: object) -> bool:
 
 def literal(value: Any) -> str:
     """Python code for a literal. It may use `np`."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
     if isinstance(value, np.dtype):
         return f"np.dtype({value.str!r})"
+    if isinstance(value, np.inexact) and not np.isfinite(value):
+        return f"np.{type(value).__name__}({literal(value.item())})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if type(value) is complex:
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if type(value) is frozenset:
+        return f"frozenset([{', '.join(sorted(map(literal, value)))}])"
     if type(value) is tuple:
         return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
-    return (
-        repr(value).replace("(inf", "(np.inf").replace("(-inf", "(-np.inf").replace("(nan", "(np.nan")
-        if isinstance(value, np.number)
-        else repr(value)
-    )
+    return repr(value)
 
 
 def describe(value: Any) -> str:
@@ -75,6 +80,44 @@ def describe(value: Any) -> str:
 def fixed(value: object, path: str, description: str) -> None:
     if describe(value) != description:
         _mismatch(path, description, value)
+
+
+def identity(value: Any) -> str:
+    """Tells a function or a class from others, in any process, also when its file is run as a script."""
+    name = getattr(value, "__qualname__", getattr(value, "__name__", None))
+    if name is None or isinstance(value, (np.ufunc, types.ModuleType)):
+        return describe(value)
+    home = getattr(value, "__module__", None) or ""
+    if home in ("__main__", "__mp_main__"):
+        home = os.path.basename(getattr(sys.modules[home], "__file__", home)).removesuffix(".py")
+    home = home.partition(".")[0] if is_trusted(value) else home.rpartition(".")[2]
+    if "<" in name and isinstance(value, types.FunctionType):
+        line, column = max((line or 0, column or 0) for _, line, _, column in value.__code__.co_positions())
+        name += f" that ends at {line}:{column}"
+    return f"{home}.{name}"
+
+
+def callee(value: object, path: str, name: str) -> None:
+    if identity(value) != name:
+        raise Mismatch(f"this derivative was written for {path} being {name}, but it is {identity(value)}")
+
+
+def unchanged(value: Any, path: str, original: Any) -> None:
+    """For numbers that a function among the arguments has captured."""
+    if not isinstance(value, (list, np.ndarray, np.generic, float, int, complex)) or not (
+        np.asarray(value).dtype == np.asarray(original).dtype and np.array_equal(value, original, equal_nan=True)
+    ):
+        raise Mismatch(f"this derivative was written for another value of {path}. Pass that as an argument.")
+
+
+def arguments(args: Any) -> Sequence[Any]:
+    if not isinstance(args, (tuple, list)):
+        raise AdjoinError("jvp takes the arguments as one tuple: jvp((x, y), tangent)")
+    return args
+
+
+def float_class(value: object) -> type:
+    return np.float64 if isinstance(value, np.generic) else float
 
 
 def require(holds: bool, condition: str) -> None:
@@ -156,16 +199,23 @@ def separate(written: Mapping[str, str], things: Mapping[str, Any]) -> None:
                 raise AdjoinError(f"{where}\n{path} shares its memory with {other_path}. Pass a copy of one of them.")
 
 
-def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: bool = False) -> Any:
-    """The part of a tangent or a cotangent that belongs to the number or array `like`."""
-    value, path = whole, name
+def _part(value: Any, path: str, steps: Sequence[Any]) -> tuple[Any, str]:
     try:
         for step in steps:
             keyed = isinstance(value, Mapping) or isinstance(step, int)
             value, path = (value[step], f"{path}[{step!r}]") if keyed else (getattr(value, step), f"{path}.{step}")
-        given = np.asarray(value)
-    except (LookupError, AttributeError, TypeError, ValueError):
+    except (LookupError, AttributeError, TypeError):
         raise AdjoinError(f"{path} is {describe(value)}, which is not the structure that it must have") from None
+    return value, path
+
+
+def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: bool = False) -> Any:
+    """The part of a tangent or a cotangent that belongs to the number or array `like`."""
+    value, path = _part(whole, name, steps)
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise AdjoinError(f"{path} must be numbers of shape {np.shape(like)}, but it is ragged") from None
     like = np.asarray(like)
     if given.dtype.kind not in "iuf" + like.dtype.kind or given.shape != like.shape:
         raise AdjoinError(
@@ -174,9 +224,10 @@ def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: boo
     return given.astype(like.dtype, order="C", copy=copy or not given.flags.carray)
 
 
-def count(whole: Any, name: str, length: int) -> None:
-    if not isinstance(whole, (tuple, list)) or len(whole) != length:
-        raise AdjoinError(f"{name} must be a tuple of {length}, but it is {describe(whole)}")
+def count(whole: Any, name: str, length: int, steps: Sequence[Any] = ()) -> None:
+    value, path = _part(whole, name, steps)
+    if not isinstance(value, (tuple, list)) or len(value) != length:
+        raise AdjoinError(f"{path} must be a tuple or list of {length}, but it is {describe(value)}")
 
 
 def strong(value: Any, dtype: str) -> Any:

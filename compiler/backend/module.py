@@ -1,18 +1,20 @@
 """The text of an emitted module: its imports, constants and functions."""
 
 import builtins
-import json
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from adjoin.compiler.backend.names import RESERVED, Names
+from adjoin.compiler.backend.wrapping import INDENT, WIDTH, fitted
+from adjoin.compiler.backend.wrapping import quoted as quoted
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.site import Unsupported
 
-WIDTH = 120
-INDENT = "    "
+IMPORT_WIDTH = 88  # beyond this, an import sorter with its default settings would complain
 
 
 @dataclass
@@ -26,11 +28,6 @@ class Suite:
 Line = Suite | str
 
 
-def quoted(text: str) -> str:
-    """A string literal, in double quotes."""
-    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
-
-
 def comment(text: str) -> str:
     return "# " + "".join(c if c.isprintable() else " " for c in text).strip()
 
@@ -39,56 +36,32 @@ def render(lines: Iterable[Line], indent: str = "") -> list[str]:
     text = []
     for line in lines:
         if isinstance(line, Suite):
-            text += [*_fitted(line.header, indent), *render(line.body or ["pass"], indent + INDENT)]
+            text += [*fitted(line.header, indent), *render(line.body or ["pass"], indent + INDENT)]
         elif line.startswith("#") and len(indent + line) > WIDTH:
             text.append((indent + line)[: WIDTH - 3] + "...")
         else:
-            text += _fitted(line, indent)
+            text += fitted(line, indent)
     return text
-
-
-def _fitted(line: str, indent: str) -> list[str]:
-    """A long line is broken at the commas of its widest pair of brackets."""
-    if len(indent + line) <= WIDTH:
-        return [indent + line if line else ""]
-    depth, quote, escaped, groups = 0, "", False, list[list[int]]()
-    for position, c in enumerate(line):
-        if quote:
-            quote, escaped = "" if c == quote and not escaped else quote, c == "\\" and not escaped
-        elif c in "\"'":
-            quote = c
-        elif c in "([{":
-            depth += 1
-            groups += [[position]] * (depth == 1)
-        elif c in ")]}" or c == ",":
-            if depth == 1:
-                groups[-1].append(position)
-            depth -= c != ","
-    marks = max(groups, key=lambda marks: marks[-1] - marks[0], default=[0, 0])
-    if marks[-1] - marks[0] < WIDTH // 4:
-        return [indent + line]
-    rows = [""]
-    for start, stop in zip(marks, marks[1:]):
-        item = line[start + 1 : stop + (stop != marks[-1])].strip()
-        if rows[-1] and len(indent + INDENT + rows[-1] + item) >= WIDTH:
-            rows.append("")
-        rows[-1] = f"{rows[-1]} {item}".strip()
-    inside = [text for row in rows for text in _fitted(row, indent + INDENT)]
-    return [indent + line[: marks[0] + 1], *inside, indent + line[marks[-1] :]]
 
 
 class Module:
     """`avoid` has the names of the user's parameters, which must not hide what the entry functions use."""
 
-    def __init__(self, compiled: bool, avoid: Iterable[str] = ()) -> None:
-        self.compiled = compiled
+    def __init__(self, compiled: bool, avoid: Iterable[str] = (), standalone: bool = False) -> None:
+        self.compiled, self.standalone = compiled, standalone
         self.names = Names({*RESERVED, *avoid})
         self.entry = "entry" if "entry" not in avoid else self.names.fresh("entry")
         self.externals: dict[str, object] = {}
         self.constants: dict[str, str] = {}
         self.functions: list[list[Line]] = []
         self.shared: dict[object, str] = {}  # the names of what was defined once for several uses
+        self.locals = set[str]()  # of the entry functions, which would hide a constant or an external
         self._used = set[str]()
+
+    def _global(self, wish: str) -> str:
+        while (name := self.names.fresh(wish)) in self.locals:
+            pass
+        return name
 
     def use(self, name: str) -> str:
         """Note that the text uses this function of NumPy, of the runtime, or built in."""
@@ -97,7 +70,7 @@ class Module:
 
     def constant(self, wish: str, text: str) -> str:
         if (wish, text) not in self.shared:
-            self.shared[wish, text] = self.names.fresh(wish)
+            self.shared[wish, text] = self._global(wish)
             self.constants[self.shared[wish, text]] = text
         return self.shared[wish, text]
 
@@ -111,10 +84,12 @@ class Module:
     def external(self, thing: object) -> str:
         """The name of one of the user's classes or functions."""
         name = getattr(thing, "__name__", "external")
-        if getattr(builtins, name, None) is thing:
+        if getattr(builtins, name, None) is thing and name not in self.locals:
             return name
+        if vars(np).get(name) is thing and "np" not in self.locals:
+            return self.use(f"np.{name}")
         if id(thing) not in self.shared:
-            self.shared[id(thing)] = self.names.fresh(name)
+            self.shared[id(thing)] = self._global(name)
             self.externals[self.shared[id(thing)]] = thing
         return self.shared[id(thing)]
 
@@ -126,9 +101,9 @@ class Module:
         used = sorted(name for name in self._used - {"np", "numba"} if not hasattr(builtins, name))
         used = sorted([*used, "entry" if self.entry == "entry" else f"entry as {self.entry}"])
         runtime = f"from adjoin.runtime import {', '.join(used)}"
-        if len(runtime) > WIDTH:
+        if len(runtime) > IMPORT_WIDTH:
             runtime = "from adjoin.runtime import (\n" + "".join(f"{INDENT}{name},\n" for name in used) + ")"
-        lines = [*header, "", *packages, *[""] * bool(packages), runtime, *imports]
+        lines = [*header, "", *packages, runtime, *imports]
         lines += ["", *render(f"{name} = {text}" for name, text in self.constants.items())] * bool(self.constants)
         for function in self.functions:
             lines += ["", "", *render(function)]
@@ -136,12 +111,16 @@ class Module:
 
 
 def paragraph(text: str) -> list[str]:
-    return [comment(line) for line in textwrap.wrap(text, WIDTH - 2, break_long_words=False, break_on_hyphens=False)]
+    return [comment(line) for line in textwrap.wrap(text, WIDTH - 2, break_on_hyphens=False)]
 
 
 def importable(thing: object) -> tuple[str, str]:
     """The module and the name by which an emitted file can import this."""
     module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__qualname__", "")
+    if isinstance(thing, np.ufunc):
+        module, name = "numpy" if thing.__name__ in vars(np) else "scipy.special", thing.__name__
     if module == "__main__" or getattr(sys.modules.get(module), name, None) is not thing:
         raise Unsupported(f"the emitted file would have to import {thing!r}", "Define it at the top level of a module.")
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise Unsupported(f"the emitted file would have to import {name} from {module}", "Rename that file.")
     return module, name

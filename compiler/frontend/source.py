@@ -13,8 +13,10 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from adjoin.compiler.frontend.syntax import Source, Syntax
 from adjoin.compiler.site import Unsupported
+from adjoin.runtime.entry import describe
 
-NAMING = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hasconst, *dis.hascompare}
+NAMING = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+OPERATORS = "BINARY_OP", "IS_OP", "CONTAINS_OP", "UNARY_"
 
 
 def syntax_of(code: CodeType) -> Syntax:
@@ -104,10 +106,17 @@ def _gist(code: CodeType, skipped: set[int]) -> set[object]:
     """The names, constants and operators of some code and where they stand, without what depends on its context."""
     found = set[object]()
     for each in dis.get_instructions(code):
-        line, _, column, _ = each.positions or (None,) * 4
+        line, _, column, end = each.positions or (None,) * 4
         if isinstance(each.argval, CodeType):
             found |= _gist(each.argval, skipped)
-        elif line and column is not None and line not in skipped and each.argval is not None:
-            if each.opname == "BINARY_OP" or each.opcode in NAMING and not isinstance(each.argval, (tuple, frozenset)):
-                found.add((line, column, each.argrepr if each.opname == "BINARY_OP" else repr(each.argval)))
+        elif not line or column is None or line in skipped:
+            continue
+        elif each.opcode in dis.hasconst and each.argval is not None:
+            found.add((line, column, describe(each.argval) if type(each.argval) is frozenset else repr(each.argval)))
+        elif each.opcode in NAMING and not isinstance(each.argval, tuple):
+            found.add((line, column, each.argval))
+        elif each.opname.startswith(OPERATORS):
+            found.add((line, column, each.opname, each.arg))
+        elif "JUMP" in each.opname and not skipped:  # rewritten assertions move the jumps around them
+            found.add((line, column, end, each.opname))
     return found

@@ -1,0 +1,102 @@
+"""Writes supported.md from the compiler's rule tables. Run it after adding to the library."""
+
+import importlib
+import inspect
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import adjoin.compiler.frontend.trace  # noqa: F401 (the front end registers the functions that it implements itself)
+from adjoin.compiler import library
+from adjoin.compiler.frontend.arithmetic import PRIMITIVE_NAMES
+from adjoin.compiler.library import ufuncs
+from adjoin.compiler.library.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS
+
+PAGE = Path(__file__).with_name("supported.md")
+SCIENTIFIC = """numpy numpy.linalg numpy.fft numpy.polynomial.polynomial numpy.polynomial.chebyshev
+    numpy.polynomial.legendre numpy.polynomial.hermite numpy.polynomial.hermite_e numpy.polynomial.laguerre
+    numpy.lib.stride_tricks scipy.special""".split()
+OTHERS = "builtins math cmath operator functools itertools copy dataclasses types warnings numba".split()
+# Names that only some versions of Python have, or that only some versions of NumPy keep as aliases.
+LEFT_OUT = {"math.fma", "math.sumprod", "copy.replace", "numpy.row_stack", "numpy.trapz", "numpy.in1d"}
+OPENING = """\
+# Supported functions
+
+<!-- Written by docs/make_supported.py. -->
+
+A differentiated function may call what is listed here, in forward and in reverse mode. Functions are recognised as
+objects, so it does not matter how they were imported.
+
+## Differences from NumPy and SciPy
+
+- A keyword that is not listed is refused, never ignored. Some values of a listed keyword may be refused too.
+- Integer results are `int64`, also where NumPy would give a narrower type.
+- Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis.
+- `eig` and `eigvals` give complex results even when all the eigenvalues are real.
+- Where eigenvalues or singular values repeat, a derivative that depends on their vectors is NaN or infinite.
+- `svd` and `qr` refuse complex matrices.
+- Special functions refuse complex arguments, and an order or shape parameter that carries a derivative.
+"""
+
+
+def supported(namespace):
+    """By name: the library's function for it, or None for a ufunc."""
+    library.load()
+    module = importlib.import_module(namespace)
+    known = {key: function for key, (_, function) in FUNCTIONS.items()}
+    known |= dict.fromkeys(map(id, (*PRIMITIVE_NAMES, *KERNELS)))
+    return {
+        name: known[id(thing)]
+        for name, thing in sorted(vars(module).items())
+        if id(thing) in known and name[0] != "_" and f"{namespace}.{name}" not in LEFT_OUT
+    }
+
+
+def keywords(function):
+    """The optional parameters. Those that the front end reads for itself are not known."""
+    parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+    named = (each for each in parameters if each.kind is not each.POSITIONAL_ONLY and each.name[0] != "_")
+    return [each.name for each in named if each.default is not each.empty]
+
+
+def listing(names, lead=""):
+    return textwrap.fill(lead + ", ".join(f"`{name}`" for name in names) + ".", 120)
+
+
+def table(functions):
+    """Functions with the same keywords share a row."""
+    rows = {}
+    for name, function in functions.items():
+        rows.setdefault(", ".join(keywords(function)), []).append(f"`{name}`")
+    lines = [f"| {', '.join(names)} | {words or 'none'} |" for words, names in rows.items()]
+    return "\n".join(["| Name | Optional keywords |", "| --- | --- |", *lines])
+
+
+def members(owner, registry):
+    return {name: registry[cls, name] for cls, name in sorted(registry, key=lambda key: key[1]) if cls is owner}
+
+
+def page():
+    parts = [OPENING.rstrip()]
+    for namespace in SCIENTIFIC:
+        found = supported(namespace)
+        parts.append(f"## `{namespace}`")
+        if elementwise := [name for name, function in found.items() if function is None]:
+            parts.append(listing(elementwise, "Ufuncs: "))
+        parts.append(table({name: function for name, function in found.items() if function is not None}))
+        if namespace == "numpy":
+            indexed = [name for name, thing in vars(np).items() if (type(thing), "__getitem__") in METHODS]
+            parts.append(listing(sorted(indexed), "Objects that are indexed: "))
+    parts += ["## Ufuncs", listing(keywords(ufuncs.with_options), "Every ufunc takes the keywords ")]
+    parts += ["Binary ufuncs have these methods:", table(members(np.ufunc, METHODS))]
+    attributes = sorted(["dtype", "ndim", "shape", *members(np.ndarray, ATTRIBUTES)])
+    parts += ["## Arrays", listing(attributes, "Attributes: "), table(members(np.ndarray, METHODS))]
+    parts.append("## Python and Numba")
+    parts += [listing(supported(namespace), f"**{namespace}**: ") for namespace in OTHERS]
+    parts += [listing(members(cls, METHODS), f"Methods of **{cls.__name__}**: ") for cls in (list, tuple, dict)]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
