@@ -11,15 +11,18 @@ import adjoin.compiler.frontend.trace  # noqa: F401 (the front end registers the
 from adjoin.compiler import library
 from adjoin.compiler.frontend.arithmetic import PRIMITIVE_NAMES
 from adjoin.compiler.library import ufuncs
-from adjoin.compiler.library.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS
+from adjoin.compiler.library.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS, lookup
 
 PAGE = Path(__file__).with_name("supported.md")
 SCIENTIFIC = """numpy numpy.linalg numpy.fft numpy.polynomial.polynomial numpy.polynomial.chebyshev
     numpy.polynomial.legendre numpy.polynomial.hermite numpy.polynomial.hermite_e numpy.polynomial.laguerre
     numpy.lib.stride_tricks scipy.special""".split()
-OTHERS = "builtins math cmath operator functools itertools copy dataclasses types warnings numba".split()
+OTHERS = "builtins math cmath operator functools itertools copy dataclasses types warnings".split()
 # Names that only some versions of Python have, or that only some versions of NumPy keep as aliases.
 LEFT_OUT = {"math.fma", "math.sumprod", "copy.replace", "numpy.row_stack", "numpy.trapz", "numpy.in1d"}
+# What the library's signatures do not show, since these take **keywords.
+PASSED_ON = {f"nan{name}": getattr(np, name) for name in ("sum", "prod", "cumsum", "cumprod")}
+MORE_KEYWORDS = {"pad": ["constant_values", "end_values", "stat_length", "reflect_type"]}
 OPENING = """\
 # Supported functions
 
@@ -68,7 +71,8 @@ def table(functions):
     """Functions with the same keywords share a row."""
     rows = {}
     for name, function in functions.items():
-        rows.setdefault(", ".join(keywords(function)), []).append(f"`{name}`")
+        words = keywords(lookup(PASSED_ON[name]) if name in PASSED_ON else function) + MORE_KEYWORDS.get(name, [])
+        rows.setdefault(", ".join(words), []).append(f"`{name}`")
     lines = [f"| {', '.join(names)} | {words or 'none'} |" for words, names in rows.items()]
     return "\n".join(["| Name | Optional keywords |", "| --- | --- |", *lines])
 
@@ -84,16 +88,20 @@ def page():
         parts.append(f"## `{namespace}`")
         if elementwise := [name for name, function in found.items() if function is None]:
             parts.append(listing(elementwise, "Ufuncs: "))
-        parts.append(table({name: function for name, function in found.items() if function is not None}))
+        if classes := [name for name in found if namespace == "numpy" and vars(np)[name] in np.ScalarType]:
+            parts.append(listing(classes, "Conversions: "))
+        parts.append(table({name: x for name, x in found.items() if name not in (*elementwise, *classes)}))
         if namespace == "numpy":
             indexed = [name for name, thing in vars(np).items() if (type(thing), "__getitem__") in METHODS]
             parts.append(listing(sorted(indexed), "Objects that are indexed: "))
     parts += ["## Ufuncs", listing(keywords(ufuncs.with_options), "Every ufunc takes the keywords ")]
-    parts += ["Binary ufuncs have these methods:", table(members(np.ufunc, METHODS))]
+    methods = members(np.ufunc, METHODS) | {"outer": ufuncs.with_options}
+    parts += ["Binary ufuncs have these methods:", table(methods)]
     attributes = sorted(["dtype", "ndim", "shape", *members(np.ndarray, ATTRIBUTES)])
     parts += ["## Arrays", listing(attributes, "Attributes: "), table(members(np.ndarray, METHODS))]
     parts.append("## Python and Numba")
     parts += [listing(supported(namespace), f"**{namespace}**: ") for namespace in OTHERS]
+    parts.append("**numba**: `jit`, `njit`, `prange`, and number types such as `float64` as conversions.")
     parts += [listing(members(cls, METHODS), f"Methods of **{cls.__name__}**: ") for cls in (list, tuple, dict)]
     return "\n\n".join(parts) + "\n"
 

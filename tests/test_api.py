@@ -247,7 +247,7 @@ def test_library_functions():
 
 @pytest.mark.parametrize("name", ["entry", "np", "tape", "chain", "captured", "tangent", "float", "self", "numba"])
 def test_parameter_names_hide_nothing(name, tmp_path):
-    text = f"def f({name}, x):\n    return (({name} ** 0.5 * x).sum() + float_(1)) ** 2, 1e999, float32\n"
+    text = f"def f({name}, x):\n    return (({name} ** 0.5 * x).sum() + float_(1)) ** 2, (1e999, float32)\n"
     (path := tmp_path / "named.py").write_text(text)
     scope = {"__name__": "named", "float_": float, "float32": np.float32(1)}
     exec(compile(text, path, "exec"), scope)

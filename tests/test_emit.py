@@ -20,6 +20,7 @@ from adjoin.cli import main
 
 WORKLOADS = Path(__file__).parents[1] / "benchmarks" / "workloads"
 ALL_MODES = "--mode grad --mode value_and_grad --mode vjp --mode jvp"
+KERNEL_STYLE = "RUF059,PLR1716"  # an unused result of an outlined loop; a range check that is not chained
 X, Y = normal(4), normal(4, seed=1)
 PREAMBLE = "import numba\nimport numpy as np\nfrom adjoin import differentiate\n"
 LOSS = "def loss(x, k, steps=2):\n    return steps * np.sum(k * x * x)\n"
@@ -67,7 +68,9 @@ def python(*args, **environment):
 
 
 def assert_tidy(*files):
-    python("-m", "ruff", "check", "--isolated", "--no-cache", "--output-format=concise", *files)
+    python(
+        "-m", "ruff", "check", "--isolated", "--no-cache", "--output-format=concise", "--ignore", KERNEL_STYLE, *files
+    )
     assert [line for file in files for line in Path(file).read_text("utf-8").splitlines() if len(line) > 120] == []
 
 

@@ -136,7 +136,11 @@ class _Entry:
             __repr__ = str.__str__
 
         def default(each: inspect.Parameter) -> Any:
-            return each.empty if each.default is each.empty else Code(default_text(self.module, each.default))
+            if each.default is each.empty:
+                return each.empty
+            text = default_text(self.module, each.default)
+            simple = isinstance(each.default, str) or not re.search(r"\w\(|[\[{]", text)
+            return Code(text if simple else self.module.constant(f"DEFAULT_{each.name.upper()}", text))
 
         plain = [each.replace(annotation=each.empty, default=default(each)) for each in parameters]
         return ", ".join([*first, str(inspect.Signature(plain))[1:-1]])
@@ -170,7 +174,8 @@ class _Entry:
                 lines.append(self.call("unchanged", leaf.origin.path, path, source))
             lines.append(f"{leaf.name} = {self.conversion(leaf, source, path)}")
         if interface.hoped and fallback:
-            lines.append(Suite(f"if not ({' and '.join(interface.hoped)}):", [f"return {fallback}(*{given})"]))
+            differ = " or ".join(condition.replace(" == ", " != ") for condition in interface.hoped)
+            lines.append(Suite(f"if {differ}:", [f"return {fallback}(*{given})"]))
         conditions = [*(() if fallback else interface.hoped), *interface.fixed]
         return [*lines, *(self.call("require", condition, quoted(condition)) for condition in conditions)]
 
