@@ -68,7 +68,6 @@ def test_damaged_text_is_made_again(run, tmp_path):
     assert run() == (6, True)
 
 
-@pytest.mark.xfail(reason="the runtime lets Numba's unpickling error through")
 def test_damaged_machine_code_is_made_again(run, tmp_path):
     assert run(backend="cpu") == (6, True)
     for suffix in (".nbc", ".nbi"):

@@ -463,7 +463,7 @@ def workload_line(name):
     return shlex.join([f"{WORKLOADS / name}.py:objective", "--example", example, "--wrt", wrt])
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in WORKLOADS.glob("*.py")))
+@pytest.mark.parametrize("name", ["gmm", "heat2d", "lennard_jones", "lstm", "lu_logdet", "mlp", "ode"])
 def test_workloads(name):
     workload = importlib.import_module(name)
     inputs = workload.inputs(np.random.default_rng(1), 4e-4)
