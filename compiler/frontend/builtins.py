@@ -98,7 +98,7 @@ def _product(t: Tracer, *iterables: Any, repeat: Any = 1) -> Object:
 
 def _class_of(t: Tracer, value: Any) -> type:
     if isinstance(value, Choice):
-        if len(classes := set(map(attributes.class_of, value.options))) > 1:
+        if len(classes := set[type](map(attributes.class_of, value.options))) > 1:
             raise Unsupported("the type of this is known only at run time")
         return classes.pop()
     if isinstance(value, Number):

@@ -46,7 +46,9 @@ class Heap:
 
 def _has_objects(template: Template) -> bool:
     inner = [getattr(template, name) for name in ("inner", "element") if hasattr(template, name)]
-    return isinstance(template, Copy) or any(map(_has_objects, [*inner, *getattr(template, "parts", ()), *getattr(template, "options", ())]))
+    return isinstance(template, Copy) or any(
+        map(_has_objects, [*inner, *getattr(template, "parts", ()), *getattr(template, "options", ())])
+    )
 
 
 def _vector(cell: Cell) -> Vector:

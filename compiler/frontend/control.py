@@ -17,13 +17,14 @@ from adjoin.runtime.errors import AdjoinError
 
 MOST_TRACES = 24  # of one loop's body
 MOST_UNROLLED = 64
+MOST_COPIED_OPS = 800
 
 
 def branch(t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """The value of whichever function runs."""
     if isinstance(condition, Const):
         return (then if condition.value else otherwise)()
-    if t.inputs.fix_flags and not t.frame.library and (known := t.extents.fix(condition)) is not None:
+    if t.inputs.specialise and not t.frame.library and (known := t.extents.fix(condition)) is not None:
         return (then if known else otherwise)()
     b, before, merger, site = t.b, t.state, Merger(t), t.site
     arms: list[tuple[Block, Any, State | None]] = []
@@ -124,16 +125,27 @@ def unrolled(t: Tracer, items: Any, run: Callable[[Any], object], body: Body) ->
         unless(t, Key.BREAK, body.frame, lambda: iteration(item))
 
 
-def loop(t: Tracer, start: Value, stop: Value, run: Callable[[Value], object], body: Body, kind: Loop) -> None:
-    """Code that cannot be traced for an unknown index is unrolled, if the loop is short and its length known."""
+def loop(
+    t: Tracer, start: Value, stop: Value, run: Callable[[Value], object], body: Body, kind: Loop, static: bool = False
+) -> None:
+    """A `static` loop, over items that are known one by one, is unrolled unless that would make much code.
+
+    Any other is unrolled only if it is short, and its body cannot be traced for an unknown index.
+    """
     b, trips = t.b, affine(t.b.count(start, stop)).constant
 
-    def unroll(count: int) -> None:
-        steps = reversed(range(count)) if kind.reverse else range(count)
-        unrolled(t, (b.linear(affine(start) + step) for step in steps), run, body)
+    def unroll(count: int, first: int = 0) -> None:
+        steps = (affine(stop) - 1 - step if kind.reverse else affine(start) + step for step in range(first, count))
+        unrolled(t, map(b.linear, steps), run, body)
 
-    if trips is not None and trips <= (MOST_UNROLLED // 2 if body.eager else 1):
-        return unroll(trips)
+    if trips is not None and (static or trips <= (MOST_UNROLLED // 2 if body.eager else 1)):
+        state, site, mark = dict(t.state), t.site, b.mark()
+        unroll(min(trips, 1))
+        size = sum(1 for op in b.block.ops[mark[0] :] for _ in op.walk())
+        if trips < 3 or size * trips <= MOST_COPIED_OPS or t.inputs.specialise:
+            return unroll(trips, 1)
+        b.roll_back(mark)
+        t.state, t.site = state, site
     before, site = dict(t.state), t.site
     try:
         _Carried(t, run, body, kind).trace(start, stop)
@@ -143,9 +155,9 @@ def loop(t: Tracer, start: Value, stop: Value, run: Callable[[Value], object], b
         t.check(AdjoinError, reason, b.apply("le", stop, start))
         unrolled(t, [b.linear(affine(stop) - 1) if kind.reverse else start], run, body)
         rest = (start, b.linear(affine(stop) - 1)) if kind.reverse else (b.linear(affine(start) + 1), stop)
-        unless(t, Key.BREAK, body.frame, lambda: loop(t, *rest, run, body, kind))
+        unless(t, Key.BREAK, body.frame, lambda: loop(t, *rest, run, body, kind, static))
     except Unsupported:
-        if trips is None or trips > MOST_UNROLLED:
+        if trips is None or trips > MOST_UNROLLED and not static:
             raise
         t.state, t.site = before, site
         unroll(trips)

@@ -11,7 +11,18 @@ import numpy as np
 
 from adjoin.compiler.frontend import attributes, calls, containers, control, iteration, operators, statements, text
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Array, Closure, Frame, Number, Object, Super, is_static, number
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Choice,
+    Closure,
+    Frame,
+    Number,
+    Object,
+    Super,
+    is_static,
+    number,
+)
 from adjoin.compiler.ir.nodes import Const, Value
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported
@@ -236,7 +247,19 @@ def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _call(t: Tracer, node: cst.Call) -> Any:
-    function = evaluate(t, node.func)
+    if not isinstance(method := node.func, cst.Attribute):
+        return _invoke(t, evaluate(t, node.func), node)
+
+    def on(owner: Any) -> Any:
+        t.at(method.attr)
+        return _invoke(t, attributes.get(t, owner, identifier(t, method.attr)), node)
+
+    # The method is chosen with its object, so that it never meets one of another class.
+    owner = evaluate(t, method.value)
+    return control.for_options(t, owner, on) if isinstance(owner, Choice) else on(owner)
+
+
+def _invoke(t: Tracer, function: Any, node: cst.Call) -> Any:
     args, keywords = arguments(t, node)
     if function is super and not args and t.frame.syntax is not None:
         parameters = t.frame.syntax.node.params

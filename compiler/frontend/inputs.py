@@ -46,8 +46,8 @@ SHORT_LIST = 16
 
 
 class Inputs:
-    def __init__(self, builder: Builder, fix_flags: bool) -> None:
-        self.b, self.fix_flags = builder, fix_flags
+    def __init__(self, builder: Builder, specialise: bool) -> None:
+        self.b, self.specialise = builder, specialise
         self.interface = Interface()
         self.names = Names(())
         self.leaves: dict[Value, Leaf] = {}
@@ -70,7 +70,7 @@ class Inputs:
     def _capture(self, value: Any, origin: Origin, active: bool, constant: bool) -> Any:
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and supported(type_of(value).dtype):
             kind, flag = type_of(value), isinstance(value, (bool, np.bool_))
-            if not (constant or origin.captured and not kind.inexact and not active or flag and self.fix_flags):
+            if not (constant or origin.captured and not kind.inexact and not active or flag and self.specialise):
                 return Number(self.leaf(value, origin, kind, active), is_weak(value))
         elif isinstance(value, np.ndarray):
             return self._array(value, origin, active)

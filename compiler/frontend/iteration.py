@@ -6,7 +6,7 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.frontend import attributes, calls, containers, control, expressions, layout, statements
+from adjoin.compiler.frontend import attributes, calls, containers, control, expressions, layout, operators, statements
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Tracer
@@ -20,11 +20,8 @@ from adjoin.compiler.frontend.values import (
     Object,
     Range,
     is_list,
-    is_number,
-    is_weak,
     kind_of,
     number,
-    type_of,
 )
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import identity
@@ -43,7 +40,7 @@ def lazy(t: Tracer, kind: str, *args: Any) -> Object:
 
 @dataclass
 class Walk:
-    """The items `item(i)` for i in a range. A `static` one takes only constants, so its loop is unrolled."""
+    """The items `item(i)` for i in a range. A `static` one is over items that are known one by one."""
 
     start: Value
     stop: Value
@@ -59,25 +56,8 @@ class Walk:
         )
 
 
-def _over(items: Sequence[Any]) -> Walk:
-    return Walk(ZERO, constant(len(items)), lambda i: items[affine(i).offset], static=True)
-
-
-def counted(t: Tracer, value: Any) -> Any:
-    """A tuple of alike numbers as something to loop over at run time, which spares copies of the loop's body."""
-
-    def kinds(item: Any) -> Any:
-        return (
-            tuple(map(kinds, item))
-            if type(item) is tuple
-            else (type_of(item), is_weak(item))
-            if is_number(item)
-            else object()
-        )
-
-    if type(value) is not tuple or len(value) < 3 or len(set(map(kinds, value))) > 1:
-        return value
-    return lazy(t, "counted", value)
+def _over(t: Tracer, items: Sequence[Any]) -> Walk:
+    return Walk(ZERO, constant(len(items)), lambda i: containers.nth(t, tuple(items), i), static=True)
 
 
 def _take(t: Tracer, iterator: Object) -> tuple[str, tuple[Any, ...]]:
@@ -114,17 +94,18 @@ def walk(t: Tracer, value: Any) -> Walk:
     if isinstance(value, Object) and value.cls is Lazy:
         return _lazy(t, value)
     if isinstance(value, Object) and value.cls is dict:
-        return _over(containers.keys(t, value))
+        return _over(t, containers.keys(t, value))
     if isinstance(value, Object) and value.cls is containers.DictView:
         entries, pairs = (t.known(t.peek(value, part), TypeError, "") for part in ("dict", "pairs"))
-        keys = _over(containers.keys(t, entries))
+        keys = _over(t, containers.keys(t, entries))
         return replace(
-            keys, item=lambda i: (keys.item(i), containers.get(t, entries, keys.item(i)))[slice(None) if pairs else 1]
+            keys,
+            item=lambda i: (keys.item(i), operators.get_item(t, entries, keys.item(i)))[slice(None) if pairs else 1],
         )
     if attributes.has_user_class(value) and (method := attributes.of_class(t, value, "__iter__")) is not UNBOUND:
         return walk(t, calls.call(t, method))
     if isinstance(value, (tuple, str)):
-        return _over(value)
+        return _over(t, value)
     raise Unsupported(f"{kind_of(value)} cannot be iterated over")
 
 
@@ -151,8 +132,6 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
     if t.peek(iterator, "kind") in ("generator", "product", "indices"):
         return walk(t, to_list(t, iterator))
     kind, args = _take(t, iterator)
-    if kind == "counted":
-        return Walk(ZERO, constant(len(args[0])), lambda i: containers.nth(t, args[0], i))
     if kind == "iter":
         return walk(t, args[0])
     if kind == "reversed":
@@ -189,11 +168,11 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
 
 
 def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body) -> None:
-    kind = t.peek(iterable, "kind") if isinstance(iterable, Object) and iterable.cls is Lazy else None
-    if kind == "generator":
+    sort = t.peek(iterable, "kind") if isinstance(iterable, Object) and iterable.cls is Lazy else None
+    if sort == "generator":
         node, frame, first = _take(t, iterable)[1]
         return _generate(t, node, node.for_in, first, frame, run, body)
-    if kind in ("product", "indices"):
+    if sort in ("product", "indices"):
         sources = _take(t, iterable)[1]
 
         def level(chosen: tuple[Any, ...]) -> None:
@@ -215,13 +194,8 @@ def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body)
         for check in steps.checks:
             control.branch(t, control.flag(t, Key.BREAK, body.frame), lambda: None, check)
 
-    if steps.static:
-        count = affine(t.b.count(steps.start, steps.stop)).offset
-        control.unrolled(t, range(count), lambda k: step(steps.nth(t, constant(k))), body)
-    else:
-        control.loop(
-            t, steps.start, steps.stop, lambda i: step(steps.item(i)), body, Loop(steps.reverse, False, steps.parallel)
-        )
+    kind = Loop(steps.reverse, False, steps.parallel)
+    control.loop(t, steps.start, steps.stop, lambda i: step(steps.item(i)), body, kind, steps.static)
 
 
 def generator(t: Tracer, node: cst.BaseComp) -> Object:

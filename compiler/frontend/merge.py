@@ -143,7 +143,11 @@ class Merger:
             return Group(found[0], tuple(self.widen(EMPTY, part, state) for part in found[1]))
         if isinstance(value, Choice):
             return self.widen(Among(()), value, state)
-        return Among((Fixed(value, state),)) if _is_option(value) else Clash(Conflict("these objects cannot be told apart"))
+        return (
+            Among((Fixed(value, state),))
+            if _is_option(value)
+            else Clash(Conflict("these objects cannot be told apart"))
+        )
 
     def _entries(self, value: Object, state: State) -> dict[Hashable, Any]:
         entries = self.t.contents(value, state)
@@ -152,7 +156,9 @@ class Merger:
     def _widen_alike(self, template: Template, value: Any, state: State) -> Template | None:
         if isinstance(template, Hole):
             return self._widen_hole(template, value)
-        if isinstance(template, Copy) and (isinstance(value, Choice) or getattr(value, "cls", None) is not template.like.cls):
+        if isinstance(template, Copy) and (
+            isinstance(value, Choice) or getattr(value, "cls", None) is not template.like.cls
+        ):
             template = Among((template,)) if _is_option(template.like) else template
         if isinstance(template, Among):
             options, given = list(template.options), value.options if isinstance(value, Choice) else (value,)
@@ -236,7 +242,9 @@ class Merger:
                 chosen = {_place_of(each, template.options): each for each in given}
                 index: Value = constant(next(iter(chosen)))
                 for k, place in list(enumerate(chosen))[1:]:
-                    index = self.t.b.apply("select", self.t.b.apply("eq", value.index, constant(k)), constant(place), index)
+                    index = self.t.b.apply(
+                        "select", self.t.b.apply("eq", value.index, constant(k)), constant(place), index
+                    )
                 parts_of = (self.flatten(each, chosen.get(k, UNUSED), state) for k, each in enumerate(template.options))
                 return [index, *(ir for each in parts_of for ir in each)]
             case Column():

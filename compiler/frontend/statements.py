@@ -24,7 +24,7 @@ from adjoin.compiler.frontend import (
     text,
 )
 from adjoin.compiler.frontend.control import Body
-from adjoin.compiler.frontend.syntax import Statement, always_leaves, descendants, statements
+from adjoin.compiler.frontend.syntax import Statement, always_leaves, statements
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Array, Frame, Key, is_static, kind_of, number
 from adjoin.compiler.ir.nodes import FALSE, FOREVER, TRUE, ZERO, Loop
@@ -171,13 +171,6 @@ def _after_loop(t: Tracer, node: cst.For | cst.While, completed: Any) -> None:
         control.branch(t, t.scalar(completed, BOOL), lambda: run(t, statements(node.orelse)), lambda: None)
 
 
-def _is_heavy(node: cst.For) -> bool:
-    """Whether the body has loops of its own, and builds no list whose length might be needed."""
-    inside = list(descendants(node.body))
-    appends = any(isinstance(each, cst.Attribute) and each.attr.value == "append" for each in inside)
-    return not appends and any(isinstance(each, (cst.For, cst.While)) for each in inside)
-
-
 def _for(t: Tracer, node: cst.For) -> None:
     def step(item: Any) -> None:
         t.at(node)
@@ -186,8 +179,6 @@ def _for(t: Tracer, node: cst.For) -> None:
 
     iterable = expressions.evaluate(t, node.iter)
     t.at(node)
-    if not t.frame.library and _is_heavy(node):
-        iterable = iteration.counted(t, iterable)
     iteration.for_each(t, iterable, step, _body(t, node))
     _after_loop(t, node, number(t.b.apply("not", control.flag(t, Key.BREAK, t.frame)), True))
 

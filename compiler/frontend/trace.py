@@ -23,23 +23,23 @@ MOST_TRACES = 60
 
 
 def trace(request: Request, arguments: Mapping[str, Any], hopeful: bool) -> tuple[Function, Interface]:
-    """Flags and tests of sizes are left to run time. If that is refused, they are fixed as in the example."""
+    """Flags, tests of sizes and large loops over known items are left to run time, unless that is refused."""
     library.load()
     try:
-        return _settled(request, arguments, hopeful, fix_flags=False)
+        return _settled(request, arguments, hopeful, specialise=False)
     except AdjoinError as error:
         try:
-            return _settled(request, arguments, hopeful, fix_flags=True)
+            return _settled(request, arguments, hopeful, specialise=True)
         except AdjoinError:
             raise error from error.__cause__
 
 
 def _settled(
-    request: Request, arguments: Mapping[str, Any], hopeful: bool, fix_flags: bool
+    request: Request, arguments: Mapping[str, Any], hopeful: bool, specialise: bool
 ) -> tuple[Function, Interface]:
     heap = Heap()
     for _ in range(MOST_TRACES):
-        t = Tracer(Builder(), hopeful, fix_flags, heap)
+        t = Tracer(Builder(), hopeful, specialise, heap)
         with contextlib.suppress(Retrace):
             return _trace(t, request, arguments)
     raise refusal(t.site, "the types of what these objects hold do not settle", "Keep such values in arrays.")

@@ -46,10 +46,10 @@ class Tracer:
     """An object's contents are never changed in place, so copying `state` is enough to remember a point."""
 
     def __init__(
-        self, builder: Builder, hopeful: bool = True, fix_flags: bool = False, heap: "cells.Heap | None" = None
+        self, builder: Builder, hopeful: bool = True, specialise: bool = False, heap: "cells.Heap | None" = None
     ) -> None:
         self.b, self.heap = builder, heap or cells.Heap()
-        self.inputs = Inputs(builder, fix_flags)
+        self.inputs = Inputs(builder, specialise)
         self.extents = Extents(builder, self.inputs, hopeful)
         self.state: State = {}
         self.serial = 1

@@ -150,7 +150,7 @@ class Maybe:
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several constants, such as strings or functions, or of objects of different classes: the one at `index`."""
+    """One of several constants, or of objects of different classes: the one at `index`."""
 
     index: Value
     options: tuple[Any, ...]
