@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,9 +45,10 @@ class Request:
     compiled: bool
     in_place: "InPlace | None" = None
     disabled: frozenset[str] = field(default_factory=lambda: _listed("ADJOIN_DISABLE"))
+    recursion_limit: int = field(default_factory=sys.getrecursionlimit)
 
     def key(self) -> tuple[Any, ...]:
         """All but the function, of which guards tell what matters."""
         parameters = [(each.name, each.kind.name) for each in self.signature.parameters.values()]
         options = self.mode, self.wrt, self.single, self.aux, self.compiled, self.in_place and self.in_place.pattern
-        return self.name, *parameters, *options, *sorted(self.disabled)
+        return self.name, *parameters, *options, self.recursion_limit, *sorted(self.disabled)

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -258,12 +259,18 @@ def quiet() -> Any:
 
 
 def pullback(function: Callable[[Any], Any], *kept: object) -> Callable[[Any], Any]:
-    """One call at a time, since the calls share a tape. `kept` is the memory that the tape refers to."""
+    """One call at a time, since the calls share a tape. `kept` is that tape and the memory that it refers to."""
     lock = threading.Lock()
 
     def run(cotangent: Any) -> Any:
         with lock:
             return function(cotangent)
 
-    run.kept = kept  # type: ignore[attr-defined]
+    weakref.finalize(run, _release, kept).atexit = False
     return run
+
+
+def _release(kept: Sequence[object]) -> None:
+    for each in kept:
+        if isinstance(each, Tape):
+            each.__exit__()

@@ -368,7 +368,9 @@ class _Entry:
             *self.run(0, [leaf.name for leaf in self.leaves], list(values.values()), own_tape=False),
         ]
         results = [self.build(self.interface.result, lambda slot: values[slot.position])]
-        results.append(self.call("pullback", name, *(leaf.name for leaf in self.leaves if leaf.type.is_array)))
+        results.append(
+            self.call("pullback", name, self.tape, *(leaf.name for leaf in self.leaves if leaf.type.is_array))
+        )
         results += [self.build(self.interface.aux, lambda slot: values[slot.position])] if self.request.aux else []
         return [*lines, "", Suite(f"def {name}({cotangent}):", inner), "", f"return {', '.join(results)}"]
 

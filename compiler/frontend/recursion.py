@@ -3,7 +3,6 @@
 What the function changes outside itself is handed in and back as further arguments and results.
 """
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +18,7 @@ from adjoin.compiler.ir.types import INT
 from adjoin.compiler.site import Unsupported
 
 MOST_INLINED, DEEPEST, MOST_TRACES = 3, 40, 24
+DEEPEST_AT_RUN_TIME = 5000  # whatever Python allows: compiled frames must fit the thread's own stack
 Variables = dict[str, Any]
 
 
@@ -161,7 +161,7 @@ class _Region:
         for (owner, key), template in self.changed.items():
             t.state[owner] = {**t.state.get(owner, {}), key: merger.build(template, values, t.state)}
             name(t.state[owner][key], key if isinstance(key, str) else "")
-        limit = constant(min(sys.getrecursionlimit(), 5000))
+        limit = constant(min(t.recursion_limit, DEEPEST_AT_RUN_TIME))
         t.check(RecursionError, "maximum recursion depth exceeded", b.apply("ge", self.depth, limit))
         try:
             result = run(variables)

@@ -40,6 +40,7 @@ def _settled(
     heap = Heap()
     for _ in range(MOST_TRACES):
         t = Tracer(Builder(), hopeful, specialise, heap)
+        t.recursion_limit = request.recursion_limit
         with contextlib.suppress(Retrace):
             return _trace(t, request, arguments)
     raise refusal(t.site, "the types of what these objects hold do not settle", "Keep such values in arrays.")

@@ -53,6 +53,7 @@ class Tracer:
         self.extents = Extents(builder, self.inputs, hopeful)
         self.state: State = {}
         self.serial = 1
+        self.recursion_limit = 0
         self.frame = self.new_frame(Frame(Frame, 0, frozenset(), library=True))
         self.site: Site | None = builder.site
         self.caller: Site | None = None
