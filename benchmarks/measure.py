@@ -59,7 +59,7 @@ def compile_plain(workload):
 
 def variants(tool, name, workload):
     """For each variant of a tool, a function from the inputs to a call that gives `(value, gradients)`."""
-    if tool == "adjoin":
+    if tool in ("adjoin", "warm"):
         from adjoin import differentiate
 
         f = differentiate(workload.objective, wrt=workload.WRT, backend="cpu")
@@ -101,14 +101,16 @@ def measure(tool, name, scale):
     inputs = workload.inputs(np.random.default_rng(0), scale)
     if tool == "plain":
         return {"": measure_plain(workload, inputs)}
-    if tool == "adjoin":
+    if tool in ("adjoin", "warm"):
         import adjoin.compiler.api  # noqa: F401 (imports are not part of the first call)
     results, along = {}, directions(workload, inputs)
     for variant, prepare in variants(tool, name, workload).items():
         run = prepare(inputs)
+        # With a warm cache a small call loads the code, so that the memory is that of the gradient alone.
+        loading = timed(prepare(workload.inputs(np.random.default_rng(0), 1e-4))) if tool == "warm" else None
         start = time.perf_counter()
         memory = growth(run)
-        first = time.perf_counter() - start
+        first = loading or time.perf_counter() - start
         value, gradients = run()
         slope = sum(float(np.sum(np.asarray(gradient) * along[key])) for key, gradient in zip(along, gradients))
         results[variant] = {

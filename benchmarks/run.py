@@ -36,7 +36,7 @@ def benchmark(name, scale, peers):
     [plain] = measure("plain", name, scale)
     with tempfile.TemporaryDirectory() as cache:
         found = {"adjoin": measure("adjoin", name, scale, {"ADJOIN_CACHE_DIR": cache})}
-        [warm] = measure("adjoin", name, scale, {"ADJOIN_CACHE_DIR": cache})
+        [warm] = measure("warm", name, scale, {"ADJOIN_CACHE_DIR": cache})
     if "enzyme" in peers:
         found["enzyme"] = measure("enzyme", name, scale)
     if "jax" in peers:
