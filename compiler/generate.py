@@ -1,6 +1,7 @@
 """Puts the stages together: from requests to the text of a module."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,19 +18,23 @@ STACK_FRAMES = 12_000  # the front end uses some twenty for each level of the us
 
 
 @contextlib.contextmanager
-def _deep() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
+def _compiling() -> Iterator[None]:
+    """Room for the front end's recursion, and no collections: they would walk the growing IR again and again."""
+    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, STACK_FRAMES))
+    gc.disable()
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
+        if collecting:
+            gc.enable()
 
 
 def blueprint(request: Request, arguments: Mapping[str, Any]) -> tuple[Blueprint, list[object], dict[str, object]]:
     """The module for one call of a method, the objects that its tests expect, and its externals."""
     module = Module(request.compiled, request.signature.parameters)
-    with _deep():
+    with _compiling():
         derivative = derive(request, arguments)
         name = module.names.fresh(f"{request.name}_{request.mode}")
         write_entry(module, request, derivative, name)
@@ -54,7 +59,7 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
     )
     names = [module.names.fresh(f"{request.name}_{request.mode}") for request, _ in requests]
     general = []
-    with _deep():
+    with _compiling():
         for name, (request, arguments) in zip(names, requests):
             derivative = derive(request, arguments)
             fallback = module.names.fresh(f"_{name}_for_any_shapes") if derivative.interface.hoped else ""

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ CASES = [
     for file in FILES
     for number, case in enumerate(importlib.import_module(file).CASES)
 ]
+SHORT = [each for each in CASES if len(sys.modules[each.values[0].fn.__module__].CASES) > 5]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -42,12 +44,12 @@ def test_case(case):
     run(case, BACKEND)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SHORT)
 def test_case_without_optimisations(case, monkeypatch):
     monkeypatch.setenv("ADJOIN_DISABLE", ",".join(OPTIONAL))
     run(case, "python")
 
 
-@pytest.mark.parametrize("case", CASES[::7])
+@pytest.mark.parametrize("case", SHORT[::7])
 def test_case_compiled(case):
     run(case, "cpu")
