@@ -86,7 +86,7 @@ def assert_same(got, want, tolerance):
         assert got == want
 
 
-def check(function, *args, wrt=None, backend=None, step=1e-4):
+def check(function, *args, wrt=None, backend=None, step=None):
     """Both modes, with respect to the positions in `wrt`: by default every argument that holds a float."""
     wrt = tuple(k for k, arg in enumerate(args) if leaves(arg, arg)) if wrt is None else wrt
     f, rng = differentiate(function, wrt=wrt, backend=backend or BACKEND), np.random.default_rng(1)
@@ -94,7 +94,7 @@ def check(function, *args, wrt=None, backend=None, step=1e-4):
     want, direction = function(*copy.deepcopy(args)), random_like(point, rng)
     single = any(leaf.dtype.char in "fF" for leaf in leaves((args, want), (args, want)))
     loose, tight = (3e-3, 1e-5) if single else (1e-6, 1e-10)
-    step = 1e-2 if single else step
+    step = step or (1e-2 if single else 1e-4)
 
     def at(distance):
         moved = list(copy.deepcopy(args))
@@ -115,8 +115,8 @@ def check(function, *args, wrt=None, backend=None, step=1e-4):
     expected = flat(weights, want) @ flat(tangent, want)
     for _ in range(2):
         gradient = pullback(weights)
-        assert [(x.shape, x.dtype) for x in leaves(gradient, point)] == [
-            (x.shape, x.dtype) for x in leaves(point, point)
+        assert [(x.shape, x.dtype.type) for x in leaves(gradient, point)] == [
+            (x.shape, x.dtype.type) for x in leaves(point, point)
         ]
         assert flat(gradient, point) @ flat(direction, point) == pytest.approx(expected, abs=30 * tight * scale)
     if isinstance(want, (float, np.floating)):
