@@ -86,14 +86,15 @@ def directions(workload, inputs):
 
 def measure_plain(workload, inputs):
     """The time of the compiled function, and its slope by finite differences, which every gradient must match."""
-    plain, along, step = compile_plain(workload), directions(workload, inputs), 1e-7
+    plain, along = compile_plain(workload), directions(workload, inputs)
     first = timed(lambda: plain(**inputs))
 
     def at(distance):
         return plain(**inputs | {key: inputs[key] + distance * along[key] for key in along})
 
-    slope = (at(step) - at(-step)) / (2 * step)
-    return {"ms": fastest(lambda: plain(**inputs)), "first_call": first, "value": plain(**inputs), "slope": slope}
+    # No one step suits all: the long one may cross a kink, and the short one is lost in the rounding of a large sum.
+    slopes = [(at(step) - at(-step)) / (2 * step) for step in (1e-5, 1e-7)]
+    return {"ms": fastest(lambda: plain(**inputs)), "first_call": first, "value": plain(**inputs), "slopes": slopes}
 
 
 def measure(tool, name, scale):

@@ -43,9 +43,9 @@ def benchmark(name, scale, peers):
         found["jax"] = measure("jax", name, scale) + measure("jax", name, scale, WHOLE_LOOPS)
     for tool, results in found.items():
         for result in results:
-            for key, tolerance in (("value", 1e-9), ("slope", 1e-4)):
-                if not math.isclose(result[key], plain[key], rel_tol=tolerance):
-                    sys.exit(f"WRONG: {tool}'s {key} for {name} is {result[key]}, not {plain[key]}")
+            for key, wanted, tolerance in (("value", [plain["value"]], 1e-9), ("slope", plain["slopes"], 1e-4)):
+                if not any(math.isclose(result[key], each, rel_tol=tolerance) for each in wanted):
+                    sys.exit(f"WRONG: {tool}'s {key} for {name} is {result[key]}, not {wanted}")
     best = {tool: min(results, key=lambda result: result["ms"]) for tool, results in found.items() if results}
     if "enzyme" in best:
         best["enzyme"]["mb"] = found["enzyme"][0]["mb"]  # later variants reuse the memory of the first
