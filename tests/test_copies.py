@@ -260,7 +260,7 @@ def test_a_write_through_flat_is_not_lost():
         square.T.flat[1] = x[0]
         return square @ x
 
-    refused(f, X, match="`.flat` of an array that is not in C order")
+    check(f, X)
 
 
 @pytest.mark.parametrize("index", [np.s_[:, [0, 2]], np.s_[:, X > 0], np.s_[[0, 2]], np.s_[np.ix_([0, 1], [2, 3])]])

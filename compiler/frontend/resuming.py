@@ -19,6 +19,7 @@ from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Choice, Frame, Key, Object, Opaque, kind_of, number, same
 from adjoin.compiler.ir.nodes import FALSE, FOREVER, ZERO, Loop
 from adjoin.compiler.library import iterators
+from adjoin.compiler.library.flat_iterator import FlatIterator
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime import interpreted
 
@@ -36,6 +37,8 @@ def advance(t: Tracer, iterator: Any) -> Any:
     """The next item in a tuple, or None."""
     if isinstance(iterator := t.definite(iterator), Opaque):
         return hosting.advance(t, iterator, lambda item: None if item is interpreted.END else (item,))
+    if isinstance(iterator, Object) and iterator.cls is FlatIterator:
+        iterator = iteration.source(t, iterator)
     if (kind := iteration.kind_of_iterator(t, iterator)) in (None, "product", "indices"):
         raise Unsupported(f"items cannot be taken one at a time from {kind_of(iterator)}", "Use a `for` loop.")
     kind, args = iteration.take(t, iterator, spend=False)

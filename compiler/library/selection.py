@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_index, deliver, merged, only, others, picked, replaced, size_of
+from adjoin.compiler.library.common import axis_index, deliver, merged, only, others, picked, replaced
 from adjoin.compiler.library.core import (
     Index,
     allocate,
@@ -245,20 +245,3 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         elif np.any(mask):
             result[mask] = piece(points[mask], *args, **kw)
     return result.reshape(x.shape)
-
-
-@implements(np.apply_along_axis, c_ordered=True)
-def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    axis, lines = axis_index(axis, np.ndim(arr)), np.moveaxis(arr, axis, -1)
-    outer = lines.shape[:-1]
-    if size_of(outer) == 0:
-        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
-
-    def kept(value: Any) -> Any:
-        return value if np.isscalar(value) else np.array(value)
-
-    results = np.array([kept(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(outer)])
-    own = tuple(range(results.ndim - 1))
-    return np.moveaxis(
-        results.reshape(outer + results.shape[1:]), [len(outer) + k for k in own], [axis + k for k in own]
-    )

@@ -20,9 +20,7 @@ from adjoin.compiler.library.common import (
 )
 from adjoin.compiler.library.core import (
     has_extent,
-    is_c_ordered,
     is_static,
-    maybe_shared,
     reshaped,
     same_extent,
     static,
@@ -149,14 +147,6 @@ def ravel(a: Any, order: Any = "C") -> Any:
 @implements(method="flatten")
 def flatten(a: Any, order: Any = "C") -> Any:
     return ravel(np.array(a, order=order), order)
-
-
-@attribute("flat")
-def flat(a: Any) -> Any:
-    if a.ndim == 1:
-        return a
-    reason = "`.flat` of an array that is not in C order is a copy here"
-    return ravel(a) if is_c_ordered(a) else maybe_shared(ravel(a), a, reason)
 
 
 @implements(np.expand_dims, c_ordered=True)

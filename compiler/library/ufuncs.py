@@ -318,13 +318,3 @@ def imag(val: Any) -> Any:
 @implements(method=("conj", "conjugate"))
 def conjugate(z: Any) -> Any:
     return np.conjugate(z) if dtype_of(z).kind == "c" else z
-
-
-@implements(np.vectorize)
-def vectorize(function: Any, *args: Any, _call: bool = False) -> Any:
-    """With `_call`, applies the function; the front end turns vectorised functions from outside into such calls."""
-    if not _call:
-        if args:
-            refuse("np.vectorize is supported without options only")
-        return lambda *operands: vectorize(function, *operands, _call=True)
-    return elementwise(function, *args)
