@@ -33,6 +33,7 @@ class Heap:
     volatile: set[tuple[int, str]] = field(default_factory=set)  # the globals that it assigns to
     stepped: set[Hashable] = field(default_factory=set)  # the birthplaces of iterators that outlive a loop over them
     real_sets: bool = False  # whether the code changes a set, or depends on the order of one
+    numbered: set[type] = field(default_factory=set)  # the classes whose objects only a run can tell apart
 
     def group(self, owner: Object) -> int | None:
         return next((self.groups[place] for place in owner.places if place in self.groups), None)

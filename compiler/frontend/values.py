@@ -67,6 +67,7 @@ class Object:
     origin: Origin | None = None
     actual: Any = None
     places: frozenset[Hashable] = frozenset()  # where in the code it may have been made
+    identity: Any = None  # as `numbering` gives it
 
 
 @dataclass(eq=False)
@@ -99,6 +100,7 @@ class Key(enum.Enum):
     ITERATOR = enum.auto()  # of a loop in such a generator
     FACTORY = enum.auto()  # a defaultdict's
     LIMIT = enum.auto()  # a deque's maxlen
+    COUNT = enum.auto()  # the number of the next object
 
 
 @dataclass(frozen=True)
