@@ -6,6 +6,7 @@ array that may be swapped with an active one gets a shadow too.
 
 from collections.abc import Iterable
 
+from adjoin.compiler.derive.encodings import refuse_decoded
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.flow import flows, reach
 from adjoin.compiler.ir.nodes import Call, Const, Function, Load, Op, Scalar, Store, Value
@@ -69,6 +70,7 @@ class Activity(Families):
                 raise refusal(foreign.site or call.site, reason, foreign.cure)
             if call.callee.vjp is None and self.touches(call):
                 raise refusal(call.site, f"{call.callee.name} has no derivative, and the result depends on it")
+        refuse_decoded(function, self.node, varied, useful)
 
     def __contains__(self, value: Value) -> bool:
         return self.node(value) in self._active

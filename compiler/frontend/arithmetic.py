@@ -8,11 +8,12 @@ import numpy as np
 
 from adjoin.compiler.frontend import calls, layout
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
-from adjoin.compiler.frontend.values import Array, Number, is_list, is_number, is_weak, kind_of, number, type_of
+from adjoin.compiler.frontend.values import Array, Number, Object, is_list, is_number, is_weak, kind_of, number, type_of
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, constant, filler
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT, Type, scalar_type
+from adjoin.compiler.library.flat_iterator import FlatIterator
 from adjoin.compiler.library.registry import KERNELS
 from adjoin.compiler.rules.scalar import PRIMITIVES
 from adjoin.compiler.site import Unsupported
@@ -103,7 +104,7 @@ def has_kernel(ufunc: np.ufunc) -> bool:
 def operand(t: Tracer, value: Any) -> Any:
     """A number or an array."""
     value = t.definite(value)
-    if isinstance(value, tuple) or is_list(value):
+    if isinstance(value, tuple) or is_list(value) or isinstance(value, Object) and value.cls is FlatIterator:
         return calls.call(t, np.asarray, value)
     if not (is_number(value) or isinstance(value, Array)):
         raise Unsupported(f"{kind_of(value)} cannot be computed with")

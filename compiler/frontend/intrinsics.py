@@ -154,6 +154,11 @@ def _on_device(t: Tracer) -> bool:
     return t.stages.device
 
 
+@native(core.in_loop)
+def _in_loop(t: Tracer) -> bool:
+    return any(block.params for block in t.b.block.outward() if block.parent is not None)
+
+
 @native(core.highest_order)
 def _highest_order(t: Tracer) -> int:
     return t.order

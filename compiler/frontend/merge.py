@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import vectors
+from adjoin.compiler.frontend import numbering, vectors
 from adjoin.compiler.frontend.templates import (
     EMPTY,
     Among,
@@ -65,7 +65,7 @@ if TYPE_CHECKING:
 Slot = tuple[Object, Hashable]
 DEEPEST = 12
 MOST_SORTS = 16  # of values that are not constants: a tuple that grows in a loop must not widen for ever
-PARENT = "<parent>"
+PARENT, IDENTITY = "<parent>", "<identity>"
 FLAG_NAMES: dict[Hashable, str] = {
     Key.SKIP: "skipping",
     Key.BREAK: "stopped",
@@ -156,7 +156,11 @@ class Merger:
 
     def _entries(self, value: Object, state: State) -> dict[Hashable, Any]:
         entries = self.t.entries(value, state)
-        return entries | {PARENT: value.parent} if isinstance(value, Frame) else entries
+        if isinstance(value, Frame):
+            entries[PARENT] = value.parent
+        elif (identity := numbering.of(self.t, value)) is not None:
+            entries[IDENTITY] = identity
+        return entries
 
     def _widen_alike(self, template: Template, value: Any, state: State) -> Template | None:
         fits = _is_mixable if self.t.mixed else _is_option
@@ -285,6 +289,7 @@ class Merger:
             case Copy():
                 entries = {key: self.build(each, values, state) for key, each in template.entries.items()}
                 thing = dataclasses.replace(template.like, tokens=template.tokens, copy=True, origin=None)
+                thing.identity = entries.pop(IDENTITY, None)
                 if isinstance(thing, Frame):
                     thing.parent = entries.pop(PARENT)
                 return self.t.register(thing, entries | ({Key.FROZEN: True} if self.serial == 0 else {}), state)

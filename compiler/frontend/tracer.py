@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import libcst as cst
 
-from adjoin.compiler.frontend import cells
+from adjoin.compiler.frontend import cells, numbering
 from adjoin.compiler.frontend.extents import Extents
 from adjoin.compiler.frontend.inputs import Inputs
 from adjoin.compiler.frontend.values import (
@@ -91,7 +91,7 @@ class Tracer:
         self.discards: Any = None  # the function that it calls
         self.redirected = False  # whether what is printed may be read back
         self.nesting = 0  # how many inner derivatives are being traced
-        self.frame = self.new_frame(Frame(Frame, 0, frozenset(), library=True))
+        self.frame = self.root = numbering.start(self)
         self.site: Site | None = builder.site
         self.caller: Site | None = None
         self.activations: list[Any] = []
@@ -166,6 +166,7 @@ class Tracer:
 
     def new(self, cls: Any, contents: Mapping[Any, Any]) -> Object:
         thing = Object(cls, 0, frozenset(), places=frozenset([(self.site, self.frame.syntax, self.frame.nesting, cls)]))
+        numbering.give(self, thing)
         if is_dict(thing):
             ranks = {Rank(key): k for k, key in enumerate(contents) if not isinstance(key, (Key, Rank))}
             contents = {**ranks, **contents}

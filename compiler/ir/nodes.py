@@ -511,6 +511,7 @@ class Foreign:
     writes: bool = False
     uniform: int = 0
     unseen: bool = False  # whether it has never run, so that the trace ends here
+    encodes: bool = False  # whether its result may spell the numbers that it is given, as bytes, text or integers
 
 
 @dataclass(eq=False)

@@ -104,6 +104,11 @@ def on_device() -> Any:
 
 
 @intrinsic
+def in_loop() -> Any:
+    """Whether this code is inside a loop, or computes one element of an array."""
+
+
+@intrinsic
 def highest_order() -> Any:
     """The order of the highest derivative that will be taken of this code, all levels of nesting together."""
 
