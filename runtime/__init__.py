@@ -5,7 +5,7 @@ Nothing here imports the compiler or LibCST.
 
 from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, special
 from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
-from adjoin.runtime.blas import matmul
+from adjoin.runtime.blas import chain_matmul, matmul
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.host import host
 from adjoin.runtime.interrupts import allow_interrupt

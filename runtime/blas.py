@@ -1,7 +1,8 @@
 """Matrix products through SciPy's BLAS."""
 
 import importlib
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,3 +98,46 @@ def _matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> 
 def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None:
     """`a` and `b` are equal stacks of blocks of C-ordered matrices or of their transposes, and `out` is C-ordered."""
     np.matmul(a, b, out=out)
+
+
+def _chain_matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    a, b, out = (Stack(context, builder, kind, arg) for kind, arg in zip(signature.args, args))
+    kind, (m, n) = out.dtype, out.shape[-2:]
+    closed, zero = kind(kind, kind), context.get_constant_null(kind)
+    add, times = context.get_function(operator.add, closed), context.get_function(operator.mul, closed)
+    differ = context.get_function(operator.ne, types.boolean(kind, kind))
+
+    def element(array: Stack, *index: Any) -> Any:
+        return builder.load(array.address(index))
+
+    def term(x: Any, y: Any) -> Any:
+        counts = builder.and_(differ(builder, [x, zero]), differ(builder, [y, zero]))
+        return builder.select(counts, times(builder, [x, y]), zero)
+
+    def total(length: Any, summand: Callable[[Any], Any]) -> Any:
+        cell = cgutils.alloca_once_value(builder, zero)
+        with cgutils.for_range(builder, length) as loop:
+            builder.store(add(builder, [builder.load(cell), summand(loop.index)]), cell)
+        return builder.load(cell)
+
+    _matmul(context, builder, signature, args)
+    is_filled = builder.icmp_signed(">", builder.mul(m, n), WORD(0))
+    with builder.if_then(is_filled), each(builder, out.shape[:-2]) as at:
+        # An operand that is not finite spoils a whole row or column, so the first of each will show it.
+        edges = total(n, lambda j: element(out, *at, WORD(0), j)), total(m, lambda i: element(out, *at, i, WORD(0)))
+        probe = times(builder, [add(builder, edges), zero])
+        with builder.if_then(differ(builder, [probe, probe]), likely=False), each(builder, (m, n)) as (i, j):
+            found = element(out, *at, i, j)
+            with builder.if_then(differ(builder, [found, found])):
+                mended = total(a.shape[-1], lambda k: term(element(a, *at, i, k), element(b, *at, k, j)))
+                builder.store(mended, out.address([*at, i, j]))
+    return context.get_dummy_value()
+
+
+@native(lambda *args: types.none, _chain_matmul)
+def chain_matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None:
+    """As `matmul`, but a term is zero if either of its factors is, as for `chain`."""
+    np.matmul(a, b, out=out)
+    for *at, i, j in np.argwhere(np.isnan(out)):
+        row, column = a[(*at, i)], b.mT[(*at, j)]
+        out[(*at, i, j)] = np.sum(row * column, where=(row != 0) & (column != 0))

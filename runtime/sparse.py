@@ -11,11 +11,13 @@ from scipy.sparse import linalg
 Array = np.ndarray[Any, Any]
 Triplets = tuple[Array, Array, Array]
 METHODS = "cg", "bicgstab", "gmres", "minres"
+ORDERINGS = "COLAMD", "NATURAL", "MMD_ATA", "MMD_AT_PLUS_A"
+SINGULAR = "Matrix is exactly singular"
 TIGHT, LOOSE = 1e-12, 1e-9  # the relative residual that a derivative asks for, and the one that it accepts
 
 # Compiled code cannot hold SuperLU's objects, so the latest are found again by their matrices. A time loop, the
 # reverse sweep and each direction of a batch then share one factorisation.
-_recent = collections.deque[tuple[int, Triplets, Any]](maxlen=4)
+_recent = collections.deque[tuple[tuple[int, int], Triplets, Any]](maxlen=4)
 
 
 def _matrix(entries: Triplets, n: int) -> Any:
@@ -24,24 +26,29 @@ def _matrix(entries: Triplets, n: int) -> Any:
     return matrix
 
 
-def factors(entries: Triplets, n: int) -> Any:
+def factors(entries: Triplets, n: int, ordering: int = 0) -> Any:
     """The LU factors, or None if the matrix is singular."""
-    for size, known, found in reversed(tuple(_recent)):
-        if size == n and known[0].dtype == entries[0].dtype and all(map(np.array_equal, known, entries)):
+    for key, known, found in reversed(tuple(_recent)):
+        if key == (n, ordering) and known[0].dtype == entries[0].dtype and all(map(np.array_equal, known, entries)):
             return found
     try:
-        found = linalg.splu(_matrix(entries, n))
+        found = linalg.splu(_matrix(entries, n), ORDERINGS[ordering])
     except RuntimeError:
         found = None
-    _recent.append((n, (entries[0].copy(), entries[1].copy(), entries[2].copy()), found))
+    _recent.append(((n, ordering), (entries[0].copy(), entries[1].copy(), entries[2].copy()), found))
     return found
 
 
-def solve(entries: Triplets, b: Array, transposed: bool, x: Array) -> None:
-    lu = factors(entries, b.shape[1])
-    if lu is None:
-        warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, stacklevel=2)
+def substitute(entries: Triplets, b: Array, transposed: bool, ordering: int, x: Array) -> bool:
+    """Whether the matrix is singular. The solution is then NaN."""
+    lu = factors(entries, b.shape[1], ordering)
     x[...] = np.nan if lu is None else lu.solve(b.T, "T" if transposed else "N").T
+    return lu is None
+
+
+def solve(entries: Triplets, b: Array, transposed: bool, x: Array) -> None:
+    if substitute(entries, b, transposed, 0, x):
+        warnings.warn(SINGULAR, linalg.MatrixRankWarning, stacklevel=2)
 
 
 def iterate(

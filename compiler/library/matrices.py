@@ -85,6 +85,17 @@ def plus(first: Any, second: Any) -> Any:
     return second if first is None else first if second is None else first + second
 
 
+def chained(first: Any, second: Any) -> Any:
+    """A product in a derivative, where zero times anything is zero."""
+    return elementwise(lambda x, y: primitive("chain", x, y), first, second)
+
+
+def zero_rows_kept(x: Any, change: Any) -> Any:
+    """Solutions for the rows of a derivative. Zeros stay zeros, so a matrix of NaN that is left out does no harm."""
+    is_zero = ~np.any(change, axis=-1, keepdims=True)
+    return np.where(is_zero & np.isnan(x), 0, x)
+
+
 def quotient(top: Any, bottom: Any) -> Any:
     """A quotient in which 0 / 0 is 0: a direction that nothing depends on does no harm where it is not determined."""
     return elementwise(lambda x, y: x / primitive("select", (x == 0) & (y == 0), 1, y), top, bottom)

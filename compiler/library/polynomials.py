@@ -1,5 +1,6 @@
 """Polynomials as arrays of coefficients: NumPy's `poly` functions, and the series of `np.polynomial`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -157,8 +158,7 @@ def polymul(a1: Any, a2: Any) -> Any:
     return np.convolve(_without_leading_zeros(vector(a1)), _without_leading_zeros(vector(a2)))
 
 
-@implements(polynomial.polyfit)
-def ascending_fit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+def _fit(x: Any, y: Any, deg: Any, rcond: Any, w: Any, complaint: str) -> Any:
     x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
     if deg < 0:
         raise ValueError("expected deg >= 0")
@@ -172,9 +172,17 @@ def ascending_fit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None)
     sizes = np.sqrt(np.sum(np.abs(powers) ** 2, 0))
     scale = np.where(sizes == 0, 1, sizes)
     cutoff = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
-    return np.linalg.lstsq(powers / scale, y, cutoff)[0] / scale[rows]
+    scaled, _, rank, _ = np.linalg.lstsq(powers / scale, y, cutoff)
+    if rank != deg + 1:
+        warnings.warn(complaint, np.exceptions.RankWarning, stacklevel=2)
+    return scaled / scale[rows]
+
+
+@implements(polynomial.polyfit)
+def ascending_fit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    return _fit(x, y, deg, rcond, w, "The fit may be poorly conditioned")
 
 
 @implements(np.polyfit)
 def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    return ascending_fit(x, y, int(deg), rcond, w=w)[::-1].copy()
+    return _fit(x, y, int(deg), rcond, w, "Polyfit may be poorly conditioned")[::-1].copy()

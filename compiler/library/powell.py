@@ -14,7 +14,8 @@ RUNNING, CONVERGED, TOO_MANY_CALLS, XTOL_TOO_SMALL, SLOW_JACOBIANS, SLOW_STEPS =
 
 
 def _length(x: Any) -> Any:
-    return np.sqrt(np.sum(x * x))
+    """Along the first axis. As in MINPACK, no square overflows or underflows."""
+    return np.hypot.reduce(x, initial=0.0)
 
 
 def differences(f: Any, x: Any, value: Any, noise: Any) -> Any:
@@ -64,7 +65,7 @@ def hybrid(f: Any, jacobian: Any, cost: Any, x: Any, xtol: Any, most_calls: Any,
     while status == RUNNING:
         if fresh:
             slopes[:], calls = jacobian(x, value), calls + cost
-            columns = np.sqrt(np.sum(slopes * slopes, axis=0))
+            columns = _length(slopes)
             scale[:] = np.maximum(scale, columns) if has_moved else np.where(columns == 0, 1.0, columns)
             if not has_moved:
                 radius = factor * (_length(scale * x) if np.any(x != 0) else np.float64(1))

@@ -14,6 +14,8 @@ from adjoin.compiler.library.core import (
     indices,
     invoke,
     is_static,
+    on_device,
+    primitive,
     put,
     reshaped,
     same_extent,
@@ -21,6 +23,7 @@ from adjoin.compiler.library.core import (
     stretched,
     unit_axis,
 )
+from adjoin.compiler.library.matrices import constant, plus, tied
 from adjoin.compiler.library.registry import implements
 from adjoin.runtime.errors import AdjoinError
 
@@ -34,11 +37,11 @@ def adjoint(a: Any) -> Any:
 
 
 def products(lefts: Any, rights: Any) -> Any:
-    """The sum of the products of pairs of matrices, where None is zero."""
+    """The sum of the products of pairs of matrices in a derivative, where None is zero."""
     total = None
     for left, right in zip(lefts, rights):
         if left is not None and right is not None:
-            total = gemm(left, right) if total is None else total + gemm(left, right)
+            total = plus(total, chain_gemm(left, right))
     return total
 
 
@@ -51,18 +54,37 @@ def _gemm_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
 
 
 def _gemm_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
-    (a, b), (d_out,) = inputs, cotangents
-    return gemm(d_out, adjoint(b)) if wanted[0] else None, gemm(adjoint(a), d_out) if wanted[1] else None
+    (a, b), (d_out,) = inputs[:2], cotangents
+    d_a = chain_gemm(d_out, adjoint(b)) if wanted[0] else None
+    d_b = chain_gemm(adjoint(a), d_out) if wanted[1] else None
+    return (d_a, d_b) + (None,) * (len(inputs) - 2)
 
 
 GEMM = Routine("matmul", _gemm_jvp, _gemm_vjp, series=_gemm_series)
+CHAIN_GEMM = Routine("chain_matmul", _gemm_jvp, _gemm_vjp, series=_gemm_series)
+MENDED = Routine("tie", _gemm_jvp, _gemm_vjp, series=_gemm_series)
 
 
-def gemm(a: Any, b: Any) -> Any:
+def gemm(a: Any, b: Any, routine: Routine = GEMM) -> Any:
     """The product of two stacks of matrices of one inexact type, whose sizes fit."""
     out = allocate((*a.shape[:-1], b.shape[-1]), a.dtype)
-    invoke(GEMM, tuple([x if unit_axis(x) in (x.ndim - 2, x.ndim - 1) else x.copy() for x in (a, b)]), (out,))
+    invoke(routine, tuple([x if unit_axis(x) in (x.ndim - 2, x.ndim - 1) else x.copy() for x in (a, b)]), (out,))
     return out
+
+
+def chain_gemm(a: Any, b: Any) -> Any:
+    """A product in a derivative, where zero times anything is zero: a row of NaN that is left out does no harm."""
+    if not on_device():
+        return gemm(a, b, CHAIN_GEMM)
+    # A kernel mends the product, since to look for a NaN first would keep the host waiting.
+    found = gemm(a, b)
+
+    def mended(i: Index) -> Any:
+        length = a.shape[-1] if np.isnan(at(found, i)) else 0
+        total = _inner(length, lambda k: primitive("chain", at(a, (*i[:-1], k)), at(b, (*i[:-2], k, i[-1]))), a.dtype)
+        return at(found, i) if length == 0 else total
+
+    return tied(MENDED, (a, b), constant(build(found.shape, mended, a.dtype)))
 
 
 def _inner(length: Any, term: Any, dtype: Any) -> Any:

@@ -3,6 +3,7 @@
 The `overwrite_*` keywords only allow SciPy to destroy an argument, and nothing here does.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,24 @@ from scipy import linalg
 
 from adjoin.compiler.library import solvers
 from adjoin.compiler.library.common import only
-from adjoin.compiler.library.core import Routine, at, build, laid_out_like, refuse, same_extent, static
-from adjoin.compiler.library.matrices import diagonal, hermitian, identity_like, in_double, inexact, lower, tied
+from adjoin.compiler.library.core import Routine, at, build, invoke, laid_out_like, refuse, same_extent, static
+from adjoin.compiler.library.matrices import (
+    constant,
+    diagonal,
+    hermitian,
+    identity_like,
+    in_double,
+    inexact,
+    lower,
+    tied,
+)
 from adjoin.compiler.library.products import adjoint, gemm
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.solvers import MISALIGNED, factorise, pivot_row, solve_rows
 from adjoin.runtime.errors import AdjoinError
 
 POSITIVE = ("pos", "positive definite")
+CONDITION = Routine("condition", host=("a", "return np.float64(np.max(np.linalg.cond(a, 1)))"), returns=(np.float64,))
 
 
 def checked(a: Any, check_finite: Any) -> Any:
@@ -89,6 +100,19 @@ def _assumed(a: Any, structure: Any, is_lower: Any) -> Any:
     return np.triu(np.tril(a, width), -width)
 
 
+def _largest(a: Any) -> Any:
+    return np.max(np.abs(constant(a)), initial=0)
+
+
+def _warn_if_ill_conditioned(a: Any, dtype: Any, growth: Any) -> None:
+    """`growth` is a cheap guess at the norm of the inverse. Only a large one is worth the condition number."""
+    eps = float(np.finfo(dtype).eps)
+    if a.shape[-1] > 1 and not _largest(a) * growth < eps ** (-2 / 3):
+        (condition,) = invoke(CONDITION, (constant(in_double(a)),), ())
+        if not condition * eps <= 1:
+            warnings.warn("An ill-conditioned matrix detected", linalg.LinAlgWarning, stacklevel=2)
+
+
 @implements(linalg.solve)
 def solve(
     a: Any,
@@ -104,13 +128,17 @@ def solve(
     dtype, a = np.result_type(a, b), _assumed(a, static(assume_a), lower)
     if static(transposed) and dtype.kind == "c":
         raise NotImplementedError("scipy.linalg.solve cannot solve transposed systems of complex numbers")
-    if assume_a not in POSITIVE:
-        return handed(solvers.solve(a.mT if static(transposed) else a, b))
-    a = np.asarray(a, np.result_type(dtype, np.float64))
-    factor = solvers.cholesky(a)
-    if a.ndim > 2 or b.ndim > 2:
-        return handed(solvers.solve(a, b), dtype)
-    return from_rows(_through_cholesky(factor, as_rows(b, len(a), dtype)), b, dtype)
+    a = np.asarray(a.mT if static(transposed) else a, np.result_type(dtype, np.float64))
+    if assume_a in POSITIVE:
+        factor = solvers.cholesky(a)  # raises if it is not
+    if assume_a in POSITIVE and a.ndim == 2 and b.ndim <= 2:
+        x = from_rows(_through_cholesky(factor, as_rows(b, len(a), dtype)), b, dtype)
+        pivots = diagonal(factor) ** 2
+    else:
+        x, packed = solvers.solution_and_factors(a, b)
+        x, pivots = handed(x, dtype), diagonal(packed)
+    _warn_if_ill_conditioned(a, dtype, np.fmax(_largest(1 / pivots), _largest(x) / _largest(b)))
+    return x
 
 
 @implements(linalg.inv)
@@ -118,7 +146,9 @@ def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True, *, assume_a:
     a = _assumed(square(checked(a, check_finite)), static(assume_a), lower)
     if assume_a in POSITIVE:
         solvers.cholesky(a)  # raises if it is not
-    return handed(solvers.inv(a))
+    result = handed(solvers.inv(a))
+    _warn_if_ill_conditioned(a, a.dtype, _largest(result))
+    return result
 
 
 @implements(linalg.det)
@@ -202,15 +232,22 @@ def _row_order(exchanges: Any) -> Any:
     return order
 
 
-@implements(linalg.lu_factor)
-def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    a = matrix(a, check_finite)
+def _packed_factors(a: Any) -> Any:
+    """Both triangles in one matrix, the exchanges of rows, and whether a pivot is zero."""
     if a.shape[0] != a.shape[1]:
         raise AdjoinError("LU factors are supported for square matrices only")
     wide = in_double(a)
-    packed, pivots = factorise(wide)[0]
-    exchanges = build(pivots.shape, lambda i: pivot_row(pivots, (), i[0]))
-    return handed(tied(LU, (wide[_row_order(exchanges)],), packed.T), a.dtype), exchanges
+    (packed, pivots), singular = factorise(wide)
+    exchanges = build(pivots.shape, lambda i: pivot_row(pivots, (), i[0]), np.int32)
+    return handed(tied(LU, (wide[_row_order(exchanges)],), packed.T), a.dtype), exchanges, singular
+
+
+@implements(linalg.lu_factor)
+def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    packed, exchanges, singular = _packed_factors(matrix(a, check_finite))
+    if singular:
+        warnings.warn("A diagonal number is exactly zero. Singular matrix.", linalg.LinAlgWarning, stacklevel=2)
+    return packed, exchanges
 
 
 @implements(linalg.lu_solve)
@@ -229,9 +266,9 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, 
 def lu(
     a: Any, permute_l: Any = False, overwrite_a: Any = False, check_finite: Any = True, p_indices: Any = False
 ) -> Any:
-    packed, exchanges = lu_factor(a, False, check_finite)
+    packed, exchanges, _ = _packed_factors(matrix(a, check_finite))
     left, right, places = _unit_lower(packed), handed(np.triu(packed)), np.argsort(_row_order(exchanges))
     if static(permute_l):
         return handed(left[places]), right
     permutation = build(packed.shape, lambda i: at(places, i[:1]) == i[1], np.finfo(packed.dtype).dtype)
-    return places if static(p_indices) else handed(permutation), handed(left), right
+    return places.astype(np.int32) if static(p_indices) else handed(permutation), handed(left), right

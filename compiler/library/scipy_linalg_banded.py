@@ -29,7 +29,7 @@ def _pivot(band: Any, x: Any, below: Any, k: Any, rows_end: Any, columns_end: An
             _exchange(x, (side, k), (side, best))
 
 
-def _solved(entry: Any, below: Any, above: Any, rows: Any, positive: bool) -> Any:
+def solved(entry: Any, below: Any, above: Any, rows: Any, positive: bool, raises: bool = True) -> Any:
     """`entry(i, j)` is asked for within the band. A `positive` matrix needs no exchanges, which would widen it."""
     n, reach, x = rows.shape[1], above if positive else above + below, rows.copy()
     band = allocate((n, below + reach + 1), x.dtype, True)  # entry (i, j) is at (i, j - i + below)
@@ -41,7 +41,7 @@ def _solved(entry: Any, below: Any, above: Any, rows: Any, positive: bool) -> An
         if not positive:
             _pivot(band, x, below, k, rows_end, columns_end)
         pivot = at(band, (k, below))
-        if pivot.real <= 0 if positive else pivot == 0:
+        if raises and (pivot.real <= 0 if positive else pivot == 0):
             raise np.linalg.LinAlgError("the matrix is not positive definite" if positive else "singular matrix")
         for i in range(k + 1, rows_end):
             factor = -at(band, (i, k - i + below)) / pivot
@@ -67,7 +67,7 @@ def solve_banded(
         raise ValueError("invalid values for the number of lower and upper diagonals")
     dtype = np.result_type(ab, b)
     rows = as_rows(b, ab.shape[1], dtype)
-    return from_rows(_solved(lambda i, j: at(ab, (above + i - j, j)), below, above, rows, False), b, dtype)
+    return from_rows(solved(lambda i, j: at(ab, (above + i - j, j)), below, above, rows, False), b, dtype)
 
 
 @implements(linalg.solveh_banded)
@@ -83,4 +83,4 @@ def solveh_banded(
         x = at(ab, (abs(i - j), min(i, j)) if is_lower else (width - abs(i - j), max(i, j)))
         return x if ab.dtype.kind == "f" else x.real + 1j * (x.imag * np.sign(i - j if is_lower else j - i))
 
-    return from_rows(_solved(entry, width, width, as_rows(b, ab.shape[1], dtype), True), b, dtype)
+    return from_rows(solved(entry, width, width, as_rows(b, ab.shape[1], dtype), True), b, dtype)

@@ -6,23 +6,22 @@ import numpy as np
 from scipy import linalg
 
 from adjoin.compiler.library.common import only
-from adjoin.compiler.library.core import Index, Routine, allocate, invoke, is_static, on_device, refuse, static
+from adjoin.compiler.library.core import Index, Routine, allocate, invoke, is_c_ordered, on_device, refuse, static
 from adjoin.compiler.library.matrices import constant, in_double, real_type
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.scipy_linalg import checked, from_triangle, handed, matrix, square, substituted
 
 
-def _asking(name: str, arrays: str, call: str) -> Routine:
+def asking(name: str, arrays: str, call: str) -> Routine:
     lines = "from scipy import linalg", "chosen = None if first < 0 else (first, last)", f"v[...] = linalg.{call}[1]"
     return Routine(name, host=(f"{arrays}, first, last, v", *lines))
 
 
-STANDARD = _asking("scipy_eigh", "a, lower", "eigh(a, lower=lower, subset_by_index=chosen)")
-GENERALISED = _asking("scipy_eigh_pair", "a, b, lower", "eigh(a, b, lower=lower, subset_by_index=chosen)")
-TRIDIAGONAL = _asking("scipy_eigh_tridiagonal", "d, e", "eigh_tridiagonal(d, e, False, 'i' if chosen else 'a', chosen)")
+STANDARD = asking("scipy_eigh", "a, lower", "eigh(a, lower=lower, subset_by_index=chosen)")
+GENERALISED = asking("scipy_eigh_pair", "a, b, lower", "eigh(a, b, lower=lower, subset_by_index=chosen)")
 
 
-def _signed(v: Any, routine: Routine, problem: Index, subset: Any) -> Any:
+def signed(v: Any, routine: Routine, problem: Index, subset: Any) -> Any:
     """Eigenvectors with SciPy's signs. Each of its drivers has others, so the only way to know them is to ask it."""
     if on_device():
         return v
@@ -31,7 +30,7 @@ def _signed(v: Any, routine: Routine, problem: Index, subset: Any) -> Any:
     return v * np.where(np.sum(constant(v).conj() * theirs, axis=0).real < 0, -1.0, 1.0)
 
 
-def _chosen(w: Any, v: Any, subset: Any) -> Any:
+def chosen(w: Any, v: Any, subset: Any) -> Any:
     if subset is None:
         return w, v
     first, last = subset
@@ -61,14 +60,14 @@ def eigh(
             raise ValueError("wrong b dimensions")
         factor = np.linalg.cholesky(from_triangle(np.asarray(b, reduced.dtype), lower))
         reduced = substituted(factor, substituted(factor, reduced.T).T.conj()).T
-    w, v = _chosen(*np.linalg.eigh(reduced, "L" if lower else "U"), subset_by_index)
+    w, v = chosen(*np.linalg.eigh(reduced, "L" if lower else "U"), subset_by_index)
     w = w.astype(np.finfo(dtype).dtype)
     if static(eigvals_only):
         return w
     if b is None:
-        return w, handed(_signed(v, STANDARD, (constant(a), lower), subset_by_index), dtype)
+        return w, handed(signed(v, STANDARD, (constant(a), lower), subset_by_index), dtype)
     v = substituted(factor, v.T.conj(), True).T.conj()
-    return w, handed(_signed(v, GENERALISED, (constant(a), constant(b), lower), subset_by_index), dtype)
+    return w, handed(signed(v, GENERALISED, (constant(a), constant(b), lower), subset_by_index), dtype)
 
 
 @implements(linalg.eigvalsh)
@@ -83,30 +82,6 @@ def eigvalsh(
     subset_by_index: Any = None,
 ) -> Any:
     return eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite, subset_by_index=subset_by_index)
-
-
-@implements(linalg.eigh_tridiagonal)
-def eigh_tridiagonal(
-    d: Any, e: Any, eigvals_only: Any = False, select: Any = "a", select_range: Any = None, check_finite: Any = True
-) -> Any:
-    only("select", select, "a", "i")
-    d, e, subset = checked(d, check_finite), checked(e, check_finite), select_range if select == "i" else None
-    dtype = np.result_type(d, e)
-    if dtype.kind == "c":
-        raise TypeError("Only real arrays currently supported")
-    if d.ndim != 1 or e.ndim != 1:
-        refuse("eigh_tridiagonal is supported for one matrix at a time", "Call it in a loop.")
-    if len(d) != len(e) + 1 or select == "i" and subset is None:
-        raise ValueError("d must have one more element than e, and a selection needs a range")
-    w, v = _chosen(*np.linalg.eigh(np.diag(d) + np.diag(e, -1)), subset)
-    if static(eigvals_only):
-        return w.copy()
-    return w.copy(), handed(_signed(v, TRIDIAGONAL, (constant(d), constant(e)), subset), dtype)
-
-
-@implements(linalg.eigvalsh_tridiagonal)
-def eigvalsh_tridiagonal(d: Any, e: Any, select: Any = "a", select_range: Any = None, check_finite: Any = True) -> Any:
-    return eigh_tridiagonal(d, e, True, select, select_range, check_finite)
 
 
 @implements(linalg.eig)
@@ -167,9 +142,19 @@ def lstsq(
     return (x, squares[0], rank, s) if b.ndim == 1 and len(squares) == 1 else (x, squares, rank, s)
 
 
+def _scaled_length(a: Any) -> Any:
+    """As BLAS has it: a power of two keeps the squares in range, and changes no digit."""
+    wide = in_double(a)
+    largest = np.max(np.abs(constant(wide)), initial=0)
+    factor = 2.0**-600 if largest > 2.0**300 else 2.0**600 if 0 < largest < 2.0**-300 else 1.0
+    return real_type(a).type(np.linalg.norm(wide * factor) / factor)
+
+
 @implements(linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
     a = checked(a, check_finite)
-    if a.ndim == 1 and axis is None and not static(keepdims) and (ord is None or is_static(ord) and ord == 2):
-        return float(real_type(a).type(np.linalg.norm(in_double(a))))
+    if a.ndim == 1 and axis is None and not static(keepdims) and (ord is None or ord == 2):
+        return float(_scaled_length(a))
+    if a.ndim == 2 and axis is None and not static(keepdims) and static(ord) in (1, np.inf) and is_c_ordered(a):
+        return float(np.linalg.norm(a, ord))  # SciPy asks LAPACK, and so has Python's type
     return np.linalg.norm(a, ord, axis, keepdims)

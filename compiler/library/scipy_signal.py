@@ -1,15 +1,28 @@
 """`scipy.signal`: convolutions and other linear filters."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import fft, signal
 
-from adjoin.compiler.library.common import axis_index, axis_tuple, only, picked, replaced
-from adjoin.compiler.library.core import Index, allocate, at, indices, put, static
+from adjoin.compiler.library.common import axis_index, axis_tuple, only, picked, replaced, size_of
+from adjoin.compiler.library.core import Index, Routine, allocate, at, indices, invoke, on_device, put, static
 from adjoin.compiler.library.matrices import inexact
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding, vector
+
+MODES = "full", "same", "valid"
+SPOILT = "Use of fft convolution on input with NAN or inf results in NAN or inf output. Consider method='direct'."
+CHOOSES_FFT = Routine(
+    "chooses_fft",
+    host=(
+        "shapes, mode",
+        "from scipy import signal",
+        f"return signal.choose_conv_method(*[np.broadcast_to(0.0, each) for each in shapes], {MODES}[mode]) == 'fft'",
+    ),
+    returns=(bool,),
+)
 
 
 def _operands(in1: Any, in2: Any) -> Any:
@@ -23,7 +36,7 @@ def _operands(in1: Any, in2: Any) -> Any:
 
 def _kept(sizes: Index, others: Index, mode: Any, late: int = 0) -> Any:
     """For each axis, the start and the length of the part of the full convolution that a mode keeps."""
-    if mode not in ("full", "same", "valid"):
+    if mode not in MODES:
         raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
     pairs = tuple(zip(sizes, others))
     if mode == "valid":
@@ -55,6 +68,22 @@ def fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Any
     return full[tuple([slice(start, start + count) for start, count in kept])].copy()
 
 
+def _padded_or_cut(a: Any, widths: Index) -> Any:
+    """Zeros at each end, where a negative width before the start cuts the array instead."""
+    padded = np.pad(a, tuple([(max(before, 0), max(after, 0)) for before, after in widths]))
+    return padded[tuple([slice(max(-before, 0), None) for before, _ in widths])]
+
+
+def _wants_fft(a: Any, v: Any, mode: Any, kept: Index) -> Any:
+    """Whether SciPy takes the FFT, and that makes a difference: it is quicker than our sums, or it spreads a NaN."""
+    points = size_of(tuple([n + m - 1 for n, m in zip(a.shape, v.shape)]))
+    terms = float(size_of(tuple([count for _, count in kept]))) * min(a.size, v.size)
+    is_long = terms > 16 * points * np.log2(points + 1)
+    if not is_long and (on_device() or np.all(np.isfinite(a)) and np.all(np.isfinite(v))):
+        return False
+    return invoke(CHOOSES_FFT, (np.array((a.shape, v.shape)), MODES.index(mode)), ())[0]
+
+
 @implements(signal.convolve)
 def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Any:
     only("method", method, "auto", "direct", "fft")
@@ -62,9 +91,14 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> An
     dtype = np.result_type(a, v)
     if a.ndim == 0:
         return a * v
-    if method == "fft" and dtype.kind in "fc":
-        return np.asarray(fftconvolve(a, v, mode), dtype)
-    return _direct(a, v, _kept(a.shape, v.shape, mode), np.pad)
+    kept = _kept(a.shape, v.shape, mode)
+    if dtype.kind in "fc" and (method == "fft" or method == "auto" and _wants_fft(a, v, mode, kept)):
+        result = np.asarray(fftconvolve(a, v, mode), dtype)
+        if not on_device() and not np.isfinite(at(result, (0,) * a.ndim)):
+            warnings.warn(SPOILT, RuntimeWarning, stacklevel=2)
+        return result
+    # The work grows with the size of the array that slides.
+    return _direct(a, v, kept, np.pad) if v.size <= a.size else _direct(v, a, kept, _padded_or_cut)
 
 
 @implements(signal.correlate)

@@ -1,5 +1,6 @@
 """`scipy.sparse.linalg`. SciPy solves on the host, and each derivative is one more solve with the same matrix."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,28 +15,32 @@ from adjoin.compiler.library.core import (
     build,
     has_extent,
     invoke,
+    is_static,
     on_device,
     refuse,
     same_extent,
+    static,
 )
-from adjoin.compiler.library.matrices import constant, inexact, plus, tied
+from adjoin.compiler.library.matrices import chained, constant, inexact, plus, tied, zero_rows_kept
 from adjoin.compiler.library.models import Model
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.scipy_sparse_construction import as_sparse
 from adjoin.compiler.library.scipy_sparse_matrix import SparseMatrix
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.sparse import METHODS
+from adjoin.runtime.sparse import METHODS, ORDERINGS, SINGULAR
 from adjoin.runtime.structures import stop_gradient
 
 MISALIGNED = "the right-hand side does not match the matrix"
-ORDERINGS = None, "NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"  # they change nothing but the rounding
 
 
-def _solve(data: Any, row: Any, col: Any, b: Any, transposed: Any, *iterative: Any) -> Any:
-    """For each row of `b`. `iterative` has the preconditioner's triplets, the method and the first solve's `info`."""
+def _solve(data: Any, row: Any, col: Any, b: Any, transposed: Any, *how: Any) -> Any:
+    """A solve in a derivative, for each row of `b`. A row of zeros stays one, even if the matrix is singular.
+
+    `how` has the ordering of a direct solve, or else the preconditioner's triplets, the method and the first `info`.
+    """
     x = allocate(b.shape, b.dtype)
-    invoke(REFINE if iterative else SOLVE, (data, row, col, b, transposed, *iterative), (x,))
-    return x
+    invoke(SOLVE if len(how) == 1 else REFINE, (data, row, col, b, transposed, *how), (x,))
+    return zero_rows_kept(x, b)
 
 
 def _oriented(inputs: Any) -> Any:
@@ -45,9 +50,9 @@ def _oriented(inputs: Any) -> Any:
 
 def _series(inputs: Any, outputs: Any) -> Any:
     (data, row, col, b, transposed), (i, j), change = inputs[0][:5], _oriented(inputs[0]), inputs[-1][3]
-    for given, (x,) in zip(inputs[1:], outputs[::-1]):
+    for given, found in zip(inputs[1:], outputs[::-1]):
         if given[0] is not None:
-            change = plus(change, -triplets.times(given[0], i, j, b.shape[1], x.T).T)
+            change = plus(change, -triplets.times(given[0], i, j, b.shape[1], found[0].T, chained).T)
     return (None if change is None else _solve(data, row, col, change, transposed, *inputs[0][5:10]),)
 
 
@@ -56,12 +61,15 @@ def _jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
 
 
 def _vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
-    (data, row, col, _, transposed), (i, j), (x,) = inputs[:5], _oriented(inputs), outputs
+    (data, row, col, _, transposed), (i, j), x = inputs[:5], _oriented(inputs), outputs[0]
     d_b = _solve(data, row, col, cotangents[0].conj(), not transposed, *inputs[5:10]).conj()
     d_data = None
     if wanted[0]:
-        terms = build((len(x), len(i)), lambda k: at(d_b, (k[0], at(i, k[1:]))) * at(x, (k[0], at(j, k[1:]))).conj())
-        d_data = -terms.sum(axis=0)
+
+        def term(k: Any) -> Any:
+            return chained(at(d_b, (k[0], at(i, k[1:]))), at(x, (k[0], at(j, k[1:]))).conj())
+
+        d_data = -build((len(x), len(i)), term).sum(axis=0)
     return (d_data, None, None, d_b if wanted[3] else None) + (None,) * (len(inputs) - 4)
 
 
@@ -73,7 +81,8 @@ SOLVE = Routine(
     "sparse_solve",
     _jvp,
     _vjp,
-    _host("b, transposed, x", "sparse.solve((data, row, col), b, transposed, x)"),
+    _host("b, transposed, ordering, x", "return sparse.substitute((data, row, col), b, transposed, ordering, x)"),
+    returns=(bool,),
     series=_series,
 )
 REFINE = Routine(
@@ -97,7 +106,9 @@ ITERATE = Routine(
 )
 ITERATED = Routine("tie", _jvp, _vjp, series=_series)
 IS_SINGULAR = Routine(
-    "factorise", host=_host("n", "return sparse.factors((data, row, col), n) is None"), returns=(bool,)
+    "factorise",
+    host=_host("n, ordering", "return sparse.factors((data, row, col), n, ordering) is None"),
+    returns=(bool,),
 )
 
 
@@ -120,18 +131,32 @@ def _right_side(b: Any, n: Any) -> Any:
     return b
 
 
-def _by_columns(data: Any, row: Any, col: Any, b: Any, transposed: bool) -> Any:
-    x = _solve(data, row, col, np.asarray(b[None] if b.ndim == 1 else b.T, data.dtype), transposed)
-    return x[0].copy() if b.ndim == 1 else x.copy().T
+def _by_columns(data: Any, row: Any, col: Any, b: Any, transposed: bool, ordering: int) -> Any:
+    """The solution, and whether the matrix is singular."""
+    rows = np.asarray(b[None] if b.ndim == 1 else b.T, data.dtype)
+    x = allocate(rows.shape, rows.dtype)
+    (singular,) = invoke(SOLVE, (data, row, col, rows, transposed, ordering), (x,))
+    return x[0].copy() if b.ndim == 1 else x.copy().T, singular
+
+
+def _ordering(permc_spec: Any) -> int:
+    """It changes only the rounding, but that decides whether a matrix is found singular."""
+    name = ORDERINGS[0] if permc_spec is None else static(permc_spec).upper()
+    only("permc_spec", name, *ORDERINGS)
+    return ORDERINGS.index(name)
 
 
 @implements(linalg.spsolve)
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) -> Any:
-    only("permc_spec", permc_spec, *ORDERINGS)
     a = _square(A)
     b, data = _right_side(b, a.shape[0]), inexact(a._data)
     b = b[:, 0] if b.ndim == 2 and _is_column(b) else b
-    return _by_columns(np.asarray(data, np.result_type(data, b)), a._row, a._col, b, False)
+    by_rows = is_static(a._format) and a._format == "csr"  # SciPy then factorises the transpose
+    row, col = (a._col, a._row) if by_rows else (a._row, a._col)
+    x, singular = _by_columns(np.asarray(data, np.result_type(data, b)), row, col, b, by_rows, _ordering(permc_spec))
+    if singular:
+        warnings.warn(SINGULAR, linalg.MatrixRankWarning, stacklevel=2)
+    return x
 
 
 def _is_column(b: Any) -> Any:
@@ -142,9 +167,10 @@ def _is_column(b: Any) -> Any:
 
 
 class SuperLU(Model):
-    def __init__(self, a: Any) -> None:
+    def __init__(self, a: Any, ordering: int) -> None:
+        self._ordering = ordering
         self._data, self._row, self._col, self.shape = inexact(a._data).copy(), a._row, a._col, a.shape
-        (singular,) = invoke(IS_SINGULAR, (constant(self._data), self._row, self._col, a.shape[0]), ())
+        (singular,) = invoke(IS_SINGULAR, (constant(self._data), self._row, self._col, a.shape[0], ordering), ())
         if singular:
             raise RuntimeError("Factor is exactly singular")
 
@@ -155,13 +181,12 @@ class SuperLU(Model):
             raise TypeError("Cannot cast the right-hand side to the type of the matrix")
         if trans == "H":
             return self.solve(b.conj(), "T").conj()
-        return _by_columns(self._data, self._row, self._col, b, trans == "T")
+        return _by_columns(self._data, self._row, self._col, b, trans == "T", self._ordering)[0]
 
 
 @implements(linalg.splu)
 def splu(A: Any, permc_spec: Any = None) -> Any:
-    only("permc_spec", permc_spec, *ORDERINGS)
-    return SuperLU(_square(A))
+    return SuperLU(_square(A), _ordering(permc_spec))
 
 
 @implements(linalg.factorized)

@@ -23,6 +23,7 @@ from adjoin.compiler.library.core import (
 )
 from adjoin.compiler.library.matrices import (
     as_square,
+    chained,
     constant,
     diagonal,
     hermitian,
@@ -33,11 +34,16 @@ from adjoin.compiler.library.matrices import (
     plain,
     plus,
     tied,
+    zero_rows_kept,
 )
-from adjoin.compiler.library.products import adjoint, gemm, matmul, products
+from adjoin.compiler.library.products import adjoint, chain_gemm, matmul, products
 from adjoin.compiler.library.registry import implements
 
 MISALIGNED = "solve: the right-hand side does not match the matrix"
+
+
+def _solve_change(a: Any, change: Any, factors: Index, transposed: Any) -> Any:
+    return zero_rows_kept(solve_rows(a, change, factors, transposed), change)
 
 
 def _solve_series(inputs: Any, outputs: Any) -> Any:
@@ -45,7 +51,7 @@ def _solve_series(inputs: Any, outputs: Any) -> Any:
     changes = tuple([None if each[0] is None else each[0].mT for each in inputs[1:]])
     known = products(tuple([each[0] for each in outputs])[::-1], changes)
     change = plus(inputs[-1][1], None if known is None else -known)
-    return (None if change is None else solve_rows(a, change, inputs[0][3:], transposed),)
+    return (None if change is None else _solve_change(a, change, inputs[0][3:], transposed),)
 
 
 def _solve_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
@@ -54,8 +60,9 @@ def _solve_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
 
 def _solve_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     (a, _, transposed), factors, (x,), (d_x,) = inputs[:3], inputs[3:], outputs, cotangents
-    d_b = solve_rows(a.mT, d_x.conj(), factors, not transposed).conj()
-    return (gemm(d_b.mT, -x.conj()) if wanted[0] else None, d_b if wanted[1] else None, None) + (None,) * len(factors)
+    d_b = _solve_change(a.mT, d_x.conj(), factors, not transposed).conj()
+    d_a = chain_gemm(d_b.mT, -x.conj()) if wanted[0] else None
+    return (d_a, d_b if wanted[1] else None, None) + (None,) * len(factors)
 
 
 GETRF, GETRS = Routine("getrf", returns=(bool,)), Routine("getrs", _solve_jvp, _solve_vjp, series=_solve_series)
@@ -79,7 +86,7 @@ def factorise(a: Any) -> Any:
     return factors, singular
 
 
-def _regular_factors(a: Any) -> Any:
+def regular_factors(a: Any) -> Any:
     factors, singular = factorise(a)
     if singular:
         raise np.linalg.LinAlgError("Singular matrix")
@@ -88,6 +95,10 @@ def _regular_factors(a: Any) -> Any:
 
 @implements(np.linalg.solve, c_ordered=True)
 def solve(a: Any, b: Any) -> Any:
+    return solution_and_factors(a, b)[0]
+
+
+def solution_and_factors(a: Any, b: Any) -> Any:
     a, b = inexact(as_square(a)), inexact(b)
     if b.ndim == 0:
         raise ValueError(MISALIGNED)
@@ -95,10 +106,10 @@ def solve(a: Any, b: Any) -> Any:
     wide = np.result_type(dtype, np.float64)
     a, rows = np.asarray(a, wide), np.asarray(b[None] if b.ndim == 1 else b.mT, wide)
     n, stack = same_extent(a.shape[-1], rows.shape[-1], MISALIGNED), np.broadcast_shapes(a.shape[:-2], rows.shape[:-2])
-    lu, pivots = _regular_factors(a)
+    lu, pivots = regular_factors(a)
     factors = stretched(lu, stack + lu.shape[-2:]), stretched(pivots, stack + pivots.shape[-1:])
     x = solve_rows(stretched(a, stack + a.shape[-2:]), stretched(rows, (*stack, rows.shape[-2], n)), factors)
-    return np.array(x[..., 0, :] if b.ndim == 1 else x.mT, dtype, order="C")
+    return np.array(x[..., 0, :] if b.ndim == 1 else x.mT, dtype, order="C"), lu
 
 
 def inverse(a: Any, factors: Index) -> Any:
@@ -109,7 +120,7 @@ def inverse(a: Any, factors: Index) -> Any:
 def inv(a: Any) -> Any:
     a = inexact(as_square(a))
     wide = in_double(a)
-    return np.asarray(inverse(wide, _regular_factors(wide)), a.dtype)
+    return np.asarray(inverse(wide, regular_factors(wide)), a.dtype)
 
 
 @implements(np.linalg.matrix_power, c_ordered=True)
@@ -174,11 +185,11 @@ def _with_pivots(lu: Any, t: Any) -> Any:
 
 
 def _pairing(slopes: Any, change: Any) -> Any:
-    return (np.asarray(np.sum(slopes * change, axis=(-2, -1))),)
+    return (np.asarray(np.sum(chained(change, slopes), axis=(-2, -1))),)
 
 
 def _spread(slopes: Any, cotangent: Any) -> Any:
-    return cotangent[..., None, None] * slopes.conj(), None, None, None
+    return chained(cotangent[..., None, None], slopes.conj()), None, None, None
 
 
 DET = Routine(
@@ -238,14 +249,14 @@ def slogdet(a: Any) -> Any:
 
 def _cholesky_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     factor = outputs[0]
-    half = solve_rows(factor, hermitian(tangents[0]).mT, (factor,))
-    return gemm(factor, lower(solve_rows(factor, adjoint(half), (factor,)).mT, 0.5)), None
+    half = _solve_change(factor, hermitian(tangents[0]).mT, (factor,), False)
+    return chain_gemm(factor, lower(_solve_change(factor, adjoint(half), (factor,), False).mT, 0.5)), None
 
 
 def _cholesky_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     factor = outputs[0]
-    half = solve_rows(factor.mT, hermitian(gemm(adjoint(factor), cotangents[0])), (factor,), True)
-    return (lower(solve_rows(factor.mT, adjoint(half), (factor,), True), 0.5),)
+    half = _solve_change(factor.mT, hermitian(chain_gemm(adjoint(factor), cotangents[0])), (factor,), True)
+    return (lower(_solve_change(factor.mT, adjoint(half), (factor,), True), 0.5),)
 
 
 POTRF = Routine("potrf", _cholesky_jvp, _cholesky_vjp, returns=(bool,))

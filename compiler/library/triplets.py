@@ -4,6 +4,7 @@ Every index is known to be in range. Which entries are stored never depends on a
 happens to be zero still has a derivative.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -90,16 +91,16 @@ def matches(left: Any, right: Any, count: Any) -> Any:
     return first, second
 
 
-def times(data: Any, row: Any, col: Any, height: Any, x: Any) -> Any:
+def times(data: Any, row: Any, col: Any, height: Any, x: Any, multiply: Any = operator.mul) -> Any:
     """The product with a dense vector or matrix."""
     result = allocate((height, *x.shape[1:]), np.result_type(data, x), True)
     for k in range(len(row)):
         i, j, entry = at(row, (k,)), at(col, (k,)), at(data, (k,))
         if x.ndim == 1:
-            put(result, (i,), entry * at(x, (j,)), True)
+            put(result, (i,), multiply(entry, at(x, (j,))), True)
         else:
             for column in range(x.shape[1]):
-                put(result, (i, column), entry * at(x, (j, column)), True)
+                put(result, (i, column), multiply(entry, at(x, (j, column))), True)
     return result
 
 

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
-from checks import fails_alike, normal, refused, table
+from checks import BACKEND, fails_alike, normal, refused, table
 from scipy import fft, integrate, ndimage, signal
 from scipy.spatial import distance
 from values import compiled_value, values
+
+from adjoin import differentiate
 
 V, A, K = normal(6), normal(4, 5), normal(2, 3)
 Z = A + 1j * normal(4, 5, seed=1)
@@ -105,3 +107,18 @@ def test_errors():
 
 def test_refusals():
     refused(lambda a: distance.pdist(a, "cosine"), A, match="metric")
+
+
+def test_a_long_convolution_is_done_by_fft():
+    """Plain sums would have 10**11 terms."""
+    x, v = normal(300_000), normal(300_000, seed=1)
+    gradient = differentiate(lambda x: np.sum(signal.convolve(x, v) ** 2)).grad(x)
+    np.testing.assert_allclose(gradient, 2 * signal.correlate(signal.convolve(x, v), v, "valid"), atol=1e-6)
+
+
+def test_a_nan_spreads_where_scipy_convolves_by_fft():
+    image = normal(80, 80)
+    image[3, 3] = np.nan
+    with pytest.warns(RuntimeWarning, match="fft convolution"):
+        value = differentiate(lambda x: signal.convolve(x, np.ones((4, 4))), backend=BACKEND).vjp(image)[0]
+    assert np.all(np.isnan(value))

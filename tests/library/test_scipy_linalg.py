@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
-from checks import fails_alike, normal, refused, table
+from checks import check, fails_alike, normal, refused, table
 from scipy import linalg as la
 from values import values
+
+from adjoin import differentiate
 
 V, S, B, TALL, STACK = normal(4), normal(4, 4), normal(4, 2), normal(4, 3), normal(2, 3, 3)
 Z = S + 1j * normal(4, 4, seed=1)
@@ -76,3 +78,19 @@ def test_refusals():
     refused(lambda s: la.cholesky(s).ravel("K"), P, match="order")
     refused(lambda a: la.lu_factor(a), TALL, match="square")
     refused(lambda p: la.sqrtm(p), np.diag([2.0, -3.0]), match="negative")
+
+
+def lowest_states(d, e):
+    return la.eigh_tridiagonal(d, e, select="i", select_range=(1, 2))
+
+
+def test_a_few_tridiagonal_eigenpairs():
+    check(lowest_states, normal(6), normal(5), higher=True)
+    check(lambda d: la.eigvalsh_tridiagonal(d, np.ones(5)), normal(6), higher=False)
+
+
+def test_a_tridiagonal_matrix_is_not_made_dense():
+    """It would take 320 GB. The derivatives in the diagonal are the squares of the eigenvector."""
+    d, e = np.linspace(0, 1, 200_000), np.ones(199_999)
+    gradient = differentiate(lambda d: la.eigh_tridiagonal(d, e, True, "i", (0, 0))[0]).grad(d)
+    np.testing.assert_allclose(gradient, la.eigh_tridiagonal(d, e, False, "i", (0, 0))[1][:, 0] ** 2, atol=1e-12)
