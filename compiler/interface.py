@@ -87,6 +87,8 @@ class Interface:
     small: bool = False  # whether larger arrays would call for other code, which uses threads
     sees_order: bool = False  # whether memory order matters
     sees_types: bool = False  # whether it matters which of Python's and NumPy's numbers an argument is
+    sees_integers: bool = False  # whether that matters for integer arguments
+    moderate: set[Leaf] = field(default_factory=set)  # the integers that are taken to be far from overflow
     wrt: list[Any] = field(default_factory=list)
     result: Any = None
     aux: Any = None

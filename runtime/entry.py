@@ -28,6 +28,7 @@ from adjoin.runtime.tracebacks import Origins as Origins
 tape = Tape.open
 Array = NDArray[Any]
 LARGE = 1 << 16  # elements
+MODERATE = 1 << 48  # sums of integers below this need no test for overflow
 
 
 def _mismatch(path: str, expected: str, value: object) -> NoReturn:
@@ -165,6 +166,16 @@ def integer(value: Any, path: str) -> int:
         _mismatch(path, "an integer", value)
     if not -(2**63) <= value < 2**63:
         raise AdjoinError(f"{path} does not fit in 64 bits")
+    return int(value)
+
+
+def whole(value: Any, path: str, moderate: bool = True) -> int:
+    """An integer that is not a narrow one of NumPy's, which would wrap sooner."""
+    if type(value) is not int and not (isinstance(value, np.integer) and value.dtype == np.int64):
+        _mismatch(path, "an int or an int64", value)
+    limit = MODERATE if moderate else 1 << 63
+    if not -limit <= value < limit:
+        _mismatch(path, f"an integer of at most {limit.bit_length() - 1} bits", value)
     return int(value)
 
 

@@ -94,7 +94,8 @@ class Arguments:
         lines += self.overlaps()
         for position, leaf in enumerate(self.leaves):
             source, path = self.source(leaf), quoted(leaf.origin.name if leaf.origin.captured else leaf.origin.path)
-            if interface.sees_types and not leaf.type.is_array and not leaf.opaque:
+            sees_type = interface.sees_types or interface.sees_integers and leaf.type is INT
+            if sees_type and not leaf.type.is_array and not leaf.opaque:
                 lines.append(self.call("exactly", source, path, quoted(type(leaf.example).__name__)))
             elif (
                 leaf.active
@@ -139,8 +140,12 @@ class Arguments:
         if leaf.opaque:
             cls = quoted(leaf.example.__class__.__name__)
             return f"{self.module.use('interpreted.argument')}({source}, {path}, {cls})"
-        if type in (FLOAT, INT):
-            return self.call("real" if type is FLOAT else "integer", source, path)
+        if type is FLOAT:
+            return self.call("real", source, path)
+        if type is INT and leaf in self.interface.moderate:
+            return self.call("whole", source, path)
+        if type is INT:
+            return self.call("whole", source, path, "moderate=False")
         if not type.is_array:
             return self.call("scalar", source, path, dtype)
         if isinstance(leaf.example, list):

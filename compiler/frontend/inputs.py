@@ -112,6 +112,7 @@ class Inputs:
             return Conflict(reason, "Start and complete each message inside the function.")
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and supported(type_of(value).dtype):
             kind, flag = type_of(value), isinstance(value, (bool, np.bool_))
+            constant |= isinstance(value, int) and not -(2**63) <= value < 2**63
             if not (constant or origin.captured and not kind.inexact and not active or flag and self.specialise):
                 return Number(self.leaf(value, origin, kind, active), is_weak(value))
         elif isinstance(value, np.ndarray) or is_device_array(value):

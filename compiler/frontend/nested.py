@@ -85,7 +85,7 @@ def _copy(t: Tracer, value: Value) -> Value:
 
 def as_real(t: Tracer, value: Any) -> Any:
     """Integers that `wrt` names directly are taken as real."""
-    if is_number(value) and type_of(value) is INT:
+    if is_number(value) and type_of(value).dtype.kind in "iu":
         return Number(t.scalar(value, FLOAT), is_weak(value))
     return calls.call(t, np.asarray, value, float) if isinstance(value, Array) and value.dtype.kind in "iu" else value
 
