@@ -78,12 +78,25 @@ def describe(value: Any) -> str:
         return f"a set of {sorted(map(repr, value))}"
     if is_literal(value) or isinstance(value, enum.Enum):
         return repr(value)
+    if type(value).__module__ in ("numba.core.registry", "numba.np.ufunc.dufunc"):
+        return _describe_compiled(value)
     # Any object with `__get__` counts as a routine.
     if inspect.isroutine(value) and hasattr(value, "__name__") or isinstance(value, (type, types.ModuleType, np.ufunc)):
         return str(getattr(value, "__qualname__", value.__name__))
     if is_device_array(value):
         return f"a {value.ndim}-D device array of {value.dtype}"
     return f"a {type(value).__name__}"
+
+
+def _describe_compiled(function: Any) -> str:
+    """With what was declared, and the options that bear on its meaning."""
+    if hasattr(function, "ufunc"):
+        return f"{function.__name__} for {function.types}" if function._frozen else str(function.__name__)
+    declared = [] if function._can_compile else list(map(str, function.nopython_signatures))
+    options = [
+        f"{key}={x}" for key in ("parallel", "error_model", "forceobj") if (x := function.targetoptions.get(key))
+    ]
+    return ", ".join([function.__qualname__, *declared, *options, *map(str, function.locals)])
 
 
 def small(*arrays: Array) -> None:

@@ -14,6 +14,7 @@ from adjoin.compiler import api
 from adjoin.compiler.derive.stack import box_stack
 from adjoin.compiler.frontend import calls, iteration, sharing, trees
 from adjoin.compiler.frontend.natives import Native, native
+from adjoin.compiler.frontend.nopython import calling
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import (
     Array,
@@ -31,7 +32,7 @@ from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.extract import Inliner, extract, stand_in
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import Block, Function, Label, Pullback, Unbox, Value
-from adjoin.compiler.ir.types import BOOL, FLOAT, INT
+from adjoin.compiler.ir.types import BOOL, FLOAT
 from adjoin.compiler.request import DIRECTED, FORWARD, MODES, SECOND, Options, checked_order
 from adjoin.compiler.site import Unsupported
 from adjoin.compiler.stages import BEFORE, BETWEEN
@@ -139,7 +140,7 @@ class _Inner:
         t.order, reverses, t.reverses = t.order + self.order, t.reverses, t.reverses or self.reverses
         t.state, t.activations, t.boxes, t.nesting = dict(t.state), [], dict(t.boxes), t.nesting + 1
         try:
-            with t.b.inside(repeats=True) as block:
+            with t.b.inside(repeats=True) as block, calling(t, numba=False):
                 result = trees.flatten(t, call(), block.yields)
         finally:
             t.activations, t.boxes, t.nesting = activations, boxes, t.nesting - 1
