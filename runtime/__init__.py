@@ -32,6 +32,7 @@ from adjoin.runtime.mathlib import (
     smaller,
     tanh,
     truncate,
+    whole,
     wrap,
     zeta,
 )

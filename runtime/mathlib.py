@@ -20,9 +20,14 @@ def _same(first: Any, *rest: Any) -> Any:
     return first
 
 
-def _select(condition: Callable[..., Any]) -> Codegen:
-    """Chooses the first argument where `condition(builder, first, second)` holds."""
-    return lambda context, builder, signature, args: builder.select(condition(builder, *args), *args)
+def _select(comparison: str) -> Codegen:
+    """Chooses the first of two integers where it compares in this way with the second."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        compare = builder.icmp_signed if signature.return_type.signed else builder.icmp_unsigned
+        return builder.select(compare(comparison, *args), *args)
+
+    return codegen
 
 
 def _chain(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
@@ -44,12 +49,12 @@ def chain(derivative: Any, partial: Any) -> Any:
     return derivative * partial if derivative != 0 else derivative
 
 
-@native(_same, _select(lambda builder, a, b: builder.icmp_signed(">", a, b)))
+@native(_same, _select(">"))
 def larger(a: int, b: int) -> int:
     return max(a, b)
 
 
-@native(_same, _select(lambda builder, a, b: builder.icmp_signed("<", a, b)))
+@native(_same, _select("<"))
 def smaller(a: int, b: int) -> int:
     return min(a, b)
 
@@ -74,6 +79,17 @@ def _truncate(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -
 def truncate(x: Any) -> int:
     """`int(x)`; as in NumPy, what does not fit becomes the most negative integer."""
     return int(x) if abs(x) < 2.0**63 else -(2**63)
+
+
+def _whole(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    large = builder.fcmp_ordered(">=", args[0], args[0].type(2.0**63))
+    return builder.select(large, WORD(2**62), _truncate(context, builder, signature, args))
+
+
+@native(lambda x: types.int64, _whole)
+def whole(x: Any) -> int:
+    """`int(x)`. What does not fit keeps its sign and stays beyond any size, as the end of a range or a slice must."""
+    return 2**62 if x >= 2.0**63 else truncate(x)
 
 
 def _intrinsic(name: str) -> Codegen:

@@ -45,8 +45,9 @@ OVERRIDES = {
     **_formulas("numpy", "bif", "maximum minimum"),
     **_formulas("numpy", "f", "logaddexp"),
     **_formulas("numpy", "fc", "conj divide"),
-    **_formulas(_OWN, "i", "larger smaller wrap"),
-    **_formulas(_OWN, "f", "truncate join"),
+    **_formulas(_OWN, "iu", "larger smaller"),
+    **_formulas(_OWN, "i", "wrap"),
+    **_formulas(_OWN, "f", "truncate whole join"),
     **_formulas(_OWN, "fc", "chain"),
     **_formulas(_SPECIAL, "f", "expit logit log_ndtr digamma zeta rgamma gammasgn"),
     **_formulas(_SPECIAL, "", "beta betaln binom gammainc gammaincc betainc exp1 expi"),
@@ -55,7 +56,7 @@ OVERRIDES = {
 
 
 def available(name: str, kind: str) -> bool:
-    """Whether kernels have this function for arguments of a dtype kind: b, i, f or c."""
+    """Whether kernels have this function for arguments of a dtype kind: b, i, u, f or c."""
     return name in OVERRIDES and kind in OVERRIDES[name].kinds
 
 

@@ -33,7 +33,7 @@ def _result_type(name: str, operand: Any) -> Any:
         return types.complex64 if operand == types.float32 else types.complex128
     if name == "absolute":
         return getattr(operand, "underlying_float", operand)
-    return types.boolean if name in PREDICATES else types.int64 if name == "truncate" else operand
+    return types.boolean if name in PREDICATES else types.int64 if name in ("truncate", "whole") else operand
 
 
 @functools.cache

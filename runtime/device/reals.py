@@ -30,6 +30,10 @@ def truncate(x: Any) -> int:
     return int(x) if m.absolute(x) < type(x)(2.0**63) else -(2**63)
 
 
+def whole(x: Any) -> int:
+    return 2**62 if x >= type(x)(2.0**63) else m.truncate(x)
+
+
 def sign(x: Any) -> Any:
     F = type(x)
     return F(1) if x > F(0) else F(-1) if x < F(0) else m.absolute(x)
