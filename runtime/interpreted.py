@@ -10,15 +10,18 @@ import functools
 import gc
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from array import ArrayType
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
+from adjoin.runtime import lending
 from adjoin.runtime.entry import instance as instance
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
-from adjoin.runtime.structures import children
+from adjoin.runtime.structures import children, is_instance
 
 # ("none",), ("number", dtype, weak), ("array", dtype, rank, shared), ("tuple", *kinds), ("object", family),
 # ("constant", value), ("callee", module, name), ("end",) of an iteration, or ("unused",).
@@ -27,6 +30,7 @@ Kind = tuple[Any, ...]
 Outcome = tuple[Kind, tuple[tuple[int, Kind], ...], tuple[int, ...]]
 LONGEST_TUPLE = 16
 END = object()
+DIGITS = "digits"  # the family of objects that can spell a real number exactly
 communicators: dict[int, Any] = {}
 
 
@@ -46,14 +50,28 @@ class Repeated(AdjoinError):
 
 
 @dataclass
+class Loan:
+    """`before` is the original of an array, or the children that a structure had."""
+
+    copy: Any
+    before: Any
+    watched: bool
+    name: Hashable
+
+
+@dataclass
 class Session:
     """One call of a derivative, through all of its attempts."""
 
     log: list[tuple[str, Outcome, Any]] = field(default_factory=list)
     position: int = 0
     objects: list[Any] = field(default_factory=list)  # what compiled code has only a number for
-    lent: list[Any] = field(default_factory=list)  # copies, each with its original, for the call that is being made
+    lent: list[Loan] = field(default_factory=list)  # for the call that is being made
     kept: list[tuple[Any, Any, str]] = field(default_factory=list)  # copies that a call held on to, as they were then
+    stand_ins: dict[Hashable, Any] = field(default_factory=dict)  # the one copy of each object that has a name
+    emptied: set[Hashable] = field(default_factory=set)  # the names of those that hold nothing between calls
+    ready: dict[int, Any] = field(default_factory=dict)  # copies of overlapping arrays, by their positions in `lent`
+    live: dict[int, Any] = field(default_factory=dict)  # each shared result and its snapshot, by the id of that
     managers: list[Any] = field(default_factory=list)  # that have been entered and not left
     messages: list[tuple[Any, list[Any]]] = field(default_factory=list)  # what each gave, and what it filled in
     delivered: int = 0  # how many of those this attempt has come past
@@ -158,14 +176,42 @@ def once(message: Callable[[], Any], *filled: Any) -> Any:
     return result
 
 
-def lend(value: Any, watched: bool = True) -> Any:
+def lend(value: Any, watched: bool = True, name: Hashable = None, order: Any = "K", swapped: bool = False) -> Any:
     """An array is compiled code's own memory, and a list, a dict or an instance was made just for this call.
 
-    One that compiled code cannot reach again need not be `watched`, and the call is welcome to keep it.
+    One that compiled code cannot reach again need not be `watched`, and the call is welcome to keep it. For one
+    `name`, all calls get the same object. `order` and `swapped` say how NumPy would have an array in memory.
     """
-    copy = np.array(value) if isinstance(value, np.ndarray) else value
-    _session.get().lent.append((copy, value if copy is not value else children(value) or {}, watched))
+    session = _session.get()
+    if isinstance(value, np.ndarray):
+        dtype = value.dtype.newbyteorder() if swapped else value.dtype
+        copy = session.ready.pop(len(session.lent), None)
+        if name in session.stand_ins:
+            copy = session.stand_ins[name]
+        elif copy is None or swapped:
+            copy = np.array(value, dtype, order=order)
+        session.lent.append(Loan(copy, value.astype(copy.dtype, copy=False), watched, name))
+        return copy
+    copy = session.stand_ins.get(name, value)
+    if name in session.emptied:
+        lending.refill(copy, value)
+        session.emptied.remove(name)
+    elif name is not None:
+        session.stand_ins[name] = copy
+    session.lent.append(Loan(copy, children(copy) or {}, watched, name))
     return copy
+
+
+def lent(position: int) -> Any:
+    """What this call has been lent already."""
+    return _session.get().lent[position].copy
+
+
+def known_as(name: Hashable, originals: Mapping[Hashable, Any], copy: Any = None) -> Any:
+    """What to look for in a container: an object from outside itself, unless a call has kept a copy of it."""
+    session = _session.get()
+    is_kept = name in session.stand_ins and any(each[0] is session.stand_ins[name] for each in session.kept)
+    return session.stand_ins[name] if is_kept else originals.get(name, copy)
 
 
 @functools.cache
@@ -200,15 +246,25 @@ def advance(iterator: Iterator[Any]) -> Any:
 # The call
 
 
-def call(place: str, outcomes: Sequence[Outcome], work: Callable[[], Any], pure: bool = False, caught: Any = ()) -> Any:
+def call(
+    place: str,
+    outcomes: Sequence[Outcome],
+    work: Callable[[], Any],
+    pure: bool = False,
+    caught: Any = (),
+    related: Mapping[int, Any] | None = None,
+    exact: bool = False,
+) -> Any:
     """Gives a token for `fill`, which of the outcomes it was, and then the extents and the numbers of each outcome.
 
-    A `pure` call may be made again. `caught` has the exceptions that the user's code has handlers for.
+    A `pure` call may be made again. `caught` has the exceptions that the user's code has handlers for. `related` has
+    the arrays that may overlap, by their positions among what is lent. `exact` kinds tell of byte order and digits.
     """
     session, wanted = _session.get(), outcomes[0][0][0] if outcomes else ""
     if pure or is_new():
         try:
-            outcome, values = _observed(session, place, work, wanted)
+            session.ready = lending.mirrored(related) if related else {}
+            outcome, values = _observed(session, place, work, wanted, exact)
         except caught as error:
             reason = f"this raised {type(error).__name__}, and a handler that is decided at run time is not supported"
             raise AdjoinError(f"{place.partition(' ')[0]}: {reason}.\nTest for the condition with `if`.") from error
@@ -241,6 +297,13 @@ def fill(token: float, position: int, out: Any) -> None:
     out[...] = array
 
 
+def verify(token: float, position: int, message: str) -> None:
+    """Compiled code is going to read its copy of a shared array, which the last call may have changed."""
+    session, snapshot = _session.get(), held(int(token))[position]
+    if is_new() and not _same(session.live[id(snapshot)][0], snapshot):
+        raise AdjoinError(message)
+
+
 def kinds_of(outcome: Outcome) -> list[Kind]:
     return [outcome[0], *(kind for _, kind in outcome[1])]
 
@@ -257,49 +320,63 @@ def _leaves(kind: Kind, value: Any) -> Iterator[tuple[Kind, Any]]:
         yield kind, value
 
 
-def _observed(session: Session, place: str, work: Callable[[], Any], wanted: str) -> tuple[Outcome, list[Any]]:
-    session.lent = lent = list[Any]()
+def _observed(
+    session: Session, place: str, work: Callable[[], Any], wanted: str, exact: bool
+) -> tuple[Outcome, list[Any]]:
+    session.lent = loans = list[Loan]()
     results, line = [work()], place.partition(" ")[0]
-    written, kept, finals, held_on = [], [], [], _held_on(lent)
-    for position in range(len(lent)):
-        before = lent[position][1]
-        changed = not _same(lent[position][0], before)
-        if position in held_on and lent[position][2]:
+    written, kept, finals, held_on = [], [], [], _held_on(session)
+    for position, loan in enumerate(loans):
+        is_array = isinstance(loan.copy, np.ndarray)
+        if position in held_on and loan.watched:
             kept.append(position)
-            now = np.array(lent[position][0]) if isinstance(before, np.ndarray) else children(lent[position][0])
-            session.kept.append((lent[position][0], now, line))
-        if changed:
-            final = lent[position][0]
-            numbers = type(final) is list and len({type(x) for x in final}) == 1 and kind_of(final[0])[0] == "number"
-            if not numbers and not isinstance(final, np.ndarray):
-                reason = (
-                    f"this call changes a {type(final).__name__} that differentiated code made, and runs uncompiled"
-                )
-                raise AdjoinError(f"{line}: {reason}.\nHave it return the new value instead.")
-            finals.append(np.array(final))
+            session.kept.append((loan.copy, np.array(loan.copy) if is_array else children(loan.copy), line))
+            if loan.name is not None:
+                session.stand_ins[loan.name] = loan.copy
+        if not _same(loan.copy, loan.before):
+            finals.append(_changed(loan.copy, line))
             written.append((position, kind_of(finals[-1])))
     if wanted in ("unused", "constant"):
         kind = ("unused",) if wanted == "unused" else ("constant", _plain(results[0], line))
     else:
-        kind = _kind_in(results, 0)
-    return (kind, tuple(written), tuple(kept)), [_snapshot(kind, results[0]), *finals]
+        kind = _kind_in(results, 0, exact)
+    for position, loan in enumerate(loans):
+        if loan.name is not None and position not in held_on and not isinstance(loan.copy, np.ndarray):
+            lending.empty(loan.copy)  # only its address has to last
+            session.emptied.add(loan.name)
+    return (kind, tuple(written), tuple(kept)), [_snapshot(session, kind, results[0]), *finals]
 
 
-def _held_on(lent: Sequence[Any]) -> set[int]:
-    """The positions of the copies that are still known to something other than `lent`, or are inside one that is."""
-    if any(callable(lent[k][0]) and sys.getrefcount(lent[k][0]) > 2 for k in range(len(lent))):
+def _changed(final: Any, line: str) -> Any:
+    """What compiled code is to write back."""
+    is_numbers = type(final) is list and len({type(x) for x in final}) == 1 and kind_of(final[0])[0] == "number"
+    if not is_numbers and not isinstance(final, np.ndarray):
+        reason = f"this call changes a {type(final).__name__} that differentiated code made, and runs uncompiled"
+        raise AdjoinError(f"{line}: {reason}.\nHave it return the new value instead.")
+    return np.array(final)
+
+
+def _held_on(session: Session) -> set[int]:
+    """The positions of the loans that are known to something other than the session, or are inside one that is."""
+    loans = session.lent
+    if any(callable(each.copy) and sys.getrefcount(each.copy) > 2 + (each.name is not None) for each in loans):
         gc.collect()  # solvers leave their callbacks in cycles
-    positions = {id(each[0]): k for k, each in enumerate(lent)}
-    inside = [
-        [positions[id(x)] for x in each[1].values() if id(x) in positions] if isinstance(each[1], dict) else []
-        for each in lent
-    ]
-    # A structure refers to each of its members, and so does the record of what it held.
-    ours = collections.Counter(k for members in inside for k in members * 2)
-    found = {k for k in range(len(lent)) if sys.getrefcount(lent[k][0]) > 2 + ours[k]}
-    for k in reversed(range(len(lent))):
-        found.update(inside[k] if k in found else ())
-    return found
+    ours, inside = collections.Counter(id(each.copy) for each in loans), dict[int, list[int]]()
+    ours.update({id(each.copy) for each in loans if each.name in session.stand_ins})
+    for each in loans:
+        if isinstance(each.before, dict):
+            # A structure refers to each of its members, and so does each record of what it held.
+            members = [id(x) for x in each.before.values()]
+            ours.update(members if id(each.copy) in inside else members * 2)
+            inside[id(each.copy)] = members
+    found = {id(each.copy) for each in loans if sys.getrefcount(each.copy) > 1 + ours[id(each.copy)]}
+    found.update(
+        id(x.copy) for x in loans if is_instance(x.copy) and sys.getrefcount(getattr(x.copy, "__dict__", {})) > 2
+    )
+    for each in reversed(loans):
+        if id(each.copy) in found:
+            found.update(inside.get(id(each.copy), ()))
+    return {position for position, each in enumerate(loans) if id(each.copy) in found}
 
 
 def _plain(value: Any, line: str) -> Any:
@@ -317,24 +394,38 @@ def _same(copy: Any, before: Any) -> bool:
     return list(after) == list(before) and all(after[key] is x for key, x in before.items())
 
 
-def _snapshot(kind: Kind, value: Any) -> Any:
+def _snapshot(session: Session, kind: Kind, value: Any) -> Any:
     if kind[0] == "tuple":
-        return tuple(map(_snapshot, kind[1:], value))
-    return np.array(value) if kind[0] == "array" and kind[3] else None if kind[0] == "unused" else value
+        return tuple(_snapshot(session, *pair) for pair in zip(kind[1:], value))
+    if kind[0] == "array" and kind[3]:
+        snapshot = np.array(value)
+        session.live[id(snapshot)] = value, snapshot
+        return snapshot
+    return None if kind[0] == "unused" else value
 
 
 def _is_numeric(value: Any) -> bool:
     return type(value) in (np.ndarray, np.memmap) and (value.dtype.kind in "biu" or value.dtype.char in "fdFD")
 
 
-def _kind_in(holder: Sequence[Any], position: int, shared: bool = False) -> Kind:
-    """An array is shared if anything but its holder knows it, its tuple, or the array that it is a view of."""
+def _kind_in(holder: Sequence[Any], position: int, exact: bool, shared: bool = False) -> Kind:
+    """An array is shared if anything but its holder knows it, its tuple, or what it is a view of."""
     shared |= sys.getrefcount(holder[position]) > 2
     if type(holder[position]) is tuple and len(holder[position]) <= LONGEST_TUPLE:
-        return "tuple", *(_kind_in(holder[position], k, shared) for k in range(len(holder[position])))
-    if _is_numeric(value := holder[position]):
-        return *kind_of(value)[:3], shared or value.base is not None and sys.getrefcount(value.base) > 2
-    return kind_of(value)
+        return "tuple", *(_kind_in(holder[position], k, exact, shared) for k in range(len(holder[position])))
+    kind = kind_of(value := holder[position])
+    if kind[0] == "array":
+        dtype = value.dtype.str if exact and not value.dtype.isnative else kind[1]
+        return "array", dtype, value.ndim, shared or _has_shared_base(value, exact)
+    spells = isinstance(value, (str, bytes, bytearray, memoryview, ArrayType, Number))
+    return ("object", DIGITS) if exact and spells and kind == ("object", "") else kind
+
+
+def _has_shared_base(value: Any, exact: bool) -> bool:
+    base = value.base
+    if base is None or sys.getrefcount(base) > 3:
+        return base is not None
+    return exact and isinstance(base, memoryview) and sys.getrefcount(base.obj) > 2
 
 
 def kind_of(value: Any) -> Kind:

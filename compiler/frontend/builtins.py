@@ -14,6 +14,7 @@ import numba
 import numpy as np
 
 from adjoin.compiler.frontend import (
+    addresses,  # noqa: F401 (natives register)
     arithmetic,
     attributes,
     calls,
@@ -22,6 +23,7 @@ from adjoin.compiler.frontend import (
     hosting,
     iteration,
     operators,
+    outcomes,
     text,
 )
 from adjoin.compiler.frontend.models import is_model
@@ -227,6 +229,12 @@ def _force_attribute(t: Tracer, owner: Object, name: Any, value: Any) -> None:
     attributes.store(t, owner, t.static(name), value)
 
 
+@native(globals)
+def _globals(t: Tracer) -> Any:
+    why = "the globals are reached by their names"
+    return outcomes.interpret(t, "globals", "\0.__globals__", [t.frame.actual], why, hosting.OBJECT)
+
+
 @native(divmod)
 def _divmod(t: Tracer, left: Any, right: Any, /) -> Any:
     return operators.binary(t, "divmod", left, right)
@@ -248,12 +256,6 @@ native(operator.setitem)(operators.set_item)
 @native(functools.partial)
 def _partial(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Bound:
     return Bound(function, args, tuple(keywords.items()))
-
-
-@native(numba.njit, numba.jit)
-def _jit(t: Tracer, function: Any = None, **options: Any) -> Any:
-    """Compiling a function does not change what it means."""
-    return function if isinstance(function, (Closure, Bound, Derivable, types.FunctionType)) else Native(_jit)
 
 
 @native(functools.wraps)

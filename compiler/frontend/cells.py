@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from adjoin.compiler.frontend import merge, vectors
 from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Copy, Template, column_type, holes
 from adjoin.compiler.frontend.values import UNBOUND, Array, Cell, Key, Object, Vector, is_dict, kind_of
-from adjoin.compiler.ir.nodes import ONE
+from adjoin.compiler.ir.nodes import ONE, Block, Value
 from adjoin.compiler.site import Unsupported
 
 if TYPE_CHECKING:
@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 
 class Retrace(Exception):
     """The heap has learnt something that the trace so far did not know."""
+
+
+@dataclass
+class Arrays:
+    """What one trace knows of its arrays as the objects that they are in Python."""
+
+    addresses: list[tuple[Array, int]] = field(default_factory=list)  # what `id` has given
+    names: list[tuple[Array | Object, str]] = field(default_factory=list)  # for the interpreter; lists and dicts too
+    swapped: set[Value] = field(default_factory=set)  # the buffers whose bytes NumPy has in the other order
+    swaps: bool = False  # whether the code asks for that order anywhere
 
 
 @dataclass
@@ -33,7 +43,14 @@ class Heap:
     volatile: set[tuple[int, str]] = field(default_factory=set)  # the globals that it assigns to
     stepped: set[Hashable] = field(default_factory=set)  # the birthplaces of iterators that outlive a loop over them
     real_sets: bool = False  # whether the code changes a set, or depends on the order of one
-    numbered: set[type] = field(default_factory=set)  # the classes whose objects only a run can tell apart
+    raises: bool = False  # whether it tells NumPy to raise for floating-point errors
+    numbered: list[type] = field(default_factory=list)  # the classes whose objects only a run can tell apart
+    traced_sets: set[Hashable] = field(default_factory=set)  # the birthplaces of the sets that hold instances
+    set_places: dict[Value, Hashable] = field(default_factory=dict)  # the birthplace of each of the others, by handle
+    _arrays: dict[Block, Arrays] = field(default_factory=dict)
+
+    def arrays(self, t: "Tracer") -> Arrays:
+        return self._arrays.setdefault(t.inputs.b.function.body, Arrays())
 
     def group(self, owner: Object) -> int | None:
         return next((self.groups[place] for place in owner.places if place in self.groups), None)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from adjoin.compiler.frontend import calls, control, indexing, iteration, operators, ranks, vectors
+from adjoin.compiler.frontend import calls, control, identity, indexing, iteration, operators, ranks, vectors
 from adjoin.compiler.frontend.natives import native, native_method
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
@@ -24,12 +24,16 @@ from adjoin.compiler.frontend.values import (
     number,
 )
 from adjoin.compiler.ir.affine import affine
-from adjoin.compiler.ir.nodes import Const, Value, constant
-from adjoin.compiler.library import queues
+from adjoin.compiler.ir.nodes import FALSE, TRUE, Const, Value, constant
+from adjoin.compiler.library import python, queues
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.errors import AdjoinError
 
 LOST_ORDER = Conflict("the order of these keyword arguments is known only at run time", "Pass the dict itself.")
+PASSING_KEY = (
+    "a key of this dict is an instance that is known only inside a loop or a branch",
+    "Use integers as keys, or keep the value in the instance.",
+)
 
 
 def items_of(t: Tracer, thing: Object) -> Items | Vector:
@@ -62,12 +66,51 @@ def nth(t: Tracer, items: tuple[Any, ...] | Vector, index: Value) -> Any:
 
 
 def key_of(t: Tracer, key: Any) -> Hashable:
+    """An instance is a key as it is, and all else has to be a constant."""
+    if identity.is_instance(key):
+        if key.cls.__hash__ is None:
+            t.fail(TypeError, f"unhashable type: {key.cls.__name__!r}")
+        return key  # type: ignore[no-any-return]
+    if isinstance(key, tuple) and instances_in(key):
+        return tuple(key_of(t, part) for part in key)
     found: Hashable = t.static(key)
     return found
 
 
+def instances_in(key: Any) -> list[Object]:
+    if isinstance(key, tuple):
+        return [each for part in key for each in instances_in(part)]
+    return [key] if identity.is_instance(key) else []
+
+
+def _is_key(t: Tracer, own: Any, key: Any) -> Value:
+    """Whether a dict takes `key` for one of its own, where either may hold instances."""
+    if isinstance(own, tuple) and isinstance(key, tuple) and len(own) == len(key):
+        equal: Value = TRUE
+        for pair in zip(own, key):
+            equal = t.b.apply("and", equal, _is_key(t, *pair))
+        return equal
+    hashed = any(identity.own_hash(t, each) is not UNBOUND for each in (own, key))
+    return operators.truth(t, calls.call(t, python.same_key if hashed else python.matches, own, key))
+
+
+def _earlier_key(t: Tracer, keys: Iterable[Any], key: Hashable) -> Hashable:
+    """The one of these that `key` stands for in a new dict, or else itself."""
+    for own in keys:
+        if instances_in((own, key)):
+            if not isinstance(equal := _is_key(t, own, key), Const):
+                raise Unsupported("whether these keys are equal is known only at run time", "Add them one by one.")
+            if equal.value:
+                return own  # type: ignore[no-any-return]
+    return key
+
+
 def _with_key(t: Tracer, thing: Object, key: Any, run: Callable[[Hashable], Any], other: Callable[[], Any]) -> Any:
     """`run` of the key. One that is known only at run time is compared with the dict's own, and may be an `other`."""
+    if isinstance(key, Maybe):
+        return identity.for_cases(t, lambda case, _: _with_key(t, thing, case, run, other), key, None)
+    if instances_in(key):
+        return _with_instance(t, possible_keys(t, thing), key_of(t, key), run)
     try:
         known = key_of(t, key)
     except Unsupported:
@@ -86,6 +129,18 @@ def _with_key(t: Tracer, thing: Object, key: Any, run: Callable[[Hashable], Any]
     return t.known(among(own), TypeError, "")
 
 
+def _with_instance(t: Tracer, own: list[Hashable], key: Hashable, run: Callable[[Hashable], Any]) -> Any:
+    """`run` of the dict's own key that equals this one, or if there is none, of this one."""
+    if key in own:
+        return run(key)
+    for position, each in enumerate(own):
+        if (equal := _is_key(t, each, key)) is not FALSE:
+            rest = own[position + 1 :]
+            found = control.branch(t, equal, lambda: run(each), lambda: _with_instance(t, rest, key, run))
+            return t.known(found, TypeError, "")
+    return run(key)
+
+
 def _new_key(t: Tracer) -> None:
     t.fail(AdjoinError, "this adds a key that is known only at run time. Make the dict with all of its keys.")
 
@@ -96,7 +151,7 @@ def _look_up(t: Tracer, thing: Object, index: Any) -> Any:
 
     def entry(key: Hashable) -> Any:
         def stored() -> Any:
-            return t.known(t.peek(thing, key), KeyError, repr(key))
+            return t.known(t.peek(thing, key), KeyError, "the dict has no such key" if instances_in(key) else repr(key))
 
         def made() -> Any:
             _assign(t, thing, key, value := calls.call(t, factory), False)
@@ -104,7 +159,7 @@ def _look_up(t: Tracer, thing: Object, index: Any) -> Any:
 
         if not counts and factory is None:
             return stored()
-        present = operators.truth(t, has_key(t, thing, key))
+        present = operators.truth(t, _is_present(t, thing, key))
         if counts:
             return t.known(control.branch(t, present, stored, lambda: 0), TypeError, "")
         control.branch(t, present, lambda: t.write(thing, key, stored()), made)
@@ -121,7 +176,10 @@ def is_deque(t: Tracer, value: Any) -> bool:
 
 
 def possible_keys(t: Tracer, thing: Object) -> list[Any]:
-    return [key for key in t.contents(thing) if not isinstance(key, Key)]
+    found = [key for key in t.contents(thing) if not isinstance(key, Key)]
+    if any(each.origin is None and each not in t.state for each in instances_in(tuple(found))):
+        raise Unsupported(*PASSING_KEY)
+    return found
 
 
 def may_lack_keys(t: Tracer, thing: Object) -> bool:
@@ -140,6 +198,9 @@ def keys(t: Tracer, thing: Object) -> list[Any]:
 
 
 def _assign(t: Tracer, thing: Object, key: Hashable, value: Any, present: Any) -> None:
+    younger = [each for each in instances_in(key) if each.serial > thing.serial]
+    if t.peek(thing, key) is UNBOUND and any(identity.may_repeat(t, each) for each in younger):
+        raise Unsupported(*PASSING_KEY)
     t.write(thing, key, value)
     if present is not True:
         ranks.enter(t, thing, key, present, possible_keys(t, thing))
@@ -176,7 +237,7 @@ def put(t: Tracer, container: Any, index: Any, value: Any) -> None:
     if is_dict(container):
 
         def assign(key: Hashable) -> None:
-            _assign(t, container, key, value, has_key(t, container, key))
+            _assign(t, container, key, value, _is_present(t, container, key))
 
         _with_key(t, container, index, assign, lambda: _new_key(t))
         return None
@@ -198,13 +259,14 @@ def put(t: Tracer, container: Any, index: Any, value: Any) -> None:
 
 
 def has_key(t: Tracer, thing: Object, key: Any) -> Any:
-    def present(key: Hashable) -> Any:
-        value = t.peek(thing, key)
-        if isinstance(value, Maybe) and value.absent is UNBOUND:
-            return number(value.present, True)
-        return value is not UNBOUND
+    return _with_key(t, thing, key, lambda own: _is_present(t, thing, own), lambda: False)
 
-    return _with_key(t, thing, key, present, lambda: False)
+
+def _is_present(t: Tracer, thing: Object, key: Hashable) -> Any:
+    value = t.peek(thing, key)
+    if isinstance(value, Maybe) and value.absent is UNBOUND:
+        return number(value.present, True)
+    return value is not UNBOUND
 
 
 @native_method(list, "append")
@@ -251,8 +313,8 @@ def entries_of(t: Tracer, sources: Iterable[Any]) -> dict[Hashable, Any]:
     for source in sources:
         if is_dict(source) and not is_ordered(t, source):
             for key in keys(t, source):
-                entries[key] = get(t, source, key)
-                order.setdefault(Rank(key), ranks.shifted(t, ranks.rank(t, source, key), free))
+                entries[own := _earlier_key(t, entries, key)] = get(t, source, key)
+                order.setdefault(Rank(own), ranks.shifted(t, ranks.rank(t, source, key), free))
             free = ranks.above(t, order.values())
             continue
         if is_dict(source):
@@ -263,7 +325,8 @@ def entries_of(t: Tracer, sources: Iterable[Any]) -> dict[Hashable, Any]:
             pairs = [iteration.unpack(t, pair, 2) for pair in iteration.items(t, source)]
         for key, value in pairs:
             lost = isinstance(key, Unordered)
-            entries[key := str(key) if lost else key_of(t, key)] = value
+            key = str(key) if lost else key_of(t, key)
+            entries[key := _earlier_key(t, entries, key) if instances_in(key) else key] = value
             if Rank(key) not in order:
                 order[Rank(key)], free = LOST_ORDER if lost else free, ranks.shifted(t, free, 1)
     return entries | order

@@ -39,6 +39,7 @@ from adjoin.runtime.structures import stop_gradient
 
 PICKLING = "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"  # the copy module calls these too
 CURE = "Copy the parts one by one."
+LOST_IDENTITY = Conflict("which parts of this copy are one object is not known", CURE)
 
 
 def _shallow(t: Tracer, thing: Object) -> Any:
@@ -104,6 +105,7 @@ class _DeepCopy:
         if not all(in_scope and t.heap.group(copied) is None for _, copied, in_scope in pair):
             raise Unsupported(f"{kind_of(older)} may or may not occur twice in what is copied here", CURE)
         newer.tokens, newer.copy = newer.tokens | older.tokens, True
+        newer.identity = newer.identity and LOST_IDENTITY
         t.copied.update(newer.tokens)
 
     def _inside(self, value: Any, repeats: bool = False) -> Any:
@@ -149,10 +151,14 @@ class _DeepCopy:
             self.memo[id(thing)] = thing, result
         else:
             self.memo[id(thing)] = thing, (result := _shallow(t, thing))
+            if containers.instances_in(tuple(t.contents(result))):
+                raise Unsupported("a dict with instances as keys cannot be copied whole", CURE)
             for key, each in t.contents(result).items():
                 t.write(result, key, self.visit(each if isinstance(each, Maybe) else t.known(each, AttributeError, "")))
         if self.repeats and t.heap.group(result) is not None:
             raise Unsupported(f"{kind_of(thing)} may or may not occur twice in the list that is copied here", CURE)
+        if self.repeats and result.identity is not None:
+            result.identity = LOST_IDENTITY
         self.objects.append((thing, result, self.in_scope))
         return result
 

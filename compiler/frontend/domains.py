@@ -5,10 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from adjoin.compiler.frontend import calls
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import is_number, is_static, is_weak, type_of
+from adjoin.compiler.frontend.values import Array, is_number, is_static, is_weak, type_of
+from adjoin.compiler.interface import Origin
 from adjoin.compiler.ir.nodes import Value, constant
 from adjoin.compiler.library import iterators, python
+from adjoin.compiler.site import refusal
 
 # What an infinite result of finite arguments raises, if not OverflowError.
 AT_POLES: dict[str, tuple[type[Exception], ...]] = {
@@ -36,6 +41,27 @@ def _overflows(t: Tracer, operands: Sequence[Any], result: Value) -> list[Value]
     return [t.b.apply("isinf", result), *(t.b.apply("isfinite", each) for each in _floats(t, operands))]
 
 
+def _numpy_error(t: Tracer) -> type[Exception] | None:
+    """What NumPy may raise in place of a NaN or an infinity, if a handler here would catch it."""
+    if any(issubclass(cls, Warning) and issubclass(RuntimeWarning, cls) for cls in t.handlers):
+        return RuntimeWarning
+    if not t.catcher(FloatingPointError):
+        return None
+    if t.heap.raises:
+        raise refusal(t.site, "floating-point errors cannot be made to raise", "Test the result with np.isfinite.")
+    setting = Origin("('raise' in __import__('numpy').geterr().values())", "geterr", True)
+    raises = t.inputs.capture("raise" in np.geterr().values(), setting, constant=True)
+    return FloatingPointError if raises else None
+
+
+def after_numpy(t: Tracer, result: Any) -> None:
+    """Of an operation in the user's code."""
+    is_real = (isinstance(result, Array) or is_number(result) and not is_weak(result)) and type_of(result).inexact
+    if is_real and t.handlers and not t.frame.library and (error := _numpy_error(t)):
+        finite = calls.call(t, np.all, calls.call(t, np.isfinite, result))
+        t.refuse_if_caught(error, t.b.apply("not", t.scalar(finite)))
+
+
 def after_call(t: Tracer, function: Any, args: Sequence[Any], result: Any) -> Any:
     if not is_watched(t) or all(getattr(function, "__self__", None) is not each for each in (math, cmath)):
         return result
@@ -52,6 +78,7 @@ def after_call(t: Tracer, function: Any, args: Sequence[Any], result: Any) -> An
 
 def after_operator(t: Tracer, name: str, operands: Sequence[Any], result: Any) -> Any:
     """NumPy's numbers are held to this too, since one may be Python's on some path."""
+    after_numpy(t, result)
     if not is_watched(t) or not all(map(is_number, operands)):
         return result
     if name in ("truediv", "floordiv", "mod"):

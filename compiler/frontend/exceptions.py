@@ -5,6 +5,7 @@ one that depends on run-time values, and that a handler would catch, becomes a r
 """
 
 import contextlib
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,7 @@ from adjoin.compiler.frontend.tracer import Attempt, Caught, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, Bound, Choice, Key, Object, Opaque, is_static, kind_of
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported, refusal
+from adjoin.runtime.interpreted import DIGITS
 
 Action = Callable[[], object]
 
@@ -121,6 +123,17 @@ def _errstate(t: Tracer, **settings: Any) -> Object:
         # It is not left to the interpreter, whose setting compiled code would not follow.
         raise refusal(t.site, "floating-point errors cannot be made to raise", "Test the result with np.isfinite.")
     return _null(t)
+
+
+@native(np.seterr)
+def _seterr(t: Tracer, *args: Any, **settings: Any) -> Object:
+    """The interpreter's state is set, for its own calls and for the caller."""
+    t.heap.raises |= any(
+        isinstance(each, (str, Choice)) and each not in ("ignore", "warn") for each in (*args, *settings.values())
+    )
+    before = hosting.call(t, np.seterr, args, settings, guess=hosting.OBJECT)
+    digits = "object", DIGITS
+    return t.new(dict, {key: hosting.apply(t, operator.getitem, before, key, guess=digits) for key in np.geterr()})
 
 
 @native(contextlib.contextmanager)

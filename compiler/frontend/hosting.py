@@ -14,7 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import attributes, calls, control, draws, expressions, models, outcomes, text
+from adjoin.compiler.frontend import (
+    attributes,
+    calls,
+    control,
+    domains,
+    draws,
+    exposure,
+    expressions,
+    models,
+    outcomes,
+    sets,
+    text,
+)
 from adjoin.compiler.frontend.cells import Retrace
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.tracer import Tracer
@@ -42,7 +54,7 @@ OBJECT_CURE = (
     "If no derivative is meant to pass through it, give it adjoin.stop_gradient(x)."
 )
 LOGS = "logging", "warnings", "tqdm", "time"
-LOOKS_AT_ITS_CALLER = eval, exec, locals, globals, vars, dir, inspect.currentframe, inspect.stack
+LOOKS_AT_ITS_CALLER = eval, exec, locals, vars, dir, inspect.currentframe, inspect.stack
 OBJECT, UNUSED, FLAG, COUNT = ("object", ""), ("unused",), ("number", "bool", True), ("number", "int64", True)
 CLOCKS, SECONDS = (time.time, time.perf_counter, time.monotonic, time.process_time), ("number", "float64", True)
 
@@ -98,11 +110,13 @@ def attempt(t: Tracer, node: Hashable, owner: Any, name: str | None, arguments: 
     t.discards = function if unused else None
     if name is not None and whole:
         return noted(t, key, lambda: method(t, owner, name, args, keywords, failure))
-    return noted(
-        t,
-        key,
-        lambda: call(t, function, args, keywords, failure) if failure else calls.call(t, function, *args, **keywords),
-    )
+    if failure:
+        return noted(t, key, lambda: call(t, function, args, keywords, failure))
+    result = noted(t, key, lambda: calls.call(t, function, *args, **keywords))
+    if not t.frame.library:
+        domains.after_numpy(t, result)
+        exposure.note_byte_order(t, [owner, *args, *keywords.values()], result)
+    return result
 
 
 def apply(t: Tracer, function: Any, *args: Any, guess: Kind | None = None) -> Any:
@@ -122,7 +136,12 @@ def _no_rule(t: Tracer, args: Sequence[Any]) -> str:
 
 
 def call(
-    t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any], failure: Unsupported | None = None
+    t: Tracer,
+    function: Any,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    failure: Unsupported | None = None,
+    guess: Kind | None = None,
 ) -> Any:
     """`failure` is why the function could not be traced."""
     if isinstance(function, Bound):
@@ -147,7 +166,7 @@ def call(
     drawn, shape = draws.foresee(t, family, label, function, args, keywords)
     why = failure.reason if failure else f"adjoin has no rule for {name}"
     values = [function, *args, *keywords.values()]
-    guess = UNUSED if t.discards is function else COUNT if function is len else drawn
+    guess = guess or (UNUSED if t.discards is function else COUNT if function is len else drawn)
     guess = guess or (SECONDS if any(function is each for each in CLOCKS) else None)
     return outcomes.interpret(
         t, label, text.call_code(args, keywords), values, why, guess, family, failure, shape=shape
@@ -157,6 +176,7 @@ def call(
 def method(
     t: Tracer, owner: Any, name: str, args: Sequence[Any], keywords: dict[str, Any], failure: Unsupported | None
 ) -> Any:
+    sets.notice(t, owner, args)
     family = owner.family if isinstance(owner, Opaque) and isinstance(owner.family, str) else ""
     if not failure and (draw := _scaled_draw(t, family, name, [*args, *keywords.values()])):
         return calls.call(t, draw, owner, *args, **keywords)

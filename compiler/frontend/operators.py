@@ -19,6 +19,7 @@ from adjoin.compiler.frontend import (
     cuda,
     domains,
     hosting,
+    identity,
     indexing,
     iteration,
     models,
@@ -56,7 +57,10 @@ MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "n
 
 def _special(t: Tracer, value: Any, name: str) -> Any:
     """The user's `__name__` method of a value, or UNBOUND."""
-    return attributes.of_class(t, value, f"__{name}__") if attributes.has_user_class(value) else UNBOUND
+    if not attributes.has_user_class(value):
+        return UNBOUND
+    method = attributes.of_class(t, value, f"__{name}__")
+    return identity.generated_comparison(t, value, name) if method is UNBOUND else method
 
 
 def _for_options(t: Tracer, operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -132,6 +136,9 @@ def _numpy_goes_first(left: Any, right: Any) -> bool:
 def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     if isinstance(left, Choice) or isinstance(right, Choice):
         return _for_options(t, lambda a, b: binary(t, name, a, b), left, right)
+    if name in ("eq", "ne") and left is not None and right is not None:
+        if (found := identity.for_cases(t, functools.partial(binary, t, name), left, right)) is not UNBOUND:
+            return found
     if (result := _overloaded(t, name, left, right)) is not NotImplemented:
         return result
     if name == "divmod":
@@ -145,6 +152,8 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     numeric = [is_number(side) or isinstance(side, (Array, Maybe)) for side in sides]
     if name in ("eq", "ne") and any(side is None or isinstance(side, str) for side in sides):
         return _equal_to_constant(t, name, *(sides if left is None or isinstance(left, str) else sides[::-1]))
+    if name in ("eq", "ne") and (equal := identity.default_equality(t, left, right)) is not UNBOUND:
+        return equal if name == "eq" else number(t.b.apply("not", truth(t, equal)), True)
     if (
         all(numeric)
         or any(isinstance(side, Array) or side is None for side in sides)
@@ -165,7 +174,8 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
             return binary(t, name, *map(frozenset, t.static(tuple(members))))
     sequences = [isinstance(side, tuple) or is_list(side) for side in sides]
     if all(sequences) and name in MIRRORED:
-        if is_list(left) != is_list(right) and name in ("eq", "ne"):
+        kinds = {(is_list(side), containers.is_deque(t, side)) for side in sides}
+        if len(kinds) > 1 and name in ("eq", "ne"):
             return name == "ne"
         return calls.call(t, python.compare_sequences, getattr(operator, name), left, right)
     if any(containers.is_deque(t, side) for side in sides):
@@ -178,7 +188,7 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
             return (
                 items * t.static(count) if isinstance(items, tuple) else calls.call(t, python.repeat_list, items, count)
             )
-        return name == "ne" if name in ("eq", "ne") and isinstance(count, int) else arithmetic.operate(t, name, sides)
+        return name == "ne" if name in ("eq", "ne") and is_weak(count) else arithmetic.operate(t, name, sides)
     raise Unsupported(f"this operator is not supported between {kind_of(left)} and {kind_of(right)}")
 
 
@@ -197,6 +207,7 @@ def _equal_to_constant(t: Tracer, name: str, fixed: Any, value: Any) -> Any:
 def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
     """`target op= value`: the result is assigned to the target."""
     target = t.definite(target)
+    sets.notice(t, target, [value])
     if isinstance(target, Opaque):
         return hosting.apply(t, getattr(operator, f"__i{name}__"), target, value)
     if (method := _special(t, target, f"i{name}")) is not UNBOUND:
@@ -224,29 +235,13 @@ def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
 
 
 def identical(t: Tracer, left: Any, right: Any) -> Any:
-    if isinstance(left, Choice) or isinstance(right, Choice):
-        return _for_options(t, functools.partial(identical, t), left, right)
-    if (isinstance(left, Opaque) or isinstance(right, Opaque)) and left is not None and right is not None:
-        return hosting.apply(t, operator.is_, left, right, guess=hosting.FLAG)
-    for this, other in ((left, right), (right, left)):
-        if isinstance(this, Maybe) and other is None:
-            return number(t.b.apply("not", this.present), True)
-        if isinstance(this, (Array, Object)) and is_number(other):
-            return False
-        if isinstance(this, Number) and isinstance(other, bool):
-            return this.weak and type_of(this) is BOOL and binary(t, "eq", this, other)
-    if is_static(left) and not is_number(left) or is_static(right) and not is_number(right) or is_static((left, right)):
-        return left is right
-    if isinstance(left, Object) and isinstance(right, Object):
-        outside = left.origin and right.origin
-        if left is right or not (outside or left.tokens & right.tokens):
-            return left is right
-    raise Unsupported("whether these two are the same object is not known", "Compare indices or values instead.")
+    return identity.identical(t, left, right)
 
 
 def contains(t: Tracer, container: Any, item: Any) -> Any:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return _for_options(t, functools.partial(contains, t), container, item)
+    sets.notice(t, container, [item])
     if isinstance(container, Opaque) or isinstance(item, Opaque) and is_static(container):
         return hosting.apply(t, operator.contains, container, item, guess=hosting.FLAG)
     if isinstance(item, Opaque) and is_dict(container):
@@ -257,6 +252,8 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
         return calls.call(t, method, item)
     if is_static((container, item)):
         return item in container
+    if isinstance(container, str):
+        return hosting.apply(t, operator.contains, container, item, guess=hosting.FLAG)
     return calls.call(t, python.contains, tuple(container) if isinstance(container, frozenset) else container, item)
 
 

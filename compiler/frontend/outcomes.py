@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import control, indexing, text
+from adjoin.compiler.frontend import control, exposure, indexing, text
+from adjoin.compiler.frontend.sharing import Shared
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
@@ -38,13 +39,14 @@ from adjoin.compiler.ir.types import FLOAT, INT, scalar_type
 from adjoin.compiler.site import Site, Unsupported
 from adjoin.runtime import interpreted
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.interpreted import Kind, Outcome
+from adjoin.runtime.interpreted import DIGITS, Kind, Outcome
 from adjoin.runtime.structures import is_trusted
 
 RULE_CURE = (
     "Write it with what docs/supported.md lists, or give it a rule with @adjoin.vjp_rule (docs/rules.md).\n"
     "If no derivative is meant to pass through it, give it adjoin.stop_gradient(x)."
 )
+LOOKUPS = "contains", "is", "eq", "ne", "hash", "getitem", "get", "index", "count", "add", "discard", "remove"
 
 
 def _is_for_its_writes(code: str, values: Sequence[Any], family: str, outcomes: Sequence[Outcome]) -> bool:
@@ -119,18 +121,26 @@ def interpret(
 
         return control.for_options(t, values[k], chosen)
     b, place, spelling = t.b, _place(t.site, code, values), text.Spelling(t, lends=True, watches=family != "log")
-    expression, outcomes = spelling.fill(code, values), list(t.learnt.get(place, ()))
+    users = [x for x in values if callable(x) and not is_trusted(x) and not inspect.isbuiltin(x)]
+    pure, family = t.rule_depth > 0 or t.in_primal, "" if family == DIGITS else family
+    if family != "log":
+        spelling.names, spelling.looks_up = exposure.names_used(code, values), label in LOOKUPS
+        remembers = users or family == "" and any(isinstance(x, (Opaque, Closure)) for x in values)
+        spelling.place = place if remembers and not pure else ""
+    expression = spelling.fill(code, values)
+    place += f" {len(spelling.lent)}"  # an outcome names what was lent by its position
+    outcomes = list(t.learnt.get(place, ()))
     # The first outcome also tells what is wanted of the result, if it is not simply itself.
     if guess and (not outcomes or guess[0] in ("unused", "constant", "end")):
         outcomes.insert(0, (guess, (), ()))
     leaves = [leaf for each in outcomes for kind in interpreted.kinds_of(each) for leaf in interpreted.leaf_kinds(kind)]
     extents = [INT] * sum(leaf[2] for leaf in leaves if leaf[0] == "array")
     numbers = [scalar_type(np.dtype(leaf[1])) if leaf[0] == "number" else INT for leaf in leaves if leaf[0] != "array"]
-    pure, users = (
-        t.rule_depth > 0 or t.in_primal,
-        [x for x in values if callable(x) and not is_trusted(x) and not inspect.isbuiltin(x)],
-    )
-    options = ", pure=True" * pure + (f", caught={spelling.fill(chr(0), [t.handlers])}" if t.handlers else "")
+    options = ", exact=True, pure=True" if pure else ", exact=True"
+    if t.handlers:
+        options += f", caught={spelling.fill(chr(0), [t.handlers])}"
+    if related := spelling.related():
+        options += f", related={{{related}}}"
     foreign = Foreign(
         *(why, failure.cure if failure else cure, failure.site if failure else None),
         keeps=family != "log" and not pure,
@@ -140,6 +150,7 @@ def interpret(
         writes=not pure and _is_for_its_writes(code, values, family, outcomes),
         uniform=1 + len(extents),
         unseen=place not in t.learnt and (not guess or guess[0] in ("constant", "end")),
+        encodes=exposure.encodes(spelling.names, values) or ("object", DIGITS) in leaves,
     )
     t.inputs.interface.dynamic, t.inputs.interface.sees_types = True, True
     if not pure and (users or spelling.borrowed):
@@ -194,13 +205,16 @@ def _built(t: Tracer, kind: Kind, slots: Iterator[Any], token: Value) -> Any:
         case ("object", family):
             return Opaque(number(next(slots), True), family)
         case ("array", dtype, _, shared):
-            position, shape = next(slots)
+            (position, shape), stored = next(slots), np.dtype(dtype)
+            dtype = stored.newbyteorder("=")
             array = b.alloc([b.apply("max", extent, ZERO) for extent in shape], dtype)
             b.add(Call(FILL, 1), [token, constant(position), array])
             if shared:
                 source, array = array, b.map(array.shape, lambda index: b.load(array, index), dtype)
                 reason = "this array is also known to code that is not compiled"
-                b.add(Copied(reason, writable=False), [array, source, TRUE])
+                b.add(Shared(reason, writable=False, position=position), [array, source, TRUE, token])
+            if not stored.isnative:
+                t.heap.arrays(t).swapped.add(array)
             return Array(array, "C" if len(shape) < 2 else "?")
         case ("callee", module, name):
             home = importlib.import_module(module)

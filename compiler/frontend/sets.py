@@ -1,13 +1,18 @@
-"""A set of constants is traced as a frozenset. If the code could tell, the interpreter makes all sets."""
+"""A set of constants is traced as a frozenset. If the code could tell, the interpreter makes all sets.
 
+A set of instances that are hashed by their addresses is traced, as `library.sets.Members`. It has no fixed order.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
-from adjoin.compiler.frontend import calls, containers, hosting, iteration
+from adjoin.compiler.frontend import calls, containers, hosting, identity, iteration, merge
 from adjoin.compiler.frontend.cells import Retrace
 from adjoin.compiler.frontend.natives import native
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Items, Opaque, Range, is_static
+from adjoin.compiler.frontend.values import Array, Items, Key, Number, Opaque, Range, Vector, is_list, is_static
 from adjoin.compiler.library import python
+from adjoin.compiler.library.sets import Members
 from adjoin.compiler.site import Unsupported
 
 CHANGES = set(dir(set)) - set(dir(frozenset))
@@ -17,7 +22,7 @@ SMALLEST_TABLE = range(8)  # these integers never collide, so they come in order
 @native(set)
 def make(t: Tracer, iterable: Any = None, /) -> Any:
     if iterable is None:  # it is going to be added to
-        return hosting.call(t, set, [], {})
+        return _empty(t)
     if isinstance(iterable, Range) and is_static(bounds := (iterable.start, iterable.stop, iterable.step)):
         iterable = range(*bounds)
     elif not isinstance(iterable, (Array, Opaque)) and not is_static(iterable):
@@ -25,7 +30,34 @@ def make(t: Tracer, iterable: Any = None, /) -> Any:
         if not isinstance(items := containers.items_of(t, iterable), Items):
             return calls.call(t, python.collect, iterable)
         iterable = tuple(items)
+    if identity.is_known_by_address(iterable):
+        return calls.call(t, Members, iterable)
     return frozenset(iterable) if is_static(iterable) and not t.heap.real_sets else hosting.call(t, set, [iterable], {})
+
+
+def _empty(t: Tracer) -> Any:
+    # The call is made either way, since an earlier attempt may have made it before its members were known.
+    made, place = hosting.call(t, set, [], {}, guess=hosting.OBJECT), (t.site, t.frame.syntax)
+    if place in t.heap.traced_sets:
+        return calls.call(t, Members, ())
+    if isinstance(made, Opaque) and isinstance(made.handle, Number):
+        t.heap.set_places[made.handle.ir] = place
+    return made
+
+
+def notice(t: Tracer, owner: Any, given: Sequence[Any]) -> None:
+    """Traces again if a set that the interpreter made for this code turns out to be for instances."""
+    if not isinstance(owner, Opaque) or not isinstance(owner.handle, Number):
+        return
+    if (place := t.heap.set_places.get(owner.handle.ir)) is None:
+        return
+    for value in given:
+        items = t.peek(value, Key.ITEMS) if is_list(value) else value
+        if isinstance(items, Vector):
+            items = merge.Merger(t).sample(items.element, dict(t.state))
+        if identity.is_known_by_address(items) or getattr(value, "cls", None) is Members:
+            t.heap.traced_sets.add(place)
+            raise Retrace
 
 
 def need_real(t: Tracer) -> None:

@@ -3,18 +3,28 @@
 That is harmless unless one of the two is written and the other then read. Such a program is refused, at compile time
 or, if sharing depends on sizes, at run time. Afterwards no Copied is left.
 
-A `Duplicate` is refused if it is written, and its source may be the very array that another was made from.
+A `Duplicate` is refused if it is written, and its source may be the very array that another was made from. A `Shared`
+array is also refused, at run time, if the interpreter changes it and the copy is then read.
 """
+
+from dataclasses import dataclass
 
 from adjoin.compiler.ir.contents import is_buffer, origin
 from adjoin.compiler.ir.memory import Memory, read_arrays
-from adjoin.compiler.ir.nodes import TRUE, Box, Copied, Duplicate, Function, Op, Value
+from adjoin.compiler.ir.nodes import TRUE, Box, Call, Callee, Copied, Duplicate, Foreign, Function, Op, Value, constant
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.site import describe
 from adjoin.runtime.errors import AdjoinError
 
 CURE = "It is then changed in place. Say which is meant: with .copy(), .astype() or a contiguous array."
 DEEP_CURE = "Its copy is then changed in place. Copy the arrays one by one, with .copy()."
+
+
+@dataclass(eq=False)
+class Shared(Copied):
+    """A result that the interpreter still holds. The last argument is its call's token, for `interpreted.fill`."""
+
+    position: int = 0
 
 
 def settle(function: Function) -> Function:
@@ -32,10 +42,17 @@ class _Settle(Rewriter):
             for buffer in memory.union(read_arrays(op)):
                 self.readers.setdefault(buffer, []).append(op)
         self.seen = memory.union([*function.body.yields, *(function.body.params[k] for k in function.observed)])
+        self.at_risk: dict[Op, list[Shared]] = {}  # what each call of the interpreter may make stale
+        for op in memory.start:
+            for call in self._between(op) if isinstance(op, Shared) else ():
+                self.at_risk.setdefault(call, []).append(op)  # type: ignore[arg-type]
 
     def visit(self, op: Op) -> None:
         if not isinstance(op, Copied):
-            return super().visit(op)
+            super().visit(op)
+            for shared in self.at_risk.get(op, ()):
+                self._verify(shared, op)
+            return
         if isinstance(op, Duplicate):
             if not self.memory.buffers(op.args[0]).isdisjoint(self.memory.writers) and self._may_have_a_twin(op):
                 raise AdjoinError(describe(op.site, op.reason, DEEP_CURE))
@@ -44,6 +61,23 @@ class _Settle(Rewriter):
             if op.args[2] is TRUE:
                 raise AdjoinError(message)
             self.b.check([self[op.args[2]]], AdjoinError, message)
+
+    def _between(self, op: Shared) -> list[Op]:
+        """The calls that may reach the array in the interpreter, and after which its copy may be read."""
+        memory, (copy,) = self.memory, self.memory.buffers(op.args[0])
+        reads = [memory.start[each] for each in self.readers.get(copy, ())]
+        later = (each for each in op.block.walk() if memory.start[each] > memory.start[op])
+        calls = (
+            each for each in later if isinstance(each, Call) and each.callee.foreign and each.callee.foreign.recalls
+        )
+        return [each for each in calls if copy in self.seen or memory.horizon(each, copy) <= max(reads, default=-1)]
+
+    def _verify(self, shared: Shared, call: Op) -> None:
+        reason = f"this changes an array that compiled code was given at {shared.site.short if shared.site else '?'}"
+        message = describe(call.site, reason, "Copy it there, or ask for it again after this line.")
+        body = [f"interpreted.verify(token, position, {message!r})"]
+        callee = Callee("verify", ["token", "position"], body, effects=True, repeatable=True, foreign=Foreign("", ""))
+        self.b.add(Call(callee), [self[shared.args[3]], constant(shared.position)])
 
     def _may_have_a_twin(self, op: Duplicate) -> bool:
         memory, one = self.memory, op.original

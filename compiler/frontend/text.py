@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from adjoin.compiler.frontend import closures, containers, ranks
+from adjoin.compiler.frontend import closures, containers, exposure, identity, ranks
 from adjoin.compiler.frontend.models import is_model
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Tracer
@@ -31,6 +31,7 @@ from adjoin.compiler.frontend.values import (
     parts,
 )
 from adjoin.compiler.ir.nodes import Call, Callee, Value
+from adjoin.compiler.library.sets import Members
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.entry import is_literal, literal
 from adjoin.runtime.structures import is_instance, is_trusted
@@ -84,7 +85,7 @@ class Spelling:
     """Collects the parameters and the externals of a function for the interpreter.
 
     With `lends`, that gets copies of arrays and structures, which `lent` lists in the order in which they are made.
-    With `watches`, it matters whether it holds on to a structure.
+    With `watches`, it matters whether it holds on to a structure. An object that occurs twice is lent once.
     """
 
     copies = False  # whether the arrays outlive the call, as an exception's do
@@ -93,6 +94,10 @@ class Spelling:
         self.t, self.lends, self.watches = t, lends, watches
         self.args, self.externals, self.lent = list[Value](), list[object](), list[Any]()
         self.borrowed = False  # whether it gets objects from outside that the trace may look into as well
+        self.place = ""  # of the call, if it may remember the objects that it is given
+        self.names = set[str]()  # as `exposure.names_used` gives them
+        self.looks_up = False  # whether it only looks for an object in a container
+        self.sources: dict[int, str] = {}  # the parameter of each array, by its position in `lent`
         self._around = list[Object | Closure]()
 
     @property
@@ -108,15 +113,48 @@ class Spelling:
         return f"x{len(self.args)}"
 
     def _lend(self, value: Any, code: str) -> str:
-        self.lent += [value] * self.lends
         if not self.lends:
             return code
-        free = isinstance(value, Object) and not (self.watches and _is_reachable(self.t, value))
-        return f"interpreted.lend({code}{', watched=False' * free})"
+        options = ""
+        if isinstance(value, Array):
+            self.sources[len(self.lent)] = code
+            options = exposure.options(self.t, value, self.names, bool(self._around))
+        elif isinstance(value, Object) and not (self.watches and _is_reachable(self.t, value)):
+            options = ", watched=False"
+        if name := self._name(value):
+            options += f", name={name}"
+        self.lent.append(value)
+        return f"interpreted.lend({code}{options})"
+
+    def _name(self, value: Any) -> str:
+        """Code for what tells this object from others in all calls of a run, where a call could ask."""
+        t = self.t
+        if identity.is_instance(value):
+            return self._spell(identity.number_of(t, value)) if self.watches else ""
+        names = t.heap.arrays(t).names
+        known = next((name for each, name in names if each is value), "")
+        if not known and self.place and isinstance(value, (Array, Object)) and not identity.may_repeat(t, value):
+            known = f"{self.place} {sum(name.startswith(self.place) for _, name in names)}"
+            names.append((value, known))
+        return repr(known) if known and self.place else ""
+
+    def related(self) -> str:
+        """Code for the arrays that may overlap one another, by their positions."""
+        arrays = {position: self.lent[position] for position in self.sources}
+        exposure.check_overlaps(self.t, list(arrays.values()), self.names)
+        found = (
+            f"{position}: {self.sources[position]}"
+            for position, array in arrays.items()
+            if any(other is not array and exposure.may_overlap(self.t, array, other) for other in arrays.values())
+        )
+        return ", ".join(found)
 
     def _spell(self, value: Any) -> str:
         t = self.t
         value = t.known(value, TypeError, "")
+        for position, each in enumerate(self.lent):
+            if each is value:
+                return f"interpreted.lent({position})"
         match value:
             case Number(weak=True):
                 return f"{type(value.ir.type.dtype.type(0).item()).__name__}({self._param(value.ir)})"
@@ -167,6 +205,18 @@ class Spelling:
         if self.lends and (handle := t.inputs.handle_of(thing)) is not None:
             self.borrowed = True
             return self._spell(handle)
+        if not (self.looks_up and identity.is_known_by_address(thing) and (outside := identity.outside(t, thing))):
+            return self._copy(thing)
+        originals = [(identity.number_of(t, each), t.inputs._opaque(each.actual, each.origin)) for each in outside]  # type: ignore[arg-type]
+        known = self.fill("\0, dict(\0)", [identity.number_of(t, thing), tuple(originals)])
+        return (
+            f"interpreted.known_as({known})" if thing.origin else f"interpreted.known_as({known}, {self._copy(thing)})"
+        )
+
+    def _copy(self, thing: Object) -> str:
+        t = self.t
+        if thing.cls is Members:
+            return self.fill("set(\0)", [t.peek(thing, "items")])
         if (keys := containers.viewed_keys(t, thing)) is not None:
             return self.fill("dict.fromkeys(\0).keys()", [keys])
         self._around.append(thing)

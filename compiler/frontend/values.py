@@ -352,6 +352,8 @@ def kind_of(value: Any) -> str:
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
     """Numba's types are dtypes too."""
+    if isinstance(dtype, Object):
+        raise Unsupported("arrays of records are not supported")
     found = np.dtype(str(dtype).replace("boolean", "bool") if type(dtype).__module__.startswith("numba.") else dtype)
     if not supported(found):
         raise Unsupported(f"arrays of {found} are not supported")

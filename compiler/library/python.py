@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import convert, dtype_of, is_sized, is_static, primitive, refuse, static
+from adjoin.compiler.library.core import convert, dtype_of, intrinsic, is_sized, is_static, primitive, refuse, static
 from adjoin.compiler.library.iterators import MISSING, is_stream, pairs_of_stream
 from adjoin.compiler.library.registry import implements, method_of
 
@@ -197,22 +197,29 @@ def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
     return [items[k] for k in (np.argsort(ranks, kind="stable") if ranks.ndim == 1 else np.lexsort(ranks.T[::-1]))]
 
 
-def call_converting(function: Any, kinds: Any, result_kind: Any, /, *args: Any, **keywords: Any) -> Any:
-    """Call a function that has a Numba signature. A kind is the dtype of a number, or None for anything else."""
-    given = [arg if kind is None else convert(arg, kind) for arg, kind in zip(args, kinds)]
-    result = function(*given, **keywords)
-    return result if result_kind is None else convert(result, result_kind)
+@intrinsic
+def matches(left: Any, right: Any) -> Any:
+    """`left is right or left == right`, as containers compare their items."""
 
 
 def contains(container: Any, item: Any) -> Any:
     if isinstance(container, np.ndarray):
         return bool(np.any(container == item))
-    return any(each == item for each in container)
+    return any(matches(each, item) for each in container)
+
+
+def equal_dicts(left: Any, right: Any) -> Any:
+    return len(left) == len(right) and all(key in right and matches(left[key], right[key]) for key in left)
+
+
+def same_key(left: Any, right: Any) -> Any:
+    """Of two instances with their own `__hash__`."""
+    return matches(left, right) and hash(left) == hash(right)
 
 
 def compare_sequences(compare: Any, left: Any, right: Any) -> Any:
     for a, b in zip(left, right):
-        if a != b:
+        if not matches(a, b):
             return compare is operator.ne or compare is not operator.eq and compare(a, b)
     return compare(len(left), len(right))
 
@@ -261,17 +268,22 @@ def sort_list(items: Any, *, key: Any = None, reverse: Any = False) -> None:
 
 @method_of(list, "index")
 @method_of(tuple, "index")
-def index_of(items: Any, item: Any) -> Any:
+def index_of(items: Any, item: Any, /) -> Any:
     for position, each in enumerate(items):
-        if each == item:
+        if matches(each, item):
             return position
     raise ValueError("the item is not in the sequence")
+
+
+@method_of(list, "remove")
+def remove(items: Any, item: Any, /) -> None:
+    del items[index_of(items, item)]
 
 
 @method_of(list, "count")
 @method_of(tuple, "count")
 def count_of(items: Any, item: Any) -> Any:
-    return sum(1 if each == item else 0 for each in items)
+    return sum(1 if matches(each, item) else 0 for each in items)
 
 
 @method_of(dict, "get")
