@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from adjoin.compiler.frontend import integers
 from adjoin.compiler.frontend.merge import Merger, Slot, is_mixed
 from adjoin.compiler.frontend.templates import EMPTY, Clash, Hole, Template, holes
 from adjoin.compiler.frontend.tracer import Diverges, State, Tracer
@@ -32,15 +31,13 @@ MOST_UNROLLED = 64
 MOST_COPIED_OPS = 800
 
 
-def branch(
-    t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any], *, exact: bool = False
-) -> Any:
-    """The value of whichever function runs. With `exact`, numbers of different types are not widened."""
+def branch(t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """The value of whichever function runs."""
     if isinstance(condition, Const):
         return (then if condition.value else otherwise)()
     if t.inputs.specialise and not t.frame.library and (known := t.extents.fix(condition)) is not None:
         return (then if known else otherwise)()
-    b, before, merger, site = t.b, t.state, Merger(t, exact=exact), t.site
+    b, before, merger, site = t.b, t.state, Merger(t), t.site
     arms: list[tuple[Block, Any, State | None]] = []
     for truth, run in ((True, then), (False, otherwise)):
         t.state, t.site = dict(before), site
@@ -107,8 +104,7 @@ def for_options(t: Tracer, choice: Choice, run: Callable[[Any], Any]) -> Any:
         if first == len(choice.options) - 1:
             return option(first)
         chosen = t.b.apply("eq", choice.index, constant(first))
-        found = branch(t, chosen, lambda: option(first), lambda: starting(first + 1), exact=bool(t.exact_joins))
-        return t.known(found, TypeError, "")
+        return t.known(branch(t, chosen, lambda: option(first), lambda: starting(first + 1)), TypeError, "")
 
     return starting(0)
 
@@ -235,11 +231,11 @@ class _Carried:
                     or isinstance(value, Array)
                     and hole.type is type_of(value)
                 ):
-                    start = hole if is_number(value) else self.merger.open(value, self.before)
+                    start = Hole(hole.type, hole.weak) if is_number(value) else self.merger.open(value, self.before)
                     self.templates[owner, key] = self.merger.widen(start, value, self.before)
 
     def trace(self, start: Value, stop: Value) -> None:
-        t, merger, self.range = self.t, self.merger, (start, stop)
+        t, merger = self.t, self.merger
         for _ in range(MOST_TRACES):
             t.serial, t.state, t.site = merger.serial, dict(self.before), self.site
             self.entered, initial = t.state, iter(merger.flatten_state(self.templates, t.state))
@@ -272,7 +268,6 @@ class _Carried:
 
     def _iteration(self, index: Value, params: list[Value]) -> list[Value]:
         t, merger, frame = self.t, self.merger, self.body.frame
-        integers.note_index(t, index, *self.range, self.kind.reverse)
         t.state = merger.build_state(self.templates, iter(params), self.entered)
         t.state[frame] = {**t.state[frame], Key.BREAK: False, Key.DONE: False, Key.RESULT: UNUSED}
         head = dict(t.state)

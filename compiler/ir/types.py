@@ -26,15 +26,6 @@ class Type:
         return self.dtype.kind in "fc"
 
     @property
-    def is_integer(self) -> bool:
-        return self.dtype.kind in "iu"
-
-    @property
-    def is_sized(self) -> bool:
-        """Whether it is an integer other than int64, which indices and affine forms are made of."""
-        return self.is_integer and self.dtype != np.int64
-
-    @property
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
 
@@ -64,7 +55,9 @@ _intern = functools.cache(Type)
 
 @functools.cache
 def scalar_type(dtype: DTypeLike) -> Type:
-    return _intern(np.dtype(dtype), None, False)
+    """Integers of every width are computed with in 64 bits."""
+    dtype = np.dtype(dtype)
+    return _intern(np.dtype(np.int64) if dtype.kind in "iu" else dtype, None, False)
 
 
 def array_type(dtype: DTypeLike, rank: int, contiguous: bool = True) -> Type:
@@ -76,6 +69,5 @@ def supported(dtype: np.dtype[Any]) -> bool:
 
 
 BOOL, INT = scalar_type(np.bool_), scalar_type(np.int64)
-UNSIGNED = scalar_type(np.uint64)
 FLOAT = scalar_type(np.float64)
 COMPLEX = scalar_type(np.complex128)

@@ -1,10 +1,11 @@
 """Helpers for axes, shapes and keywords that the whole library shares."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import Index, refuse, static
+from adjoin.compiler.library.core import Index, dtype_of, in_loop, on_device, refuse, static
 
 
 def axis_index(axis: Any, rank: int) -> Any:
@@ -28,11 +29,24 @@ def axis_tuple(axis: Any, rank: int) -> Any:
 
 def as_tuple(values: Any) -> Any:
     """One integer or a sequence of them, as a tuple."""
-    return (values,) if np.isscalar(values) else tuple(values)
+    single = np.isscalar(values) or isinstance(values, np.ndarray) and values.ndim == 0
+    return (values,) if single else tuple(values)
+
+
+def is_python_number(x: Any) -> Any:
+    """Such a number takes on any dtype of its own kind or a higher one."""
+    return np.isscalar(x) and not isinstance(x, np.generic)
+
+
+def whole(n: Any) -> Any:
+    """An integer of any type as Python's own, so that arithmetic on it does not wrap at a narrow width."""
+    if dtype_of(n).kind in "fc":
+        raise TypeError("a float cannot be interpreted as an integer")
+    return int(n)
 
 
 def as_shape(shape: Any) -> Any:
-    shape = as_tuple(shape)
+    shape = tuple([whole(extent) for extent in as_tuple(shape)])
     for extent in shape:
         if extent < 0:
             raise ValueError("negative dimensions are not allowed")
@@ -74,14 +88,26 @@ def size_of(shape: Index) -> Any:
     return size
 
 
-def deliver(result: Any, out: Any) -> Any:
+def require_cast(source: Any, target: Any, casting: Any = "same_kind") -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"Cannot cast from {np.dtype(source)} to {np.dtype(target)} with the rule {casting!r}")
+
+
+def deliver(result: Any, out: Any, casting: Any = "unsafe") -> Any:
     """The result, written to `out` if there is one."""
     if out is None:
         return result
     if np.shape(result) != out.shape:
         raise ValueError("out has the wrong shape")
+    require_cast(dtype_of(result), out.dtype, casting)
     out[...] = result
     return out
+
+
+def caution(condition: Any, message: str, category: Any = RuntimeWarning) -> None:
+    """Warn if the condition holds anywhere. Not from a loop, which the call would keep from threads and fusion."""
+    if not in_loop() and not on_device() and (condition if np.isscalar(condition) else np.any(condition)):
+        warnings.warn(message, category, stacklevel=2)
 
 
 def only(name: str, value: Any, *allowed: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from adjoin.compiler.library.common import as_shape, only
+from adjoin.compiler.library.common import as_shape, caution, is_python_number, only, require_cast, whole
 from adjoin.compiler.library.core import (
     allocate,
     at,
@@ -91,10 +91,16 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
     return _like(lambda extents, kind, layout: full(extents, fill_value, kind, layout), a, dtype, order, shape)
 
 
+def _caution_if_real(own: Any, dtype: Any) -> None:
+    if dtype is not None and own.kind == "c" and np.dtype(dtype).kind in "iuf":
+        caution(True, "Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning)
+
+
 def _copied(a: Any, dtype: Any, order: Any) -> Any:
     only("order", order, "C", "F", "K")
     if order == "F":
         return _copied(a.T, dtype, "C").T
+    _caution_if_real(a.dtype, dtype)
     new = build(a.shape, lambda index: at(a, index), a.dtype if dtype is None else dtype)
     return laid_out_like(new, a) if order == "K" else new
 
@@ -113,6 +119,7 @@ def _from_sequence(items: Any, dtype: Any) -> Any:
         first = specimen(items)
         first = first if np.isscalar(first) else np.asarray(first)
         common, shape = dtype_of(first), np.shape(first)
+    _caution_if_real(np.dtype(common), dtype)
     result = allocate((len(rows), *shape), common if dtype is None else dtype)
     for position, row in enumerate(rows):
         if not np.isscalar(row):
@@ -128,12 +135,16 @@ def _from_sequence(items: Any, dtype: Any) -> Any:
 
 @implements(np.array, c_ordered=True)
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> Any:
+    is_new = not isinstance(object, np.ndarray) or dtype is not None and np.result_type(dtype) != object.dtype
+    if is_new and copy is not None and not copy:
+        raise ValueError("Unable to avoid copy while creating an array as requested")
     if np.isscalar(object):
+        _caution_if_real(dtype_of(object), dtype)
         result = build((), lambda index: object, dtype_of(object) if dtype is None else dtype)
     elif not isinstance(object, np.ndarray):
         result = _from_sequence(object, dtype)
         result = _copied(result, None, "F") if order == "F" else result
-    elif copy or dtype is not None and np.result_type(dtype) != object.dtype:
+    elif copy or is_new:
         result = _copied(object, dtype, order)
     elif order == "K" or is_c_ordered(object if order == "C" else object.T):
         result = object
@@ -171,7 +182,10 @@ def copy_method(a: Any, order: Any = "C") -> Any:
 
 @implements(np.astype, method="astype", c_ordered=True)
 def astype(a: Any, dtype: Any, *, copy: Any = True) -> Any:
-    return convert(a, np.result_type(dtype)) if np.isscalar(a) else array(a, dtype, copy=copy or None)
+    if not np.isscalar(a):
+        return array(a, dtype, copy=copy or None)
+    _caution_if_real(dtype_of(a), dtype)
+    return convert(a, np.result_type(dtype))
 
 
 @implements(method="fill")
@@ -181,7 +195,8 @@ def fill(a: Any, value: Any) -> None:
 
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
-    dst[...] = src if where is True else np.where(where, src, dst)
+    require_cast(np.result_type(src, dst) if is_python_number(src) else dtype_of(src), dst.dtype)
+    dst[...] = src if where is True else np.where(where, np.asarray(src, dst.dtype), dst)
 
 
 @implements(method="item")
@@ -192,7 +207,7 @@ def item(a: Any, *index: Any) -> Any:
         if not index and a.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         a = a.ravel()[index[0]] if len(index) == 1 else a[index or (0,) * a.ndim]
-    return convert(a, {"b": bool, "i": int, "f": float, "c": complex}[dtype_of(a).kind])
+    return convert(a, {"b": bool, "i": int, "u": int, "f": float, "c": complex}[dtype_of(a).kind])
 
 
 @implements(method="tolist")
@@ -221,8 +236,16 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     if stop is None:
         start, stop = 0, start
     kind = np.result_type(np.int64, dtype_of(start), dtype_of(stop), dtype_of(step))
-    count = len(range(start, stop, step)) if kind.kind == "i" else max(int(np.ceil((stop - start) / step)), 0)
-    return build((count,), lambda index: start + index[0] * step, kind if dtype is None else dtype)
+    if step == 0:
+        raise ZeroDivisionError("division by zero")
+    if kind.kind == "i":
+        start, stop, step = whole(start), whole(stop), whole(step)
+        return build((len(range(start, stop, step)),), lambda index: start + index[0] * step, dtype or kind)
+    count = max(int(np.ceil((stop - start) / step)), 0)
+    # NumPy steps by the distance between the first two elements, once they have the result's type.
+    first = convert(start, np.dtype(dtype or kind))
+    stride = convert(start + step, first.dtype) - first
+    return build((count,), lambda index: first + convert(index[0], first.dtype) * stride, first.dtype)
 
 
 @implements(np.linspace)
@@ -230,14 +253,16 @@ def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: Any = 0
 ) -> Any:
     (num,) = as_shape(num)
-    step = np.subtract(stop, start) / max(num - 1 if endpoint else num, 1)
+    start, stop = [x if np.isscalar(x) else np.asarray(x) for x in (start, stop)]
+    kind, intervals = np.result_type(start, stop, 1.0), num - 1 if endpoint else num
+    step = np.subtract(stop, start, dtype=kind) / max(intervals, 1)
     counts = np.arange(num)[(slice(None),) + (None,) * np.ndim(step)]
-    points = np.where((counts == num - 1) & (endpoint and num > 1), stop, counts.astype(step.dtype) * step + start)
+    points = np.where((counts == num - 1) & (endpoint and num > 1), stop, counts.astype(kind) * step + start)
     points = (
         points if dtype is None else (np.floor(points) if np.result_type(dtype).kind in "iu" else points).astype(dtype)
     )
     points = np.moveaxis(points, 0, axis)
-    return (points, step) if retstep else points
+    return (points, step * (1.0 if intervals > 0 else np.nan)) if retstep else points
 
 
 @implements(np.logspace)
@@ -249,7 +274,7 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: A
 
 @implements(np.geomspace)
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Any:
-    kind = np.result_type(dtype_of(start), dtype_of(stop), 1.0, *(() if dtype is None else (dtype,)))
+    kind = np.result_type(dtype_of(start), dtype_of(stop), 1.0, _or_float(dtype))
     first, last = np.asarray(start, kind), np.asarray(stop, kind)
     if np.any(first == 0) or np.any(last == 0):
         raise ValueError("Geometric sequence cannot include zero")
@@ -277,7 +302,7 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 @implements(np.eye, c_ordered=True)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    return build(as_shape((N, N if M is None else M)), lambda index: index[1] - index[0] == k, dtype)
+    return build(as_shape((N, N if M is None else M)), lambda index: index[1] - index[0] == whole(k), dtype)
 
 
 @implements(np.identity, c_ordered=True)

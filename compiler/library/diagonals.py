@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import as_shape, axis_tuple, deliver, merged, others, picked, unit
+from adjoin.compiler.library.common import as_shape, axis_tuple, merged, others, picked, unit, whole
 from adjoin.compiler.library.core import allocate, at, build, indices, primitive, put, same_extent, stretched, view
 from adjoin.compiler.library.registry import implements
 
@@ -16,7 +16,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     a = np.asarray(a)
     axes = axis_tuple((axis1, axis2), a.ndim)
     (rows, columns), rest = picked(a.shape, axes), others(a.ndim, axes)
-    row, column = max(-offset, 0), max(offset, 0)
+    row, column = max(-whole(offset), 0), max(whole(offset), 0)
     shape = (*picked(a.shape, rest), max(min(rows - row, columns - column), 0))
     step = tuple([int(axis in axes) for axis in range(a.ndim)])
     return view(a, merged(axes, (row, column), (0,) * len(rest)), shape, [*[unit(a.ndim, k) for k in rest], step])
@@ -29,7 +29,7 @@ def last_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
 
 @implements(np.trace, method="trace")
 def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
-    return deliver(np.sum(diagonal(a, offset, axis1, axis2), -1, dtype), out)
+    return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 
 @implements(np.linalg.trace)
@@ -39,7 +39,7 @@ def last_trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
 
 @implements(np.diag, c_ordered=True)
 def diag(v: Any, k: Any = 0) -> Any:
-    v = np.asarray(v)
+    v, k = np.asarray(v), whole(k)
     if v.ndim == 2:
         return diagonal(v, k)
     if v.ndim != 1:
@@ -72,7 +72,8 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
 
 @implements(np.tri, c_ordered=True)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    return build((max(N, 0), max(N if M is None else M, 0)), lambda index: index[1] - index[0] <= k, dtype)
+    shape = max(whole(N), 0), max(whole(N if M is None else M), 0)
+    return build(shape, lambda index: index[1] - index[0] <= k, dtype)
 
 
 def _triangle(m: Any, keeps: Any) -> Any:
@@ -129,7 +130,7 @@ def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
 
 @implements(np.triu_indices)
 def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return np.nonzero(~tri(n, m, k - 1, bool))
+    return np.nonzero(~tri(n, m, whole(k) - 1, bool))
 
 
 @implements(np.tril_indices_from)

@@ -59,7 +59,7 @@ def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         )
     elif np.ndim(spacing) == 1:
         same_extent(len(spacing), f.shape[axis], "distances must match the length of the corresponding dimension")
-        widths = _along(np.diff(spacing), axis, f.ndim)
+        widths = _along(np.diff(np.multiply(spacing, 1.0)), axis, f.ndim)
         chords = _steps(f, axis) / widths
         before, after = sliced(chords, axis, None, -1), sliced(chords, axis, 1, None)
         inner = (before * widths[1:] + after * widths[:-1]) / (widths[1:] + widths[:-1])
@@ -104,11 +104,12 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * mat
     result, axis = np.array(p, np.result_type(p, period)), axis_index(axis, p.ndim)
     if result.dtype.kind != "f":
         refuse("np.unwrap is supported for real numbers only", "Give the period as a float.")
-    steps = _steps(result, axis)
+    steps = _steps(p, axis).astype(result.dtype, copy=False)
     # A step of an odd number of half periods keeps its sign.
     turns = np.sign(steps) * np.ceil(np.abs(steps) / period - 0.5)
     if discont is not None:
         turns = np.where(np.abs(steps) < discont, 0, turns)
+    turns = np.where(np.isinf(steps), np.nan, turns)
     later = sliced(result, axis, 1, None)
     later -= period * np.cumsum(turns, axis)
     return result

@@ -112,7 +112,7 @@ def _transform(a: Any, steps: Index, norm: Any, scaled_by: str, out: Any) -> Any
         size = size * points
     if norm == "ortho" or (norm or "backward") == scaled_by:
         a = a * float(1 / (math.sqrt(size) if norm == "ortho" else size))
-    return deliver(a, out)
+    return deliver(a, out, "same_kind")
 
 
 def _one_axis(routine: Routine, scaled_by: str) -> Any:

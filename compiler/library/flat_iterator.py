@@ -46,8 +46,8 @@ class FlatIterator(Model):
             raise IndexError("a flat iterator has one dimension")
         if a.ndim == 1:
             return key
-        if np.isscalar(key):
-            if not -size <= key < size:
+        if isinstance(key, (int, np.integer)):
+            if not -size <= int(key) < size:
                 raise IndexError("index is out of bounds")
             return _unravelled(primitive("wrap", int(key), size), a.shape)
         return _unravelled(np.arange(size)[key if key is ... or isinstance(key, slice) else index_array(key)], a.shape)

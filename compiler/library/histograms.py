@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import Index, allocate, at, is_sized, put, refuse, same_extent, static
+from adjoin.compiler.library.common import whole
+from adjoin.compiler.library.core import Index, allocate, at, dtype_of, is_sized, put, refuse, same_extent, static
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import interval_of, vector
 
@@ -22,7 +23,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     largest = np.max(x.astype(np.int64), initial=-1)
     if largest >= 2**59:
         raise ValueError("array is too big")
-    counts = allocate((max(largest + 1, minlength, 0),), np.int64 if weights is None else np.float64, True)
+    counts = allocate((max(int(largest) + 1, whole(minlength), 0),), np.int64 if weights is None else np.float64, True)
     for k in range(len(x)):
         put(counts, (int(at(x, (k,))),), 1 if weights is None else at(weights, (k,)), True)
     return counts
@@ -46,7 +47,7 @@ def _edges(values: Any, bins: Any, limits: Any) -> Any:
         raise ValueError("the number of bins must be positive, and their range finite and in order")
     margin = 0.5 if low == high else 0.0
     dtype = np.result_type(low, high, values, 1.0)
-    return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
+    return np.linspace(low - margin, high + margin, whole(bins) + 1, dtype=dtype)
 
 
 def _counted(columns: Index, edges: Index, weights: Any, density: Any, dtype: Any) -> Any:
@@ -91,6 +92,7 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
         bins = (bins[0], bins[1]) if static(len(bins)) == 2 else (bins, bins)
     else:
         refuse("the length of bins must be known at compile time", "Pass a tuple or an array.")
-    x, y, limits = vector(x), vector(y), (None, None) if range is None else range
+    common = np.result_type(dtype_of(x), dtype_of(y))
+    x, y, limits = vector(x, common), vector(y, common), (None, None) if range is None else range
     edges = _edges(x, bins[0], limits[0]), _edges(y, bins[1], limits[1])
     return _counted((x, y), edges, None if weights is None else vector(weights), density, np.float64), *edges

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_index, deliver, replaced
+from adjoin.compiler.library.common import axis_index, deliver, replaced, require_cast, whole
 from adjoin.compiler.library.core import (
     allocate,
     at,
@@ -19,7 +19,7 @@ from adjoin.compiler.library.core import (
     stretched,
 )
 from adjoin.compiler.library.registry import implements, method_of
-from adjoin.compiler.library.selection import along, index_array
+from adjoin.compiler.library.selection import along, confined, index_array
 
 UNEQUAL = "the arrays must have the same extents, except along the axis that they are joined on"
 
@@ -61,9 +61,15 @@ def _parts(items: Any) -> Any:
 def _common_type(samples: Any, dtype: Any) -> Any:
     if dtype is None:
         return np.result_type(*samples)
-    if not all([np.can_cast(each.dtype, dtype, "same_kind") for each in samples]):
-        raise TypeError("cannot cast the arrays to this dtype according to the rule 'same_kind'")
+    for each in samples:
+        require_cast(each.dtype, dtype)
     return dtype
+
+
+def _requested_type(dtype: Any, out: Any) -> Any:
+    if dtype is not None and out is not None:
+        raise TypeError("only one of out and dtype may be given")
+    return dtype if out is None else out.dtype
 
 
 def _joined(items: Any, shaped: Any, axis: Any, dtype: Any = None) -> Any:
@@ -91,6 +97,7 @@ def _joined(items: Any, shaped: Any, axis: Any, dtype: Any = None) -> Any:
 
 @implements(np.concatenate, np.concat)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    dtype = _requested_type(dtype, out)
     if axis is None:
         return deliver(_joined(arrays, lambda a: a.flatten(), 0, dtype), out)
     return deliver(_joined(arrays, lambda a: a, axis, dtype), out)
@@ -98,6 +105,7 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    dtype = _requested_type(dtype, out)
     items, samples = _parts(arrays)
     shape = samples[0].shape
     axis = axis_index(axis, len(shape) + 1)
@@ -190,7 +198,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     a, axis = along(arr, axis)
     length, before = a.shape[axis], (slice(None),) * axis
     places = np.arange(length)[obj] if isinstance(obj, slice) else index_array(obj)
-    places = np.flatnonzero(places) if places.dtype.kind == "b" else places
+    places = np.flatnonzero(places) if places.dtype.kind == "b" else confined(places, 0, "raise")
     if places.ndim > 1:
         raise ValueError("the index argument of insert must be one dimensional or scalar")
     if np.any((places < -length) | (places > length)):
@@ -219,9 +227,9 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     a, axis = along(arr, axis)
     length = a.shape[axis]
     if isinstance(obj, (int, np.integer)):
-        if not -length <= obj < length:
+        if not -length <= whole(obj) < length:
             raise IndexError("index is out of bounds")
-        gap = primitive("wrap", obj, length)
+        gap = primitive("wrap", whole(obj), length)
         shape = replaced(a.shape, axis, max(length - 1, 0))
         return build(shape, lambda i: at(a, replaced(i, axis, i[axis] + int(i[axis] >= gap))), a.dtype)
     kept = np.ones(length, bool)
@@ -236,7 +244,10 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     length, before = a.shape[axis], (slice(None),) * axis
     if not np.isscalar(cuts):
         last = len(cuts)
-        return [a[(*before, slice(cuts[k - 1] if k else 0, cuts[k] if k < last else length))] for k in range(last + 1)]
+        return [
+            a[(*before, slice(whole(cuts[k - 1]) if k else 0, whole(cuts[k]) if k < last else length))]
+            for k in range(last + 1)
+        ]
     count = int(indices_or_sections)
     if count <= 0:
         raise ValueError("number sections must be larger than 0")
@@ -246,7 +257,8 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
 
 @implements(np.split, c_ordered=True)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    if np.isscalar(indices_or_sections) and np.shape(ary)[axis_index(axis, np.ndim(ary))] % indices_or_sections:
+    sections = indices_or_sections
+    if isinstance(sections, (int, float, np.integer)) and np.shape(ary)[axis_index(axis, np.ndim(ary))] % int(sections):
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 

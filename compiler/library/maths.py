@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import convert, primitive, same_extent
+from adjoin.compiler.library.common import whole
+from adjoin.compiler.library.core import convert, dtype_of, primitive, same_extent
 from adjoin.compiler.library.registry import implements
+from adjoin.runtime.errors import AdjoinError
+
+LARGEST = 2**63 - 1
 
 
 def _in_floats(name: str) -> Any:
@@ -31,24 +35,36 @@ def log(x: Any, base: Any = None) -> Any:
 
 @implements(math.floor)
 def floor(x: Any) -> Any:
-    return int(np.floor(x))
+    return int(np.floor(x) if dtype_of(x).kind == "f" else x)
 
 
 @implements(math.ceil)
 def ceil(x: Any) -> Any:
-    return int(np.ceil(x))
+    return int(np.ceil(x) if dtype_of(x).kind == "f" else x)
+
+
+def _length(sides: Any, total_of: Any) -> Any:
+    """`total_of(term, sides)` sums a term of each side. Squares that would leave the range of floats are scaled."""
+    rough = primitive("stop", total_of(lambda x: x * x, sides))
+    scale = 2.0**-600 if rough > 1e280 else 2.0**600 if rough < 1e-280 else 1.0
+    total = total_of(lambda x: (x * scale) ** 2, sides)
+    if np.isnan(rough) and total_of(np.isinf, sides):
+        return math.inf
+    return float(primitive("select", total == 0, 0, np.sqrt(primitive("select", total == 0, 1, total))) / scale)
 
 
 @implements(math.hypot)
 def hypot(*coordinates: Any) -> Any:
-    sides = [float(x) for x in coordinates]
-    return float(np.hypot(sides[0], sides[1]) if len(sides) == 2 else functools.reduce(np.hypot, sides, 0.0))
+    sides = tuple([float(x) for x in coordinates])
+    if len(sides) == 2:
+        return float(np.hypot(sides[0], sides[1]))
+    return _length(sides, lambda term, sides: sum([term(x) for x in sides], np.float64(0)))
 
 
 @implements(math.dist)
 def dist(p: Any, q: Any) -> Any:
     same_extent(len(p), len(q), "both points must have the same number of dimensions")
-    return float(np.linalg.norm(np.asarray(p, float) - np.asarray(q, float)))
+    return _length(np.asarray(p, float) - np.asarray(q, float), lambda term, sides: np.sum(term(sides)))
 
 
 @implements(math.degrees)
@@ -76,6 +92,7 @@ def frexp(x: Any) -> Any:
 @implements(math.remainder)
 def remainder(x: Any, y: Any) -> Any:
     # The first reduction is exact, and keeps the parity of the quotient.
+    y = float(y)
     rest = np.fmod(float(x), 2.0 * y)
     turns = np.rint(rest / y)
     return float(rest if turns == 0 else rest - y * turns)
@@ -83,72 +100,96 @@ def remainder(x: Any, y: Any) -> Any:
 
 @implements(math.ldexp)
 def ldexp(x: Any, i: Any) -> Any:
-    return float(np.ldexp(float(x), i))
+    return float(np.ldexp(float(x), whole(i)))
 
 
 @implements(math.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    a, b = float(a), float(b)
     return bool(a == b or math.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+
+
+def _times(a: Any, b: Any) -> Any:
+    if a > LARGEST // max(b, 1):
+        raise AdjoinError("this integer does not fit in 64 bits. Use math.gamma or math.lgamma, which give floats.")
+    return a * b
 
 
 @implements(math.factorial)
 def factorial(n: Any) -> Any:
-    if n < 0:
-        raise ValueError("factorial() not defined for negative values")
-    if n > 20:
-        raise OverflowError("this factorial does not fit in 64 bits; math.gamma gives a float")
-    return math.prod(range(2, n + 1))
+    return perm(n)
+
+
+@implements(math.perm)
+def perm(n: Any, k: Any = None) -> Any:
+    n, k = whole(n), whole(n if k is None else k)
+    if n < 0 or k < 0:
+        raise ValueError("n and k must not be negative")
+    count = 1 if k <= n else 0
+    for i in range(k * count):
+        count = _times(count, n - i)
+    return count
 
 
 @implements(math.comb)
 def comb(n: Any, k: Any) -> Any:
+    n, k = whole(n), whole(k)
     if n < 0 or k < 0:
         raise ValueError("n and k must not be negative")
     count = 1 if k <= n else 0
     for i in range(min(k, n - k)):
-        if count * float(n - i) >= 2.0**63:
-            raise OverflowError("this binomial coefficient does not fit in 64 bits")
-        count = count * (n - i) // (i + 1)
+        if max(count, n) < 2**31:
+            count = count * (n - i) // (i + 1)
+        else:
+            # Dividing first keeps every number on the way below the result.
+            shared = gcd(count, i + 1)
+            count = _times(count // shared, (n - i) // ((i + 1) // shared))
     return count
 
 
 @implements(math.isqrt)
 def isqrt(n: Any) -> Any:
+    n = whole(n)
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
     root = int(math.sqrt(n))
-    return root - 1 if root * root > n else root
+    return root - 1 if root > n // max(root, 1) else root
 
 
 @implements(math.gcd)
 def gcd(*integers: Any) -> Any:
-    return int(functools.reduce(np.gcd, integers, 0))
+    return int(functools.reduce(np.gcd, [whole(each) for each in integers], 0))
 
 
 @implements(math.lcm)
 def lcm(*integers: Any) -> Any:
-    return int(functools.reduce(np.lcm, integers, 1))
-
-
-@implements(math.perm)
-def perm(n: Any, k: Any = None) -> Any:
-    if k is None:
-        return factorial(n)
-    ways = comb(n, k)
-    orders = factorial(k if ways else 0)
-    if float(ways) * orders >= 2.0**63:
-        raise OverflowError("this number of permutations does not fit in 64 bits")
-    return ways * orders
+    multiple = 1
+    for each in integers:
+        n = abs(whole(each))
+        multiple = _times(multiple // max(gcd(multiple, n), 1), n)
+    return multiple
 
 
 @implements(math.fsum)
 def fsum(iterable: Any) -> Any:
-    """Compensated, so that it is as good as exact for all but extreme cancellation."""
-    total = lost = 0.0
+    """By Shewchuk's method: `parts` adds up to the exact sum, and no two of them have a binary digit in common."""
+    plain, parts = 0.0, [0.0]
     for item in iterable:
-        x = float(item)
-        new = total + x
-        lost += (total - new) + x if abs(total) >= abs(x) else (x - new) + total
-        total = new
-    return total + lost if math.isfinite(total) else total
+        plain += float(item)
+        x, kept = float(primitive("stop", float(item))), 0
+        for k in range(len(parts)):
+            rounded = x + parts[k]
+            lost = (x - rounded) + parts[k] if abs(x) >= abs(parts[k]) else (parts[k] - rounded) + x
+            x = rounded
+            if lost != 0 and math.isfinite(lost):
+                parts[kept] = lost
+                kept += 1
+        while len(parts) > kept:
+            parts.pop()
+        parts.append(x)
+    return float(primitive("graft", sum(parts), plain))
 
 
 @implements(math.prod)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import deliver
-from adjoin.compiler.library.core import elementwise
-from adjoin.compiler.library.reductions import count_of
+from adjoin.compiler.library.common import caution, deliver
+from adjoin.compiler.library.core import dtype_of, elementwise
+from adjoin.compiler.library.reductions import count_of, root_of_variance
 from adjoin.compiler.library.registry import implements
 
 
@@ -29,14 +29,22 @@ implements(np.nancumsum)(_with_fill(np.cumsum, 0))
 implements(np.nancumprod)(_with_fill(np.cumprod, 1))
 
 
+def _require_inexact(dtype: Any, out: Any) -> None:
+    if dtype is not None and np.dtype(dtype).kind not in "fc" or out is not None and out.dtype.kind not in "fc":
+        raise TypeError("If a is inexact, then dtype and out must be inexact")
+
+
 @implements(np.nanmean)
 def nanmean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    return np.mean(a, axis, dtype, out, keepdims, where=_present(a, where))
+    if dtype_of(a).kind in "fc":
+        _require_inexact(dtype, out)
+        where = _present(a, where)
+    return np.mean(a, axis, dtype, out, keepdims, where=where)
 
 
-def _spread_function(finish: Any) -> Any:
+def _spread_function(plain: Any, finish: Any) -> Any:
     def spread(
         a: Any,
         axis: Any = None,
@@ -49,8 +57,11 @@ def _spread_function(finish: Any) -> Any:
         correction: Any = None,
     ) -> Any:
         a, ddof = np.asarray(a), ddof if correction is None else correction
+        if a.dtype.kind not in "fc":
+            return plain(a, axis, dtype, out, ddof, keepdims, where=where)
+        _require_inexact(dtype, out)
         present = _present(a, where)
-        variance = np.var(a, axis, dtype, None, ddof, keepdims, where=present)
+        variance = np.var(_filled(a, 0), axis, dtype, None, ddof, keepdims, where=present)
         return deliver(finish(_nan_unless(count_of(a, axis, keepdims, present) > ddof, variance)), out)
 
     return spread
@@ -60,17 +71,21 @@ def _nan_unless(condition: Any, values: Any) -> Any:
     return elementwise(lambda keep, x: x if keep else np.nan, condition, values, dtype=values.dtype)
 
 
-implements(np.nanvar)(_spread_function(lambda variance: variance))
-implements(np.nanstd)(_spread_function(np.sqrt))
+implements(np.nanvar)(_spread_function(np.var, lambda variance: variance))
+implements(np.nanstd)(_spread_function(np.std, root_of_variance))
 
 
 def _extreme_function(reduce: Any, worst: Any) -> Any:
     def extreme(
         a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
     ) -> Any:
+        a = np.asarray(a)
+        a = a if out is None else np.asarray(a, np.result_type(a, out))
         result = reduce(_filled(a, worst), axis, None, keepdims, initial, where)
-        if initial is None and result.dtype.kind == "f":
-            result = _nan_unless(np.any(~np.isnan(a), axis, keepdims=keepdims), result)
+        if initial is None and result.dtype.kind in "fc":
+            found = np.any(~np.isnan(a), axis, keepdims=keepdims)
+            caution(~found, "All-NaN slice encountered")
+            result = _nan_unless(found, result)
         return deliver(result, out)
 
     return extreme
@@ -82,7 +97,7 @@ implements(np.nanmin)(_extreme_function(np.min, np.inf))
 
 def _place_function(find: Any, worst: Any) -> Any:
     def place(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        if np.any(np.all(np.isnan(a), axis)):
+        if np.size(a) and np.any(np.all(np.isnan(a), axis)):
             raise ValueError("All-NaN slice encountered")
         return find(_filled(a, worst), axis, out, keepdims=keepdims)
 

@@ -38,7 +38,7 @@ def _checked(a: Any, axes: Index, arrays: Index) -> Any:
     arrays = tuple([np.asarray(each) for each in arrays])
     for axis, each in zip(axes, arrays):
         for index in indices(each.shape):
-            if not -a.shape[axis] <= at(each, index) < a.shape[axis]:
+            if not -a.shape[axis] <= int(at(each, index)) < a.shape[axis]:
                 raise IndexError("index is out of bounds")
     for one, other in tuple([(one, other) for k, one in enumerate(arrays) for other in arrays[:k]]):
         for own, theirs in zip(one.shape[::-1], other.shape[::-1]):
@@ -47,7 +47,7 @@ def _checked(a: Any, axes: Index, arrays: Index) -> Any:
     shape = np.broadcast_shapes(*[each.shape for each in arrays])
     wide = tuple([stretched(each, shape) for each in arrays])
     return shape, lambda index: tuple(
-        [primitive("wrap", at(each, index), a.shape[axis]) for axis, each in zip(axes, wide)]
+        [primitive("wrap", int(at(each, index)), a.shape[axis]) for axis, each in zip(axes, wide)]
     )
 
 

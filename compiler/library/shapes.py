@@ -52,7 +52,7 @@ def ndim(a: Any) -> Any:
 @attribute("size")
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> Any:
-    return size_of(np.shape(a)) if axis is None else np.shape(a)[static(axis)]
+    return size_of(picked(np.shape(a), axis_tuple(axis, np.ndim(a))))
 
 
 @attribute("itemsize")

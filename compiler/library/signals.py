@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import only
+from adjoin.compiler.library.common import only, whole
 from adjoin.compiler.library.core import Index, at, build, convert, elementwise, indices, same_extent, static
 from adjoin.compiler.library.registry import implements
 
@@ -64,6 +64,7 @@ def sliding(padded: Any, weights: Any, axes: Index, shape: Index, times: Any) ->
 
 def _window(size: Any, shape: Any) -> Any:
     """`shape` at evenly spaced points from -1 to 1."""
+    size = whole(size)
     return build((max(size, 0),), lambda index: shape((2 * index[0] + 1 - size) / max(size - 1, 1)), np.float64)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from adjoin.compiler.library.common import axis_index, inserted, only, replaced
 from adjoin.compiler.library.core import Index, allocate, at, build, dtype_of, elementwise, indices, put, static
 from adjoin.compiler.library.registry import implements
-from adjoin.compiler.library.selection import along, index_array
+from adjoin.compiler.library.selection import along, confined
 
 
 def precedes(x: Any, y: Any) -> Any:
@@ -71,7 +71,7 @@ def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
 def _partitioned(arrange: Any, a: Any, kth: Any, axis: Any, kind: Any) -> Any:
     only("kind", kind, "introselect")
     a, axis = along(a, axis)
-    places = index_array(kth)
+    places = confined(kth, 0, "raise")
     if a.size and np.any((places < -a.shape[axis]) | (places >= a.shape[axis])):
         raise ValueError("kth is out of bounds")
     return arrange(a, axis)

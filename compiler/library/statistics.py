@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_tuple, deliver, only, others, picked
-from adjoin.compiler.library.core import Index, at, build, convert, is_static, static
-from adjoin.compiler.library.reductions import as_rows, with_axes
+from adjoin.compiler.library.common import axis_tuple, caution, deliver, only, others, picked
+from adjoin.compiler.library.core import Index, at, build, convert, dtype_of, elementwise, is_static, primitive, static
+from adjoin.compiler.library.reductions import as_rows, count_of, with_axes
 from adjoin.compiler.library.registry import implements
 from adjoin.runtime.errors import AdjoinError
 
@@ -24,7 +24,7 @@ METHODS = ("linear", "midpoint", *CHOOSING, *(row[0] for row in PLOTTING_POSITIO
 
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return deliver(np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims), out)
+    return np.subtract(np.max(a, axis, out, keepdims), np.min(a, axis, keepdims=keepdims), out=out)
 
 
 @implements(np.average)
@@ -89,9 +89,11 @@ def cov(
         y = _variables(y, True, dtype)
         x = np.concatenate((x, y if static(rowvar) or len(y) == 1 else y.T))
     count, ddof = x.shape[1], (0 if bias else 1) if ddof is None else ddof
+    if ddof != int(ddof):
+        raise ValueError("ddof must be integer")
     if fweights is None and aweights is None:
         weighted = gaps = x - np.mean(x, 1, keepdims=True)
-        freedom = count - ddof
+        freedom = count - int(ddof)
     else:
         frequencies = 1.0 if fweights is None else _weights(fweights, count)
         if np.any(frequencies != np.rint(frequencies)):
@@ -100,7 +102,8 @@ def cov(
         weights = frequencies * reliabilities
         gaps = x - np.average(x, 1, weights, keepdims=True).astype(dtype)
         weighted, freedom = gaps * weights, np.sum(weights) - ddof * np.sum(weights * reliabilities) / np.sum(weights)
-    result = gaps @ weighted.conj().T / (freedom * (freedom > 0))
+    caution(freedom <= 0, "Degrees of freedom <= 0 for slice")
+    result = gaps @ weighted.conj().T / (abs(freedom) * (freedom > 0))
     if is_static(len(x)) and len(x) == 1:
         return result[0, 0, ...]
     if len(x) == 1:
@@ -115,7 +118,10 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) ->
         return c / c
     deviations = build((len(c),), lambda index: np.sqrt(at(c, index * 2).real))
     result = c / deviations[:, None] / deviations
-    return result if result.dtype.kind == "c" else np.clip(result, -1, 1)
+    if result.dtype.kind == "c":
+        return result
+    # Only rounding takes a correlation beyond 1, so the bounds are no kinks.
+    return elementwise(lambda r: primitive("graft", np.clip(primitive("stop", r), -1, 1), r), result)
 
 
 def _position(q: Any, count: Any, method: str) -> Any:
@@ -138,11 +144,13 @@ def _order_statistic(pick: Any, lead: Index, a: Any, axis: Any, keepdims: Any, s
     rows = np.sort(as_rows(a, axes))
     width = rows.shape[-1]
     counts = np.asarray(np.sum(~np.isnan(rows), -1)) if skip_nan else None
+    if counts is not None:
+        caution(counts == 0, "All-NaN slice encountered")
 
     def one(index: Index) -> Any:
         row = index[len(lead) :]
         count = width if counts is None else int(at(counts, row))
-        if dtype.kind == "f" and (count == 0 or np.isnan(at(rows, (*row, count - 1)))):
+        if dtype.kind in "fc" and (count == 0 or np.isnan(at(rows, (*row, count - 1)))):
             return dtype.type(np.nan)
         return convert(pick(index[: len(lead)], count, lambda k: rows[(*row, k)]), dtype)
 
@@ -156,6 +164,8 @@ def _median(a: Any, axis: Any, keepdims: Any, skip_nan: Any) -> Any:
         return 0.5 * element((count - 1) // 2) + 0.5 * element(count // 2)
 
     a = np.asarray(a)
+    if not skip_nan:
+        caution(count_of(a, axis) == 0, "Mean of empty slice")
     return _order_statistic(pick, (), a, axis, keepdims, skip_nan, np.result_type(a, 1.0))
 
 
@@ -169,7 +179,7 @@ def nanmedian(a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = 
     return deliver(_median(a, axis, keepdims, True), out)
 
 
-def _quantile_function(whole: Any, skip_nan: Any) -> Any:
+def _quantile_function(unit: Any, skip_nan: Any) -> Any:
     def quantile(
         a: Any,
         q: Any,
@@ -181,20 +191,26 @@ def _quantile_function(whole: Any, skip_nan: Any) -> Any:
     ) -> Any:
         only("method", method, *METHODS)
         a, method = np.asarray(a), static(method)
+        if method == "linear" and unit == 1 and dtype_of(q).kind in "biu":
+            method = "lower"
+        if a.dtype.kind == "c":
+            raise TypeError("a must be an array of real numbers")
+        if not skip_nan and count_of(a, axis) == 0:
+            raise IndexError("a quantile of no elements")
         dtype = a.dtype if method in CHOOSING else np.result_type(a, q if np.isscalar(q) else np.asarray(q), 1.0)
-        fractions = np.asarray(np.asarray(q, np.float64) / whole)
+        fractions = np.asarray(np.asarray(q, np.float64) / unit)
         if not np.all((fractions >= 0) & (fractions <= 1)):
             raise ValueError("quantiles must be in the range [0, 1], and percentiles in [0, 100]")
 
         def pick(index: Index, count: Any, element: Any) -> Any:
             position = max(_position(at(fractions, index), count, method), 0.0)
-            below = min(np.floor(position).astype(np.int64), count - 1)
+            below = min(int(np.floor(position)), count - 1)
             if method in CHOOSING:
                 return element(below)
-            low, high = convert(element(below), dtype), element(min(below + 1, count - 1))
-            return low + (high - low) * (position - below)
+            low, high, part = element(below), element(min(below + 1, count - 1)), position - below
+            return low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
 
-        return deliver(_order_statistic(pick, fractions.shape, a, axis, keepdims, skip_nan, dtype), out)
+        return deliver(_order_statistic(pick, fractions.shape, a, axis, keepdims, skip_nan, dtype), out, "same_kind")
 
     return quantile
 

@@ -67,7 +67,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     totals = (0,) * a.ndim
     for k in tuple(range(max(len(shifts), len(axes)))):
         each = axis_index(axes[k % len(axes)], a.ndim)
-        totals = replaced(totals, each, (totals[each] + shifts[k % len(shifts)]) % max(a.shape[each], 1))
+        totals = replaced(totals, each, (totals[each] + int(shifts[k % len(shifts)])) % max(a.shape[each], 1))
 
     def source(index: Index) -> Index:
         return tuple([primitive("wrap", k - total, extent) for k, total, extent in zip(index, totals, a.shape)])

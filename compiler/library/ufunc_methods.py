@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_index, axis_tuple, deliver, replaced
+from adjoin.compiler.library.common import axis_index, deliver, replaced
 from adjoin.compiler.library.core import Index, at, build, convert, dtype_of, indices, static, stretched
-from adjoin.compiler.library.reductions import as_rows, over, running, summed_type, with_axes
+from adjoin.compiler.library.reductions import as_rows, over, reduced_axes, running, summed_type, with_axes
 from adjoin.compiler.library.registry import method_of
 
 
@@ -16,14 +16,13 @@ def outer(ufunc: Any, A: Any, B: Any, /, **options: Any) -> Any:
     return ufunc(A[(..., *(None,) * B.ndim)], B, **options)
 
 
-def _operand(ufunc: Any, array: Any, dtype: Any) -> Any:
+def _operand(ufunc: Any, array: Any, dtype: Any, out: Any) -> Any:
     """The array in the type that the ufunc folds in."""
     array = np.asarray(array)
-    if dtype is None and (ufunc is np.add or ufunc is np.multiply):
-        dtype = summed_type(array.dtype)
-    elif dtype is None:
-        dtype = dtype_of(ufunc(array.dtype.type(1), array.dtype.type(1)))
-    return np.asarray(array, dtype)
+    if dtype is not None or ufunc is np.add or ufunc is np.multiply:
+        return np.asarray(array, summed_type(array.dtype, dtype, out))
+    one = np.result_type(array, array if out is None else out).type(1)
+    return np.asarray(array, dtype_of(ufunc(one, one)))
 
 
 def _fold(ufunc: Any, total: Any, element: Any, start: Any, stop: Any) -> Any:
@@ -43,11 +42,11 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    a = _operand(ufunc, array, dtype)
-    axes = axis_tuple(axis if a.ndim else None, a.ndim)
+    a = _operand(ufunc, array, dtype, out)
+    axes = reduced_axes(axis, a.ndim)
     if ufunc is np.add or ufunc is np.multiply:
         whole = np.sum if ufunc is np.add else np.prod
-        return whole(a, axes, None, out, keepdims, ufunc.identity if initial is None else initial, where)
+        return whole(a, axes, a.dtype, out, keepdims, ufunc.identity if initial is None else initial, where)
     if ufunc is np.maximum or ufunc is np.minimum:
         return (np.max if ufunc is np.maximum else np.min)(a, axes, out, keepdims, initial, where)
     if len(axes) > 1 and ufunc.identity is None and ufunc is not np.fmax and ufunc is not np.fmin:
@@ -78,7 +77,10 @@ def reduce(
 
 @method_of(np.ufunc, "accumulate")
 def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
-    return deliver(running(ufunc, _operand(ufunc, array, dtype), axis, None), out)
+    a = _operand(ufunc, array, dtype, out)
+    if a.ndim == 0:
+        raise TypeError("cannot accumulate on a scalar")
+    return deliver(running(ufunc, a, axis, a.dtype), out)
 
 
 def _starts(starts: Any, extent: Any) -> Any:
@@ -86,14 +88,14 @@ def _starts(starts: Any, extent: Any) -> Any:
     if starts.ndim != 1 or starts.dtype.kind not in "iu":
         raise TypeError("the indices of reduceat must be a sequence of integers")
     for index in indices(starts.shape):
-        if not 0 <= at(starts, index) < extent:
+        if not 0 <= int(at(starts, index)) < extent:
             raise IndexError("index out of bounds in reduceat")
     return starts
 
 
 @method_of(np.ufunc, "reduceat")
 def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
-    a = _operand(ufunc, array, dtype)
+    a = _operand(ufunc, array, dtype, out)
     axis = axis_index(axis, a.ndim)
     starts = _starts(indices, a.shape[axis])
 
@@ -101,8 +103,8 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = N
         def element(position: Index) -> Any:
             return at(a, replaced(index, axis, *position))
 
-        first = at(starts, (index[axis],))
-        stop = at(starts, (index[axis] + 1,)) if index[axis] + 1 < len(starts) else a.shape[axis]
+        first = int(at(starts, (index[axis],)))
+        stop = int(at(starts, (index[axis] + 1,))) if index[axis] + 1 < len(starts) else a.shape[axis]
         return _fold(ufunc, element((first,)), element, first + 1, stop)
 
     return deliver(build(replaced(a.shape, axis, len(starts)), one, a.dtype), out)

@@ -5,11 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import deliver, only
-from adjoin.compiler.library.core import dtype_of, elementwise, maybe_shared, primitive, refuse, static
+from adjoin.compiler.library.common import deliver, is_python_number, only, require_cast, whole
+from adjoin.compiler.library.core import convert, dtype_of, elementwise, maybe_shared, primitive, refuse, static
 from adjoin.compiler.library.registry import attribute, implements, kernel
 
 SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6, -1, -1))
+
+
+def _operands_for(ufunc: Any, operands: Any, dtype: Any, casting: Any) -> Any:
+    """The operands in the types from which the ufunc gives a `dtype`."""
+    if dtype_of(ufunc(*(np.int64(1),) * ufunc.nin)).kind == "b":
+        return operands
+
+    def converted(x: Any, target: Any) -> Any:
+        require_cast(np.result_type(x, target) if is_python_number(x) else dtype_of(x), target, casting)
+        return convert(x, target) if np.isscalar(x) else np.asarray(x, target)
+
+    if ufunc is np.ldexp:
+        return converted(operands[0], dtype), operands[1]
+    if ufunc is np.absolute and np.iscomplexobj(operands[0]):
+        return (converted(operands[0], np.result_type(dtype, np.complex64)),)
+    return tuple([converted(x, dtype) for x in operands])
 
 
 def with_options(
@@ -21,14 +37,15 @@ def with_options(
         out = args[ufunc.nin]
     if isinstance(out, tuple):
         (out,) = out
-    result = ufunc(*(operands if dtype is None else [np.asarray(x).astype(dtype) for x in operands]))
+    result = ufunc(*(operands if dtype is None else _operands_for(ufunc, operands, np.dtype(dtype), casting)))
+    if dtype is not None and result.dtype != np.dtype(dtype):
+        raise TypeError("No loop matching the specified signature and casting was found")
     if out is None:
         if where is not True:
             refuse("where= without out= leaves some elements undefined", "Pass out=, or use np.where.")
         return result
-    if not np.can_cast(dtype_of(result), np.int64 if out.dtype.kind == "u" else out.dtype, casting):
-        raise TypeError("Cannot cast the ufunc's output to the type of out")
-    out[...] = result if where is True else np.where(where, result, out)
+    require_cast(result.dtype, np.int64 if out.dtype.kind == "u" else out.dtype, casting)
+    out[...] = result if where is True else np.where(where, result.astype(out.dtype, copy=False), out)
     return out
 
 
@@ -51,6 +68,41 @@ def float_power(x: Any, y: Any) -> Any:
 def sign(x: Any) -> Any:
     """Of a complex number; a real one's is a primitive."""
     return x / abs(x) if x != 0 else 0j
+
+
+def _lexicographic(strict: Any, compare: Any) -> Any:
+    """An order of complex numbers. That of the others is a primitive."""
+
+    def in_order(x: Any, y: Any) -> Any:
+        by_real_parts = strict(x.real, y.real) & ~np.isnan(x.imag) & ~np.isnan(y.imag)
+        return by_real_parts | (x.real == y.real) & compare(x.imag, y.imag)
+
+    return in_order
+
+
+kernel(np.less)(_lexicographic(np.less, np.less))
+kernel(np.less_equal)(_lexicographic(np.less, np.less_equal))
+kernel(np.greater)(_lexicographic(np.greater, np.greater))
+kernel(np.greater_equal)(_lexicographic(np.greater, np.greater_equal))
+
+
+def _complex_extreme(wins: Any) -> Any:
+    def extreme(x: Any, y: Any) -> Any:
+        if x == y:
+            return primitive("graft", x, 0.5 * x + 0.5 * y)
+        return x if np.isnan(x) or wins(x, y) else y
+
+    return extreme
+
+
+kernel(np.maximum)(_complex_extreme(np.greater))
+kernel(np.minimum)(_complex_extreme(np.less))
+
+
+@kernel(np.rint)
+def rint(z: Any) -> Any:
+    """Of a complex number."""
+    return primitive("complex", np.rint(z.real), np.rint(z.imag))
 
 
 @kernel(np.logical_and)
@@ -106,7 +158,7 @@ def logaddexp2(x: Any, y: Any) -> Any:
 @kernel(np.ldexp)
 def ldexp(x: Any, exponent: Any) -> Any:
     """In three steps, since the power of two may be out of range when the result is not."""
-    exponent = min(max(exponent, -2200), 2200)
+    exponent = min(max(int(exponent), -2200), 2200)
     third = 2.0 ** float(exponent // 3)
     return np.float64(x) * 2.0 ** float(exponent - 2 * (exponent // 3)) * third * third
 
@@ -121,7 +173,7 @@ def _exponent(x: Any) -> Any:
 
 @implements(np.frexp)
 def frexp(x: Any, /) -> Any:
-    exponent = elementwise(_exponent, x, dtype=np.int64)
+    exponent = elementwise(_exponent, x, dtype=np.int32)
     return np.ldexp(x, -exponent), exponent
 
 
@@ -193,7 +245,7 @@ def i0(x: Any) -> Any:
 
 @implements(np.fix)
 def fix(x: Any, out: Any = None) -> Any:
-    return deliver(np.trunc(x), out)
+    return np.trunc(x, out=out)
 
 
 @implements(np.angle)
@@ -280,20 +332,46 @@ def where(condition: Any, *choices: Any) -> Any:
     return elementwise(lambda c, a, b: primitive("select", c, a, b), condition, x, y, dtype=np.result_type(x, y))
 
 
+def _bound_for(dtype: Any, bound: Any, lower: Any) -> Any:
+    """A Python integer beyond the range of an integer type bounds nothing."""
+    if dtype.kind not in "iu" or dtype == np.int64 or not isinstance(bound, int) or isinstance(bound, bool):
+        return bound
+    return max(bound, np.iinfo(dtype).min) if lower else min(bound, np.iinfo(dtype).max, np.iinfo(np.int64).max)
+
+
+def _between(x: Any, low: Any, high: Any) -> Any:
+    raised = np.maximum(x, low)
+    if raised.dtype.kind == "f":
+        # Equal bounds leave x no say, although it ties with both.
+        fixed = primitive("stop", low)
+        pinned = (fixed == primitive("stop", high)) & (fixed == primitive("stop", x))
+        raised = primitive("select", pinned, low, raised)
+    return np.minimum(raised, high)
+
+
 @implements(np.clip, method="clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = a_min if min is None else min, a_max if max is None else max
-    raised = np.positive(a) if low is None else np.maximum(a, low)
-    return deliver(raised if high is None else np.minimum(raised, high), out)
+    dtype = dtype_of(a)
+    a = convert(a, dtype) if np.isscalar(a) else a
+    low = _bound_for(dtype, a_min if min is None else min, True)
+    high = _bound_for(dtype, a_max if max is None else max, False)
+    if low is None:
+        return np.positive(a, out=out) if high is None else np.minimum(a, high, out=out)
+    if high is None:
+        return np.maximum(a, low, out=out)
+    common = np.result_type(*[x if np.isscalar(x) else dtype_of(x) for x in (a, low, high)])
+    result = elementwise(lambda *numbers: _between(*[convert(x, common) for x in numbers]), a, low, high)
+    return result if out is None else deliver(np.broadcast_to(result, out.shape), out, "same_kind")
 
 
 @implements(np.round, np.around, method="round")
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    if decimals == 0 or dtype_of(a).kind in "iu" and decimals > 0:
-        return deliver(np.positive(a) if dtype_of(a).kind in "iu" else np.rint(a), out)
+    decimals, is_whole = whole(decimals), dtype_of(a).kind in "iu"
+    if decimals == 0 or is_whole and decimals > 0:
+        return deliver(np.positive(a) if is_whole else np.rint(a), out, "same_kind")
     scale = 10.0 ** abs(decimals)
     rounded = np.rint(np.multiply(a, scale)) / scale if decimals > 0 else np.rint(np.divide(a, scale)) * scale
-    return deliver(rounded.astype(dtype_of(a)), out)
+    return deliver(rounded.astype(dtype_of(a)), out, "same_kind")
 
 
 def _part(name: str, z: Any) -> Any:
