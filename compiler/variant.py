@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.compiled import frozen, overload
 from adjoin.compiler.custom import RULES
 from adjoin.compiler.interface import FUNCTION
 from adjoin.compiler.request import Learnt
@@ -25,6 +26,8 @@ HELPERS = {
     "__stand_in__": stand_in,
     "__describe__": describe,
     "__rules__": RULES,
+    "__overload__": overload,
+    "__frozen__": frozen,
 }  # what paths may call
 
 

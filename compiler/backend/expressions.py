@@ -10,7 +10,21 @@ from typing import NamedTuple
 from adjoin.compiler.backend.module import Module
 from adjoin.compiler.backend.variables import Variables
 from adjoin.compiler.ir.affine import Affine, affine
-from adjoin.compiler.ir.nodes import ZERO, Const, Dim, Linear, Load, Op, Place, Reshape, Scalar, Value, View, applied
+from adjoin.compiler.ir.nodes import (
+    ZERO,
+    Const,
+    Dim,
+    Linear,
+    Load,
+    Op,
+    Place,
+    Reshape,
+    Scalar,
+    Value,
+    View,
+    applied,
+    constant,
+)
 from adjoin.compiler.ir.types import BOOL, COMPLEX, FLOAT, INT, Type
 from adjoin.compiler.rules.scalar import PRIMITIVES
 from adjoin.compiler.site import refusal
@@ -96,8 +110,7 @@ class Expressions:
             case Scalar():
                 return self.scalar(op)
             case Load():
-                text = self.element(op.array, op.indices)
-                return Text(text) if op.array.type.dtype == op.result.type.dtype else self.call("np.int64", text)
+                return Text(self.element(op.array, op.indices))
             case Place():
                 return Text(self.module.use(op.name))
             case Dim():
@@ -141,6 +154,8 @@ class Expressions:
             spelling = "np.divide"
         if self.module.device:
             spelling = self.on_device(op, spelling)
+        if op.name == "powi" and isinstance(args[1], Const) and args[1].value < 0:
+            return self.reciprocal_power(args[0], -args[1].value)
         if spelling in BINARY:
             text = self.binary(op, spelling)
             return self.call(f"np.{type}", text.text) if spelling == "**" and type not in (FLOAT, INT) else text
@@ -148,6 +163,9 @@ class Expressions:
             case "cast":
                 if type is INT and args[0].type.inexact:
                     return self.call("truncate", self(args[0]))
+                if type.is_sized and args[0].type is INT and not self.module.compiled:
+                    # NumPy wraps its own integers, but rejects one of Python's that does not fit.
+                    return self.call(f"np.{type}", self.call("np.int64", self(args[0])).text)
                 return self.call(
                     "float" if (args[0].type, type, self.module.compiled) == (INT, FLOAT, True) else f"np.{type}",
                     self(args[0]),
@@ -163,10 +181,21 @@ class Expressions:
                 return Text(self.operand(args[0]).at(ATOM) + spelling)
         return self.call(spelling, *self.all(args))
 
+    def reciprocal_power(self, base: Value, exponent: int) -> Text:
+        """Numba raises for a negative power of zero, where NumPy gives infinity."""
+        type, power = base.type, self.operand(base)
+        if exponent > 1:
+            power = Text(f"{power.at(ATOM)}**{exponent}", POWER)
+            power = power if type is FLOAT else self.call(f"np.{type}", power.text)
+        one = self.constant(constant(1, type)).text
+        if type.is_complex:
+            return self.call("divide" if self.module.device else "np.divide", one, power.text)
+        return Text(f"{one} / {power.at(SIGN)}", PRODUCT)
+
     def on_device(self, op: Scalar, spelling: str) -> str:
         """The name of a function among the device's overrides, or an operator that means the same there."""
         kind = op.args[-1].type.dtype.kind
-        if op.name in DEVICE_OPERATORS and (kind != "i" or op.name == "pow") or spelling == "abs":
+        if op.name in DEVICE_OPERATORS and (kind not in "iu" or op.name == "pow") or spelling == "abs":
             return DEVICE_OPERATORS.get(op.name, "absolute")
         if op.name == "mul" and kind == "f" and op in self.exact:
             return "product"

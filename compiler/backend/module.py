@@ -15,6 +15,7 @@ from adjoin.compiler.backend.wrapping import INDENT, WIDTH, fitted
 from adjoin.compiler.backend.wrapping import quoted as quoted
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.site import Site, Unsupported
+from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import home_of
 from adjoin.runtime.structures import is_trusted
 
@@ -126,6 +127,8 @@ class Module:
             return name
         if vars(np).get(name) is thing and "np" not in self.locals:
             return self.use(f"np.{name}")
+        if thing is AdjoinError and name not in self.locals:
+            return self.use(name)
         if id(thing) not in self.shared:
             self.shared[id(thing)] = self._global(name)
             self.externals[self.shared[id(thing)]] = thing

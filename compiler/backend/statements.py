@@ -118,7 +118,7 @@ class Statements:
             case Loop():
                 return self.loop(op)
             case If():
-                return self.branch(op, [[], []])
+                return self.branch(op)
             case Store(atomic=True):
                 index = e(op.indices[0]) if len(op.indices) == 1 else tuple_text(e.all(op.indices))
                 return [e.call("cuda.atomic.add", e(op.array), index, e(op.value)).text]
@@ -154,34 +154,28 @@ class Statements:
         args = self.e(op.args[0]), str(position), self.module.numba_type(array.type), *[str(more)] * bool(more)
         return self.e.call("unbox", "tape", *args).text
 
-    def branch(self, op: If, endings: list[list[Line]]) -> list[Line]:
-        first, second = (self.arm(op, block) + ending for block, ending in zip(op.blocks, endings))
-        condition = self.e.operand(op.args[0])
-        test, negation = condition.text, f"not {condition.at(BIT_OR)}"
-        if not first or second[-1:] == ["break"]:
-            first, second, test = second, first, negation
-        if first[-1:] == ["break"]:
-            return [Suite(f"if {test}:", first), *second]
+    def branch(self, op: If) -> list[Line]:
+        first, second = (self.arm(op, block) for block in op.blocks)
+        test = self.e.operand(op.args[0]).text
+        if not first:
+            first, second, test = second, first, self.negation(op.args[0])
         if second and isinstance(inner := second[0], Suite) and inner.header.startswith("if "):
             if all(isinstance(rest, Suite) and rest.header.startswith(("elif ", "else:")) for rest in second[1:]):
                 return [Suite(f"if {test}:", first), Suite(f"el{inner.header}", inner.body), *second[1:]]
         return [suite for suite in (Suite(f"if {test}:", first), Suite("else:", second)) if suite.body]
+
+    def negation(self, condition: Value) -> str:
+        if self.variables.is_inline(condition) and (negated := applied(condition, "not")):
+            return self.e.operand(negated[0]).text
+        return f"not {self.e.operand(condition).at(BIT_OR)}"
 
     def arm(self, op: If, block: Block) -> list[Line]:
         return self.block(block.ops) + self.move(op.results, block.yields)
 
     def loop(self, op: Loop) -> list[Line]:
         e, params = self.e, op.body.params[1:]
-        moves = self.move(params, op.body.yields)
-        if way_out := leaving(op):
-            endings = [[*moves, *["break"] * (k == way_out[1])] for k in (0, 1)]
-            body = self.block(op.body.ops[:-1]) + self.branch(way_out[0], endings)
-        else:
-            # The exit test reads the variables as they were in this iteration.
-            tests = [
-                Suite(f"if not {e.operand(go).at(BIT_OR)}:", [*moves, "break"]) for go in op.body.yields[len(params) :]
-            ]
-            body = [*self.block(op.body.ops), *tests, *moves]
+        way_out, endless = leaving(op), op.stop is FOREVER and not self.variables.is_used(op.index)
+        body = self.iteration(op, endless)
         index = self.variables[op.index]
         bounds = e.all([op.stop] if op.start is ZERO else [op.start, op.stop])
         if op.reverse:
@@ -196,13 +190,37 @@ class Statements:
             else steps
         )
         header = f"for {index if self.variables.is_used(op.index) else '_'} in {steps}:"
-        if op.stop is FOREVER and not self.variables.is_used(op.index):
-            header = "while True:"
-            test = e.operand(way_out[0].args[0]) if way_out else None
-            if test and body[0] == Suite(f"if not {test.at(BIT_OR)}:", ["break"]):
-                header, body = f"while {test.text}:", body[1:]
+        if endless:
+            if way_out and body[0] == Suite(f"if {self.negation(way_out[0].args[0])}:", ["break"]):
+                header, body = f"while {e.operand(way_out[0].args[0]).text}:", body[1:]
+            else:
+                header = "while True:"
         polls = [e.call("allow_interrupt").text] if op in self.writer.polled else []
         return [*self.move(params, op.args[2:]), Suite(header, [*polls, *body])]
+
+    def iteration(self, op: Loop, endless: bool) -> list[Line]:
+        """In a `while True`, what is assigned on the way out must come last in the text.
+
+        Every run passes there once, so Numba makes new variables for it, and uses those in all of the text below.
+        """
+        moves = self.move(op.body.params[1:], op.body.yields)
+        if not op.exits:
+            return self.block(op.body.ops) + moves
+        if way_out := leaving(op):
+            branch, side = way_out
+            start = self.block(op.body.ops[:-1])
+            leave, stay = (self.arm(branch, branch.blocks[k]) + moves for k in (side, 1 - side))
+            tests = self.e.operand(branch.args[0]).text, self.negation(branch.args[0])
+            stop, go = tests[side], tests[1 - side]
+        else:
+            start, leave, stay = self.block(op.body.ops), moves, moves
+            stop, go = self.negation(op.body.yields[-1]), self.e.operand(op.body.yields[-1]).text
+        assigned = {self.variables[param] for param in op.body.params[1:]}
+        if leave == stay == moves and assigned.isdisjoint(re.findall(r"\w+", stop)):
+            return [*start, *moves, Suite(f"if {stop}:", ["break"])]
+        if endless and leave and stay:
+            return [*start, Suite(f"if {go}:", [*stay, "continue"]), *leave, "break"]
+        return [*start, Suite(f"if {stop}:", [*leave, "break"]), *stay]
 
     def before(self, bound: Value) -> str:
         if is_free(bound) or isinstance(bound, Const):

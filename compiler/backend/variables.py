@@ -69,7 +69,7 @@ class Variables:
     ) -> None:
         self.params, self.called, self.sums = set(params), called, sums
         self.inlined, self.unused = set[Value](), set[Op]()
-        self._uses = Counter(results)
+        self._uses = Counter[Value]()
         self._user: dict[Value, Op | Block | None] = {}
         self._order: list[Value] = list(params)
         self._moves: list[tuple[int, Value, Value]] = []
@@ -77,6 +77,7 @@ class Variables:
         self._members: dict[Value, int] = {}  # that share a leader's variable
         self._clashes: dict[Value, int] = {}  # that are live where one of those is defined
         self._leaders: dict[Value, Value] = {}
+        self._use(results, None)
         self._count(ops)
         self._inline(ops, None)
         self._live(ops, self._leaves(results))
@@ -113,7 +114,7 @@ class Variables:
                 self._count(block.ops)
             self._use(self._args(op), op)
 
-    def _use(self, values: Iterable[Value], user: Op | Block) -> None:
+    def _use(self, values: Iterable[Value], user: Op | Block | None) -> None:
         for value in values:
             self._uses[value] += 1
             self._user[value] = user

@@ -127,7 +127,13 @@ class _Spreader(Rewriter):
         if isinstance(op, Call):  # BLAS has threads of its own, so only a `prange` may call it
             own = all(loop.body.defines(x) for x in self.memory.writes(op))
             steady = all(map(loop.body.defines, self.memory.reads(op) & self.memory.writes(loop)))
-            return op.callee.name == "matmul" and not op.callee.body and loop.role is not None and own and steady
+            return (
+                op.callee.name in ("matmul", "chain_matmul")
+                and not op.callee.body
+                and loop.role is not None
+                and own
+                and steady
+            )
         if isinstance(op, Alloc):
             return op.tape is None
         return isinstance(op, (Access, Check, If, Loop, View, Reshape)) or op.pure and not hasattr(op, "label")

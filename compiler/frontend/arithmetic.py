@@ -1,17 +1,19 @@
 """Operators and ufuncs on numbers and arrays, with NumPy's promotion rules and broadcasting."""
 
+import contextlib
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import calls, layout
+from adjoin.compiler.frontend import calls, integers, layout, widening
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import Array, Number, Object, is_list, is_number, is_weak, kind_of, number, type_of
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, constant, filler
+from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Const, Scalar, Value, filler
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT, Type, scalar_type
 from adjoin.compiler.library.flat_iterator import FlatIterator
 from adjoin.compiler.library.registry import KERNELS
@@ -65,6 +67,7 @@ _TABLE = {
     },
 }
 PRIMITIVE_NAMES = {ufunc: dict(zip("bifc", row.split())) for ufunc, row in _TABLE.items()}
+PREDICATES = np.isnan, np.isinf, np.isfinite, np.signbit
 SPECIAL: dict[str, Kernel] = {
     "=": lambda b, x: x,
     "true": lambda b, x: TRUE,
@@ -152,28 +155,44 @@ def resolve(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Type]:
         dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     except TypeError as error:
         raise Unsupported(f"NumPy rejects this: {error}") from None
+    if np.float16 in dtypes and ufunc not in PREDICATES:
+        raise Unsupported(f"NumPy computes {ufunc.__name__} of this type in float16", "Convert it with astype(float).")
     return [scalar_type(np.dtype(np.float32) if dtype == np.float16 else dtype) for dtype in dtypes]
+
+
+def _working_kind(ufunc: np.ufunc, weak: bool, operands: Sequence[Any]) -> widening.Kind | None:
+    """What an operation computes in. If it is `weak`, it leaves Python's numbers Python's."""
+    weak = weak and all(map(is_weak, operands))
+    try:
+        type = resolve(ufunc, operands)[0]
+    except Unsupported:
+        return None
+    return INT if weak and not type.inexact else type, weak
 
 
 def apply_ufunc(t: Tracer, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     operands = [operand(t, each) for each in operands]
+    if widening.joins_of(operands):
+        kind = functools.partial(_working_kind, ufunc, False)
+        return widening.computed(t, ufunc, operands, kind, functools.partial(apply_ufunc, t, ufunc))
     types = resolve(ufunc, operands)
-    name = PRIMITIVE_NAMES.get(ufunc, {}).get(types[0].dtype.kind, "-")
+    name = PRIMITIVE_NAMES.get(ufunc, {}).get(types[0].dtype.kind.replace("u", "i"), "-")
     if name == "-" and ufunc not in KERNELS or ufunc.nout > 1:
         raise Unsupported(f"{ufunc.__name__} is not supported for {types[0]}")
-
-    if ufunc is np.invert and type_of(operands[0]).dtype.kind == "u":
-        raise Unsupported(
-            "integers have 64 bits here, so ~ of an unsigned array would be negative",
-            "Subtract from its largest value.",
-        )
+    if name in integers.COMPARISONS and types[0].is_integer:
+        return elementwise(t, lambda x, y: Number(integers.compare(t, name, x, y), False), operands, bool)
+    if not all(map(is_weak, operands)):
+        integers.meet_numpy(t, name, operands, types)
 
     def compute(*numbers: Any) -> Any:
         values = [t.scalar(each, type) for each, type in zip(numbers, types)]
         if name == "-":
             return calls.call(t, KERNELS[ufunc], *(number(value, False) for value in values))
-        if name == "pow" and types[0] is INT:
-            t.check(ValueError, "Integers to negative integer powers are not allowed", t.b.apply("lt", values[1], ZERO))
+        if name == "pow" and types[0].dtype.kind == "i":
+            negative = t.b.apply("lt", t.b.cast(values[1], INT), ZERO)
+            t.check(ValueError, "Integers to negative integer powers are not allowed", negative)
+        if name == "mul" and types[0] is INT:
+            return Number(integers.wrapped(t, name, values), False)
         return Number(_primitive(t.b, name, values), False)
 
     return elementwise(t, compute, operands, types[-1].dtype)
@@ -190,32 +209,60 @@ def _primitive(b: Builder, name: str, values: list[Value]) -> Value:
 def operate(t: Tracer, name: str, operands: Sequence[Any]) -> Any:
     """An operator, by its name in `operator`. Among Python's own numbers it follows Python."""
     operands = [operand(t, each) for each in operands]
+    if widening.joins_of(operands):
+        kind = functools.partial(_working_kind, OPERATORS[name], True)
+        return widening.computed(t, OPERATORS[name], operands, kind, functools.partial(operate, t, name))
     if not all(map(is_weak, operands)):
         return apply_ufunc(t, OPERATORS[name], operands)
     if not any(isinstance(each, Number) for each in operands):
-        try:
-            result = getattr(operator, f"__{name}__")(*operands)
-            if not isinstance(result, complex) or any(isinstance(each, complex) for each in operands):
-                return constant(result).value if type(result) is int else result
-        except ArithmeticError:
-            pass
+        with contextlib.suppress(ArithmeticError, ValueError):
+            return getattr(operator, f"__{name}__")(*operands)
     if name not in ("and", "or", "xor", "eq", "ne"):
-        operands = [Number(t.scalar(each, INT), True) if type_of(each) is BOOL else each for each in operands]
+        operands = [number(t.scalar(each, INT), True) if type_of(each) is BOOL else each for each in operands]
     if all(type_of(each) is INT for each in operands):
-        right = t.scalar(operands[-1])
-        if name in ("floordiv", "mod"):
-            t.check(ZeroDivisionError, "integer division or modulo by zero", _is_zero(t.b, right))
-        elif name == "pow" and not t.b.proves(right):
-            base = t.scalar(operands[0])
-            if t.b.proves(-affine(right)) or base is constant(-1):
-                operands[0] = Number(t.b.cast(base, FLOAT), True)
-            else:
-                t.check(
-                    AdjoinError,
-                    "an integer is raised to a negative power: write the base as a float",
-                    t.b.apply("lt", right, ZERO),
-                )
+        operands = _checked_integers(t, name, operands)
+    elif name == "pow":
+        _refuse_complex_root(t, *operands)
+    if all(type_of(each) is INT for each in operands) and (result := integers.operate(t, name, operands)) is not None:
+        return result
     return number(t.scalar(apply_ufunc(t, OPERATORS[name], operands)), True)
+
+
+def _checked_integers(t: Tracer, name: str, operands: list[Any]) -> list[Any]:
+    """Raises where Python does. The base of a negative power becomes a float."""
+    b = t.b
+    if name in ("floordiv", "mod") and (isinstance(operands[1], Number) or operands[1] == 0):
+        t.check(ZeroDivisionError, "integer division or modulo by zero", _is_zero(b, t.scalar(operands[1])))
+    elif name in ("lshift", "rshift"):
+        t.check(ValueError, "negative shift count", b.apply("lt", t.scalar(operands[1]), ZERO))
+    elif name == "pow" and not b.proves(exponent := t.scalar(operands[1])):
+        if b.proves(-affine(exponent)) or operands[0] == -1:
+            return [number(t.scalar(operands[0], FLOAT), True), operands[1]]
+        reason = "an integer is raised to a negative power: write the base as a float"
+        t.check(AdjoinError, reason, b.apply("lt", exponent, ZERO))
+    return operands
+
+
+def _refuse_complex_root(t: Tracer, base: Any, exponent: Any) -> None:
+    """A fractional power of a negative number is complex in Python, and NaN in NumPy and Numba."""
+    if type_of(exponent) is not FLOAT or type_of(base).is_complex or not integers.is_checked(t):
+        return
+    b, x, y = t.b, t.scalar(base, FLOAT), t.scalar(exponent)
+    if not _is_never_negative(x):
+        reason = "this power of a negative number is complex. Write the base as complex(x), or use np.power for NaN."
+        t.check(AdjoinError, reason, b.apply("gt", y, b.apply("floor", y)), b.apply("lt", x, filler(FLOAT)))
+
+
+def _is_never_negative(x: Value, depth: int = 6) -> bool:
+    if isinstance(x, Const):
+        return bool(x.value >= 0)
+    if not isinstance(op := x.op, Scalar) or not depth:
+        return False
+    if op.name == "mul" and op.args[0] is op.args[1] or op.name in ("abs", "exp", "sqrt", "hypot", "cosh"):
+        return True
+    if op.name == "powi" and isinstance(op.args[1], Const) and op.args[1].value % 2 == 0:
+        return True
+    return op.name in ("add", "mul", "div") and all(_is_never_negative(arg, depth - 1) for arg in op.args)
 
 
 def _is_zero(b: Builder, value: Value) -> Value:

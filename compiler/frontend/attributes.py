@@ -10,8 +10,9 @@ import numpy as np
 
 from adjoin.compiler import library
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.frontend import calls, control, cuda, hosting, models, sets
+from adjoin.compiler.frontend import calls, control, cuda, hosting, jitted, models, sets
 from adjoin.compiler.frontend.natives import Native
+from adjoin.compiler.frontend.nopython import is_typed_by_numba
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
@@ -119,6 +120,8 @@ def _is_generated(member: Any) -> bool:
 def find(t: Tracer, value: Any, name: str) -> Any:
     """`value.name`, or UNBOUND."""
     value = t.twins.get(id(value)) or TWINS.get(id(value)) or t.definite(value)
+    if is_typed_by_numba(t) and (found := jitted.member(t, value, name)) is not UNBOUND:
+        return found
     if isinstance(value, Array) or is_number(value):
         return _of_array(t, value, name)
     if is_communicator(value) and (known := models.of_communicator(name)):

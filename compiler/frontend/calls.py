@@ -9,7 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import libcst as cst
+import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.np.ufunc.dufunc import DUFunc
 
 from adjoin.compiler.custom import RULES
 from adjoin.compiler.frontend import (
@@ -22,7 +25,9 @@ from adjoin.compiler.frontend import (
     expressions,
     generators,
     hosting,
+    jitted,
     merge,
+    numba_typing,
     recursion,
     ruled,
     source,
@@ -31,6 +36,7 @@ from adjoin.compiler.frontend import (
 from adjoin.compiler.frontend.control import branch, flag, for_options
 from adjoin.compiler.frontend.models import is_converted, is_traced
 from adjoin.compiler.frontend.natives import Native
+from adjoin.compiler.frontend.nopython import NumbaFrame, calling, in_numba, is_typed_by_numba
 from adjoin.compiler.frontend.syntax import Syntax
 from adjoin.compiler.frontend.syntax import statements as statements_of
 from adjoin.compiler.frontend.tracer import Tracer
@@ -46,6 +52,7 @@ from adjoin.compiler.frontend.values import (
     Kernel,
     Key,
     is_list,
+    is_number,
     is_static,
     kind_of,
 )
@@ -71,6 +78,17 @@ def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 def without_rules(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if is_typed_by_numba(t) and (result := jitted.overloaded(t, function, args, keywords)) is not UNBOUND:
+        return result
+    return resolved(t, function, args, keywords)
+
+
+def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """A call of the function itself, not of a rule or an overload."""
+    if isinstance(function, (Dispatcher, DUFunc)) and id(function) in t.inputs.origins:
+        return jitted.call(t, function, args, keywords)
+    if isinstance(function, numba.types.Type) and len(args) == 1 and is_number(args[0]):
+        return numba_typing.as_type(t, args[0], function)
     if isinstance(function, Kernel):
         return cuda.call(t, function, args, keywords)
     if isinstance(function, Choice):
@@ -78,7 +96,8 @@ def without_rules(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[
     if isinstance(function, Bound):
         return call(t, function.function, *function.args, *args, **(dict(function.keywords) | keywords))
     if isinstance(function, Derivable):
-        return call(t, *[function.function] * (function.function is not None), *args, **keywords)
+        with calling(t, numba=False):
+            return call(t, *[function.function] * (function.function is not None), *args, **keywords)
     if choices.is_open(t, given := (tuple(args), tuple(keywords.values()))) and _is_typed(function):
         return choices.spread(t, given, lambda args, named: call(t, function, *args, **dict(zip(keywords, named))))
     if hosting.is_for_the_interpreter(t, function, args, keywords):
@@ -107,6 +126,8 @@ def without_rules(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[
         result = domains.after_call(t, function, args, _function(t, target, args, keywords))
         return _ordered(t, target, result, [*args, *keywords.values()])
     if isinstance(target, types.FunctionType) and id(target) in t.inputs.origins and not is_trusted(target):
+        if target in t.inputs.jitted_methods:
+            return jitted.enter(t, lambda: _function(t, target, args, keywords))
         return _function(t, target, args, keywords)
     if isinstance(target, type) and (is_traced(target) or issubclass(target, tuple) and hasattr(target, "_fields")):
         return attributes.construct(t, target, tuple(args), keywords)
@@ -144,6 +165,8 @@ def parameter_names(function: Any) -> list[str]:
         return (
             parameter_names(function.args[0]) if derived else parameter_names(function.function)[len(function.args) :]
         )
+    if isinstance(function, Dispatcher):
+        return parameter_names(function.py_func)
     if isinstance(function, Closure):
         params = function.syntax.node.params
         return [each.name.value for each in (*params.posonly_params, *params.params)]
@@ -220,7 +243,7 @@ def _items(t: Tracer, value: Any) -> Sequence[Any]:
     return items if is_list(value) and isinstance(items := t.peek(value, Key.ITEMS), Items) else [value]
 
 
-def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def defaults_of(t: Tracer, function: types.FunctionType) -> Callable[[str, Any], Any]:
     code = function.__code__
 
     def default(name: str, missing: Any) -> Any:
@@ -236,8 +259,12 @@ def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keyw
             else t.inputs.member(function, f".__defaults__[{position}]", name, defaults[position], True)
         )
 
+    return default
+
+
+def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     outermost = Frame(Frame, 0, frozenset(), actual=function, library=str(function.__module__).startswith(LIBRARY))
-    return _inline(t, source.syntax_of(function), outermost, default, args, keywords)
+    return _inline(t, source.syntax_of(function), outermost, defaults_of(t, function), args, keywords)
 
 
 def match(
@@ -298,7 +325,8 @@ def _inline(
 
 
 def _new_frame(t: Tracer, syntax: Syntax, around: Frame) -> Frame:
-    return t.new_frame(around, cls=Frame, syntax=syntax, parent=around if around.serial else None)
+    like = NumbaFrame(**vars(around)) if in_numba(t) else around
+    return t.new_frame(like, cls=Frame, syntax=syntax, parent=around if around.serial else None)
 
 
 def enter(t: Tracer, syntax: Syntax, around: Frame, variables: dict[Any, Any]) -> Any:

@@ -3,17 +3,19 @@
 Such values arise only in a `mixed` trace, which is made when the others are refused.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import libcst as cst
+import numpy as np
 
-from adjoin.compiler.frontend import control
+from adjoin.compiler.frontend import control, widening
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Choice, Maybe, assemble, parts
-from adjoin.compiler.ir.types import INT
+from adjoin.compiler.frontend.values import Array, Choice, Maybe, assemble, is_number, is_weak, number, parts, type_of
+from adjoin.compiler.ir.types import INT, scalar_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -69,3 +71,25 @@ def narrowed(t: Tracer, test: cst.BaseExpression, run: Callable[[], Any]) -> Any
         return run()
 
     return spread(t, tuple(t.peek(frame, name) for name in names), given)
+
+
+def common(t: Tracer, value: Any) -> Any:
+    """A result, in which numbers or arrays whose type depends on the path have the type that holds them all."""
+    if isinstance(value, Maybe):
+        return dataclasses.replace(value, value=common(t, value.value))
+    if isinstance(value, tuple) and (found := parts(value)) is not None:
+        return assemble(found[0], [common(t, each) for each in value])
+    if not isinstance(value, Choice):
+        return widening.plain(value)
+    ranks = {each.ndim if isinstance(each, Array) else "number" if is_number(each) else None for each in value.options}
+    if len(ranks) > 1 or None in ranks:
+        return value
+    type = scalar_type(np.result_type(*(type_of(each).dtype for each in value.options)))
+    weak = all(map(is_weak, value.options))
+
+    def converted(option: Any) -> Any:
+        if not isinstance(option, Array):
+            return number(t.scalar(option, type), weak)
+        return Array(t.b.map(option.ir.shape, lambda index: t.b.cast(t.b.load(option.ir, index), type)), option.order)
+
+    return control.for_options(t, value, converted)

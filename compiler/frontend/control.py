@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from adjoin.compiler.frontend import integers
 from adjoin.compiler.frontend.merge import Merger, Slot, is_mixed
 from adjoin.compiler.frontend.templates import EMPTY, Clash, Hole, Template, holes
 from adjoin.compiler.frontend.tracer import Diverges, State, Tracer
@@ -31,13 +32,15 @@ MOST_UNROLLED = 64
 MOST_COPIED_OPS = 800
 
 
-def branch(t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """The value of whichever function runs."""
+def branch(
+    t: Tracer, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any], *, exact: bool = False
+) -> Any:
+    """The value of whichever function runs. With `exact`, numbers of different types are not widened."""
     if isinstance(condition, Const):
         return (then if condition.value else otherwise)()
     if t.inputs.specialise and not t.frame.library and (known := t.extents.fix(condition)) is not None:
         return (then if known else otherwise)()
-    b, before, merger, site = t.b, t.state, Merger(t), t.site
+    b, before, merger, site = t.b, t.state, Merger(t, exact=exact), t.site
     arms: list[tuple[Block, Any, State | None]] = []
     for truth, run in ((True, then), (False, otherwise)):
         t.state, t.site = dict(before), site
@@ -104,7 +107,8 @@ def for_options(t: Tracer, choice: Choice, run: Callable[[Any], Any]) -> Any:
         if first == len(choice.options) - 1:
             return option(first)
         chosen = t.b.apply("eq", choice.index, constant(first))
-        return t.known(branch(t, chosen, lambda: option(first), lambda: starting(first + 1)), TypeError, "")
+        found = branch(t, chosen, lambda: option(first), lambda: starting(first + 1), exact=bool(t.exact_joins))
+        return t.known(found, TypeError, "")
 
     return starting(0)
 
@@ -231,11 +235,11 @@ class _Carried:
                     or isinstance(value, Array)
                     and hole.type is type_of(value)
                 ):
-                    start = Hole(hole.type, hole.weak) if is_number(value) else self.merger.open(value, self.before)
+                    start = hole if is_number(value) else self.merger.open(value, self.before)
                     self.templates[owner, key] = self.merger.widen(start, value, self.before)
 
     def trace(self, start: Value, stop: Value) -> None:
-        t, merger = self.t, self.merger
+        t, merger, self.range = self.t, self.merger, (start, stop)
         for _ in range(MOST_TRACES):
             t.serial, t.state, t.site = merger.serial, dict(self.before), self.site
             self.entered, initial = t.state, iter(merger.flatten_state(self.templates, t.state))
@@ -268,6 +272,7 @@ class _Carried:
 
     def _iteration(self, index: Value, params: list[Value]) -> list[Value]:
         t, merger, frame = self.t, self.merger, self.body.frame
+        integers.note_index(t, index, *self.range, self.kind.reverse)
         t.state = merger.build_state(self.templates, iter(params), self.entered)
         t.state[frame] = {**t.state[frame], Key.BREAK: False, Key.DONE: False, Key.RESULT: UNUSED}
         head = dict(t.state)

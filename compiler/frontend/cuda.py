@@ -19,6 +19,7 @@ import numpy as np
 from adjoin.compiler.device.barriers import spread
 from adjoin.compiler.frontend import calls, control, indexing, iteration
 from adjoin.compiler.frontend.natives import Native, native_method
+from adjoin.compiler.frontend.nopython import calling
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
@@ -127,7 +128,8 @@ def _launch(t: Tracer, function: Any, grid: Any, block: Any, shared: Any, /, *ar
         t.thread, twins = Thread(body, grid, size, room), t.twins
         t.twins = twins | MATH
         try:
-            calls.call(t, function, *args)
+            with calling(t, numba=True):
+                calls.call(t, function, *args)
         except Diverges:
             pass
         finally:

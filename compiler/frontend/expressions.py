@@ -2,29 +2,32 @@
 
 import ast
 import builtins
+import contextlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import libcst as cst
 import numpy as np
 
+from adjoin.compiler import compiled
 from adjoin.compiler.frontend import (
     attributes,
-    calls,
     choices,
     containers,
     control,
     hosting,
     iteration,
+    numba_typing,
     operators,
     sets,
     statements,
     text,
 )
+from adjoin.compiler.frontend.nopython import is_typed_by_numba
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
-    Array,
     Choice,
     Closure,
     Frame,
@@ -95,13 +98,25 @@ def lookup(t: Tracer, name: str) -> Any:
     if name in code.co_freevars:
         position = code.co_freevars.index(name)
         cell = function.__closure__[position]
-        return t.inputs.member(function, f".__closure__[{position}].cell_contents", name, cell.cell_contents)
+        return _outer(t, name, f".__closure__[{position}].cell_contents", cell.cell_contents)
     if (id(function.__globals__), name) in t.heap.volatile:
         return hosting.read_global(t, name)
     if name in function.__globals__:
+        if _is_frozen(t, function.__globals__[name]):
+            return _outer(t, name, f".__globals__[{name!r}]", function.__globals__[name])
         return t.inputs.global_(function, name)
     t.inputs.member(function, f".__globals__.__contains__({name!r})", name, False)
     return getattr(builtins, name) if hasattr(builtins, name) else t.fail(NameError, f"name {name!r} is not defined")
+
+
+def _is_frozen(t: Tracer, value: Any) -> bool:
+    return is_typed_by_numba(t) and t.frame.actual in t.inputs.dispatchers and isinstance(value, compiled.DATA)
+
+
+def _outer(t: Tracer, name: str, steps: str, value: Any) -> Any:
+    if _is_frozen(t, value):
+        return t.inputs.frozen(t.frame.actual, steps, name, value)
+    return t.inputs.member(t.frame.actual, steps, name, value)
 
 
 def _name(t: Tracer, node: cst.Name) -> Any:
@@ -172,11 +187,42 @@ def mapping(t: Tracer, value: Any) -> dict[Any, Any]:
 def _unary(t: Tracer, node: cst.UnaryOperation) -> Any:
     if isinstance(node.operator, cst.Not):
         return number(t.b.apply("not", condition(t, node.expression)), True)
+    if is_typed_by_numba(t):
+        return numba_typing.settled(t, *_fused(t, node))
     return operators.unary(t, operator_name(node.operator), evaluate(t, node.expression))
 
 
 def _binary(t: Tracer, node: cst.BinaryOperation) -> Any:
+    if is_typed_by_numba(t):
+        return numba_typing.settled(t, *_fused(t, node))
     return operators.binary(t, operator_name(node.operator), evaluate(t, node.left), evaluate(t, node.right))
+
+
+def _operands(node: cst.BaseExpression) -> list[cst.BaseExpression]:
+    if isinstance(node, cst.BinaryOperation):
+        return [node.left, node.right]
+    return [node.expression] if isinstance(node, cst.UnaryOperation) and not isinstance(node.operator, cst.Not) else []
+
+
+def _is_literal(node: cst.BaseExpression) -> bool:
+    operands = _operands(node)
+    return all(map(_is_literal, operands)) if operands else isinstance(node, cst.BaseNumber)
+
+
+def _fused(t: Tracer, node: Any) -> tuple[Any, np.dtype[Any] | None]:
+    """An expression as `numba_typing.fused` gives it. Python has folded one of literals before Numba sees it."""
+    if not (operands := _operands(node)):
+        return evaluate(t, node), None
+    if _is_literal(node):
+        with contextlib.suppress(ArithmeticError):
+            return _folded(node), None
+    return numba_typing.fused(t, operator_name(node.operator), [_fused(t, each) for each in operands])
+
+
+def _folded(node: Any) -> Any:
+    if not (operands := _operands(node)):
+        return node.evaluated_value
+    return getattr(operator, f"__{operator_name(node.operator)}__")(*map(_folded, operands))
 
 
 def _short_circuit(t: Tracer, first: Any, is_and: bool, second: Callable[[], Any]) -> Any:
@@ -206,6 +252,8 @@ def _comparison(t: Tracer, node: cst.Comparison) -> Any:
             )
             if isinstance(kind, (cst.IsNot, cst.NotIn)):
                 result = number(t.b.apply("not", operators.truth(t, result)), True)
+        elif is_typed_by_numba(t):
+            result = numba_typing.operate(t, operator_name(kind), left, right)
         else:
             result = operators.binary(t, operator_name(kind), left, right)
         return _short_circuit(t, result, True, lambda: chain(right, links[1:])) if links[1:] else result
@@ -252,10 +300,7 @@ def index(t: Tracer, node: cst.Subscript) -> Any:
 
 
 def _subscript(t: Tracer, node: cst.Subscript) -> Any:
-    item = operators.get_item(t, evaluate(t, node.value), index(t, node))
-    # `a.flat` is a view here, but what is read from NumPy's is a copy.
-    from_flat = isinstance(node.value, cst.Attribute) and node.value.attr.value == "flat" and isinstance(item, Array)
-    return calls.call(t, np.copy, item) if from_flat else item
+    return operators.get_item(t, evaluate(t, node.value), index(t, node))
 
 
 def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:
@@ -271,17 +316,20 @@ def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _call(t: Tracer, node: cst.Call) -> Any:
-    def given() -> Any:
-        return arguments(t, node)
+    def attempt(owner: Any, name: str | None) -> Any:
+        if not is_typed_by_numba(t):
+            return hosting.attempt(t, node, owner, name, lambda: arguments(t, node))
+        typed = numba_typing.Call(t, owner, name)
+        return typed.result(hosting.attempt(t, node, owner, name, lambda: typed.arguments(*arguments(t, node))))
 
     if not isinstance(method := node.func, cst.Attribute):
         function = evaluate(t, node.func)
         t.at(node)
-        return hosting.attempt(t, node, function, None, given)
+        return attempt(function, None)
 
     def on(owner: Any) -> Any:
         t.at(method.attr)
-        return hosting.attempt(t, node, owner, identifier(t, method.attr), given)
+        return attempt(owner, identifier(t, method.attr))
 
     # The method is chosen with its object, so that it never meets one of another class.
     owner = evaluate(t, method.value)

@@ -16,6 +16,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 
+from adjoin.compiler import compiled
 from adjoin.compiler.backend.names import Names
 from adjoin.compiler.frontend import models
 from adjoin.compiler.frontend.templates import Hole
@@ -39,12 +40,12 @@ from adjoin.compiler.frontend.values import (
     is_weak,
     type_of,
 )
-from adjoin.compiler.interface import FUNCTION, Guard, Interface, Leaf, Origin
+from adjoin.compiler.interface import Guard, Interface, Leaf, Origin
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import FLOAT, INT, Type, array_type, supported
-from adjoin.compiler.library.python import call_converting
 from adjoin.compiler.library.registry import METHODS, RECORDS, lookup
+from adjoin.compiler.library.vectorizing import call_vectorized
 from adjoin.compiler.request import InPlace
 from adjoin.compiler.site import Site, Unsupported
 from adjoin.runtime import entry, interpreted, structures
@@ -74,6 +75,9 @@ class Inputs:
         self.b, self.specialise, self.opaque = builder, specialise, opaque
         self.handles: dict[str, Opaque] = {}
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
+        self.never_raising = set[Any]()  # those that it was told to divide by zero as NumPy does
+        self.jitted_methods = set[Any]()  # those of jitclasses
+        self.dispatchers: dict[Any, Dispatcher] = {}  # by their Python functions
         self.classes: dict[Value, str] = {}  # of what each handle stands for, for messages
         self.interface = Interface()
         self.names = Names(())
@@ -330,6 +334,12 @@ class Inputs:
                 Guard(origin.global_(".__func__"), value.__func__),
             ]
             return Bound(method, (part("__self__"),))
+        if isinstance(value, (Dispatcher, DUFunc)):
+            self.interface.guards.append(Guard(origin, value, entry.describe(value)))
+            self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))
+            if (first := self.origins.setdefault(id(value), origin)) is not origin:
+                self._same(origin, first)
+            return value
         if isinstance(value, types.FunctionType) and not is_trusted(value):
             self.interface.guards += [
                 Guard(origin, value, entry.describe(value)),
@@ -338,9 +348,7 @@ class Inputs:
             if (first := self.origins.setdefault(id(value), origin)) is not origin:
                 self._same(origin, first)
             return value
-        if isinstance(value, (Dispatcher, DUFunc, np.vectorize, types.MethodType, functools.partial)) or hasattr(
-            value, "_differentiable"
-        ):
+        if isinstance(value, (np.vectorize, types.MethodType, functools.partial)) or hasattr(value, "_differentiable"):
             if (
                 isinstance(value, types.MethodType)
                 and is_trusted(value.__func__)
@@ -348,19 +356,11 @@ class Inputs:
             ):
                 return None
             self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))
-        if isinstance(value, Dispatcher):
-            if value.locals:
-                raise Unsupported(f"{value.__name__} is compiled with locals=, which is not supported")
-            option = origin.global_(".targetoptions.get('parallel', False)")
-            if self.capture(value.targetoptions.get("parallel", False), option, constant=True):
-                self.parallel.add(value.py_func)
-            declared = not value._can_compile and origin.path != FUNCTION
-            return self._converting(part("py_func"), value.nopython_signatures) if declared else part("py_func")
-        if isinstance(value, (DUFunc, np.vectorize)):
-            function = part("pyfunc" if isinstance(value, np.vectorize) else "_dispatcher.py_func")
-            if isinstance(value, DUFunc) and value._frozen:
-                function = self._converting(function, list(value._dispatcher.overloads))
-            return Bound(np.vectorize, (function,), (("_call", True),))
+        if isinstance(value, np.vectorize):
+            options = value.otypes and tuple(value.otypes), frozenset(value.excluded), value.cache, value.signature
+            code = "({0}.otypes and (*{0}.otypes,), frozenset({0}.excluded), {0}.cache, {0}.signature)"
+            fixed = self.capture(options, Origin(code.format(origin.path), origin.name, origin.captured), constant=True)
+            return Bound(call_vectorized, (part("pyfunc"), fixed))
         if isinstance(value, types.MethodType):
             return Bound(part("__func__"), (part("__self__"),))
         if isinstance(value, functools.partial):
@@ -375,19 +375,11 @@ class Inputs:
             return Derivable(value._meaning, function, origin)
         return Bound(Derivable(value._meaning, None, origin), (function,))
 
-    def _converting(self, function: Any, signatures: list[Any]) -> Any:
-        """Numba converts numbers to the types of a function's one signature. Among several it looks for a match."""
-        if len(signatures) != 1:
-            return function
-        kinds = [
-            np.dtype(str(each)) if str(each) in np.sctypeDict else None
-            for each in (*signatures[0].args, signatures[0].return_type)
-        ]
-        return Bound(call_converting, (function, tuple(kinds[:-1]), kinds[-1]))
-
     def member(self, holder: Any, steps: str, name: str, value: Any, constant: bool = False) -> Any:
         """`value`, which `steps` reach from a function, class or module."""
         origin = self.origins.get(id(holder))
+        if isinstance(value, types.FunctionType) and hasattr(holder, "_number_fields_"):
+            self.jitted_methods.add(value)
         if isinstance(holder, types.ModuleType) and is_trusted(holder) and interpreted.is_communicator(value):
             return self.capture(value, Origin(f"__import__('sys').modules[{holder.__name__!r}]{steps}", name, True))
         if type(holder) in RECORDS and isinstance(value, types.MethodType):
@@ -403,6 +395,13 @@ class Inputs:
         """Every function of a module reaches its globals by one path, so that each is captured once."""
         first = self._modules.setdefault(id(function.__globals__), function)
         return self.member(first, f".__globals__[{name!r}]", name, function.__globals__[name])
+
+    def frozen(self, function: Any, steps: str, name: str, current: Any) -> Any:
+        """Data that a function with a Numba dispatcher reads from outside itself."""
+        dispatcher = self.dispatchers[function]
+        path = self.origins[id(dispatcher)].path
+        origin = Origin(f"__frozen__({path}, {name!r}, {path}.py_func{steps})", name, True)
+        return self.capture(compiled.frozen(dispatcher, name, current), origin)
 
     def imported(self, module: types.ModuleType) -> Any:
         return self.capture(module, Origin(f"__import__('sys').modules[{module.__name__!r}]", module.__name__, True))

@@ -6,13 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import arithmetic, calls, containers, control, indexing, iteration, layout, vectors
+from adjoin.compiler.frontend import (
+    arithmetic,
+    calls,
+    choices,
+    containers,
+    control,
+    indexing,
+    integers,
+    iteration,
+    layout,
+    vectors,
+    widening,
+)
 from adjoin.compiler.frontend.merge import Merger
 from adjoin.compiler.frontend.natives import native, native_method
+from adjoin.compiler.frontend.nopython import in_numba
 from adjoin.compiler.frontend.templates import holes
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     Array,
+    Choice,
     Items,
     Key,
     Object,
@@ -109,7 +123,7 @@ def _elementwise(t: Tracer, function: Any, *operands: Any, dtype: Any = None) ->
 @native(core.primitive)
 def _primitive(t: Tracer, name: str, *numbers: Any) -> Any:
     shared = numbers[1:] if name == "select" else numbers
-    type = scalar_type(np.result_type(*map(promotable, shared)))
+    type = scalar_type(_result_type(t, *shared))
     values = [t.scalar(each, scalar_type(bool)) for each in numbers[: len(numbers) - len(shared)]]
     return number(t.b.apply(name, *values, *(t.scalar(each, type) for each in shared)), False)
 
@@ -117,18 +131,46 @@ def _primitive(t: Tracer, name: str, *numbers: Any) -> Any:
 @native(core.convert)
 def convert(t: Tracer, value: Any, dtype: Any) -> Any:
     weak = any(dtype is kind for kind in (bool, int, float, complex))
+    if dtype is int and is_number(value) and not in_numba(t):
+        return integers.of_number(t, value)
     return number(t.scalar(value, scalar_type(as_dtype(dtype))), weak)
 
 
 @native(core.dtype_of)
 def _dtype_of(t: Tracer, value: Any) -> np.dtype[Any]:
-    return type_of(arithmetic.operand(t, value)).dtype
+    value = arithmetic.operand(t, value)
+    widening.observe(t, value)
+    return type_of(value).dtype
+
+
+@native(core.is_complex)
+def _is_complex(t: Tracer, value: Any) -> Any:
+    return widening.agreed(t, lambda x: type_of(x).is_complex, arithmetic.operand(t, value))
+
+
+@native(core.common_dtype)
+def _common_dtype(t: Tracer, values: Any) -> Any:
+    def promoted(dtype: np.dtype[Any], value: Any) -> Any:
+        return widening.agreed(t, lambda x: np.promote_types(dtype, type_of(x).dtype), arithmetic.operand(t, value))
+
+    found: Any = np.dtype(bool)
+    # Those of one type go first, since they may settle the matter.
+    for value in sorted(iteration.items(t, values), key=lambda x: isinstance(x, (Choice, widening.Widened))):
+        found = choices.spread(t, (found, value), promoted)
+    return found
 
 
 @native(np.result_type)
+def _native_result_type(t: Tracer, *values: Any) -> np.dtype[Any]:
+    return _result_type(t, *values)
+
+
 def _result_type(t: Tracer, *values: Any) -> np.dtype[Any]:
-    given = (promotable(x) if is_number(x) or isinstance(x, Array) else as_dtype(x) for x in map(t.definite, values))
-    return np.result_type(*given)
+    def promoted(*given: Any) -> np.dtype[Any]:
+        return np.result_type(*(promotable(x) if is_number(x) or isinstance(x, Array) else as_dtype(x) for x in given))
+
+    found: np.dtype[Any] = widening.agreed(t, promoted, *map(t.definite, values))
+    return found
 
 
 @native(core.static)
@@ -174,9 +216,10 @@ def _specimen(t: Tracer, thing: Object) -> Any:
     vector = vectors.fitting(t, containers.items_of(t, thing))
     blank = (filler(hole.type) for hole in holes(vector.element))
     exists = t.b.apply("gt", vector.length, ZERO)
-    return control.branch(
+    first = control.branch(
         t, exists, lambda: vectors.get(t, vector, 0), lambda: Merger(t, -1, 0).build(vector.element, blank, t.state)
     )
+    return choices.common(t, first)
 
 
 @native(core.same_extent)

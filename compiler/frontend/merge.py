@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import numbering, vectors
+from adjoin.compiler.frontend import integers, numbering, vectors, widening
+from adjoin.compiler.frontend.nopython import in_numba
 from adjoin.compiler.frontend.templates import (
     EMPTY,
     Among,
@@ -49,7 +50,6 @@ from adjoin.compiler.frontend.values import (
     is_static,
     is_weak,
     kind_of,
-    number,
     parts,
     promotable,
     same,
@@ -77,8 +77,9 @@ FLAG_NAMES: dict[Hashable, str] = {
 class Merger:
     """What is defined in `depth` blocks or fewer, and objects older than `serial`, can be seen after the merge."""
 
-    def __init__(self, t: Tracer, depth: int | None = None, serial: int | None = None) -> None:
-        self.t = t
+    def __init__(self, t: Tracer, depth: int | None = None, serial: int | None = None, exact: bool = False) -> None:
+        """An `exact` one keeps numbers and arrays of different types apart."""
+        self.t, self.site, self.exact = t, t.site, exact or t.site in t.exact_joins
         self.depth = t.b.block.depth if depth is None else depth
         self.serial = t.serial if serial is None else serial
         self._nesting = 0
@@ -130,7 +131,10 @@ class Merger:
     def open(self, value: Any, state: State) -> Template:
         """A template for `value` alone that is not Fixed at the top."""
         if is_number(value):
-            return Hole(type_of(value), is_weak(value))
+            hole = Hole(type_of(value), is_weak(value), counter=integers.is_counter(self.t, value))
+            if isinstance(value, widening.Widened):
+                return dataclasses.replace(hole, kinds=value.kinds, joins=value.joins)
+            return hole
         if isinstance(value, Array):
             shape = tuple(extent if extent.block.depth <= self.depth else None for extent in value.ir.shape)
             return Hole(value.ir.type, False, value.order, shape)
@@ -166,7 +170,7 @@ class Merger:
         fits = _is_mixable if self.t.mixed else _is_option
         if isinstance(template, Copy) or self.t.mixed and isinstance(template, (Hole, Group)):
             first = template.like if isinstance(template, Copy) else self.sample(template, dict(state))
-            if fits(first) and _sort(first) != _sort(value):
+            if fits(first) and _sort(first) != _sort(value) and not self._may_widen(first, value):
                 template = Among((template,), (_sort(first),))
         if isinstance(template, Hole):
             return self._widen_hole(template, value)
@@ -209,14 +213,38 @@ class Merger:
                 return Column(vectors.element_template(self.t, [earlier, value], state))
         return None
 
+    def _may_widen(self, first: Any, second: Any) -> bool:
+        """Whether one hole is to hold both, though their types differ."""
+        if isinstance(first, Array) and isinstance(second, Array):
+            return first.ndim == second.ndim and self._converts_arrays()
+        return is_number(first) and is_number(second) and not self.exact
+
+    def _converts_arrays(self) -> bool:
+        """Those of a list are nearly always on their way into one array."""
+        return self.serial == 0
+
+    def _widen_number(self, hole: Hole, value: Any) -> Hole:
+        if not hole.kinds and type_of(value) is hole.type and not isinstance(value, widening.Widened):
+            counter = hole.counter and integers.is_counter(self.t, value)
+            return Hole(hole.type, hole.weak and is_weak(value), counter=counter)
+        own = Number(filler(hole.type), hole.weak)
+        weak = hole.weak and is_weak(value)
+        if in_numba(self.t):  # which unifies types, and has no weak ones
+            return Hole(scalar_type(np.promote_types(hole.type.dtype, type_of(value).dtype)), weak)
+        type = scalar_type(np.result_type(promotable(own), promotable(value)))
+        kinds = (hole.kinds or widening.kinds_of(own)) | widening.kinds_of(value)
+        joins = hole.joins | widening.joins_of([value])
+        if type_of(value) is not hole.type:
+            joins |= {self.site}
+        return Hole(type, weak, kinds=kinds, joins=joins)
+
     def _widen_hole(self, hole: Hole, value: Any) -> Hole | None:
         if not hole.type.is_array:
-            if not is_number(value):
-                return None
-            own = promotable(Number(filler(hole.type), hole.weak))
-            return Hole(scalar_type(np.result_type(own, promotable(value))), hole.weak and is_weak(value))
+            return self._widen_number(hole, value) if is_number(value) else None
         if not isinstance(value, Array) or value.ndim != hole.type.rank:
             return None
+        if value.dtype != hole.type.dtype and not self._converts_arrays():
+            widening.make_exact(self.t, frozenset([self.site]))
         contiguous = hole.type.contiguous and value.ir.type.contiguous
         type = array_type(np.result_type(hole.type.dtype, value.dtype), value.ndim, contiguous)
         order = hole.order if hole.order == value.order else "c" if {hole.order, value.order} == {"c", "C"} else "?"
@@ -230,7 +258,7 @@ class Merger:
             return [filler(hole.type) for hole in holes(template)]
         match template:
             case Hole():
-                return [self._array(template, value) if template.type.is_array else self.t.scalar(value, template.type)]
+                return [self._array(template, value) if template.type.is_array else self._number(template, value)]
             case Group():
                 contents = (parts(value) or (None, ()))[1]
                 return [ir for each, part in zip(template.parts, contents) for ir in self.flatten(each, part, state)]
@@ -264,6 +292,11 @@ class Merger:
                 return [vector.length, *vector.columns]
         return []
 
+    def _number(self, hole: Hole, value: Any) -> Value:
+        if hole.joins and widening.loses_digits(value, hole.type):
+            widening.make_exact(self.t, hole.joins)
+        return self.t.scalar(value, hole.type)
+
     def _array(self, hole: Hole, array: Array) -> Value:
         if array.dtype == hole.type.dtype:
             return array.ir
@@ -278,12 +311,13 @@ class Merger:
         match template:
             case Fixed():
                 return template.value
+            case Hole() if template.type.is_array:
+                return Array(next(values), template.order)
             case Hole():
-                return (
-                    Array(next(values), template.order)
-                    if template.type.is_array
-                    else number(next(values), template.weak)
-                )
+                ir = next(values)
+                if template.counter:
+                    integers.note_counter(self.t, ir)
+                return widening.widened(ir, template.weak, template.kinds, template.joins)
             case Group():
                 return assemble(template.kind, [self.build(part, values, state) for part in template.parts])
             case Copy():
@@ -362,7 +396,7 @@ def _sort(value: Any) -> Any:
     """Equal for the values that one option of an Among can stand for."""
     match value:
         case Array():
-            return Array, value.ndim
+            return Array, value.ndim, value.dtype
         case Object():
             return Object, value.cls
         case Closure():
@@ -371,7 +405,7 @@ def _sort(value: Any) -> Any:
             return Text, value.code
         case Bound():
             return Bound, _sort(value.function), len(value.args), [key for key, _ in value.keywords]
-    return Number if is_number(value) else found[0] if (found := parts(value)) else Fixed(value, None)
+    return type_of(value) if is_number(value) else found[0] if (found := parts(value)) else Fixed(value, None)
 
 
 def name(value: Any, text: str) -> None:

@@ -14,6 +14,7 @@ from adjoin.compiler import api
 from adjoin.compiler.derive.stack import box_stack
 from adjoin.compiler.frontend import calls, iteration, sharing, trees
 from adjoin.compiler.frontend.natives import Native, native
+from adjoin.compiler.frontend.nopython import calling
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import (
     Array,
@@ -139,7 +140,7 @@ class _Inner:
         t.order, reverses, t.reverses = t.order + self.order, t.reverses, t.reverses or self.reverses
         t.state, t.activations, t.boxes, t.nesting = dict(t.state), [], dict(t.boxes), t.nesting + 1
         try:
-            with t.b.inside(repeats=True) as block:
+            with t.b.inside(repeats=True) as block, calling(t, numba=False):
                 result = trees.flatten(t, call(), block.yields)
         finally:
             t.activations, t.boxes, t.nesting = activations, boxes, t.nesting - 1

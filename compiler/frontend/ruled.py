@@ -15,6 +15,7 @@ from typing import Any
 from adjoin.compiler.custom import RULES, Rules
 from adjoin.compiler.derive.stack import box_stack
 from adjoin.compiler.frontend import calls, hosting, indexing, sharing, trees
+from adjoin.compiler.frontend.nopython import calling
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import Array, Object, kind_of
 from adjoin.compiler.interface import Guard, Origin, real_part
@@ -140,6 +141,7 @@ class _Tie:
             _setting(t, "rule_depth", t.rule_depth + 1),
             _setting(t, "in_primal", False),
             _setting(t, "activations", []),
+            calling(t, numba=False),
         ):
             args, value, seeds = (
                 trees.build(t, tree, [stand_in(b, x) if x.type.inexact else x for x in leaves])

@@ -23,12 +23,14 @@ from adjoin.compiler.frontend import (
     hosting,
     iteration,
     merge,
+    numba_typing,
     operators,
     patterns,
     resuming,
     text,
 )
 from adjoin.compiler.frontend.control import Body
+from adjoin.compiler.frontend.nopython import is_typed_by_numba
 from adjoin.compiler.frontend.syntax import Statement, always_leaves, statements
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Array, Frame, Key, Raised, kind_of, number
@@ -139,7 +141,8 @@ def _augmented(t: Tracer, node: cst.AugAssign) -> None:
     def updated(old: Any) -> Any:
         value = expressions.evaluate(t, node.value)
         t.at(node)
-        return operators.in_place(t, expressions.operator_name(node.operator), old, value)
+        in_place = numba_typing.in_place if is_typed_by_numba(t) else operators.in_place
+        return in_place(t, expressions.operator_name(node.operator), old, value)
 
     if isinstance(target := node.target, cst.Name):
         return assign(t, target, updated(expressions.evaluate(t, target)))

@@ -27,12 +27,18 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Hole:
-    """A number or an array. `shape` has the extents that never change."""
+    """A number or an array. `shape` has the extents that never change.
+
+    `kinds` and `joins` are those of a widened number. A `counter` is a Python integer that stays far from overflow.
+    """
 
     type: Type
     weak: bool = False
     order: str = "C"
     shape: tuple[Value | None, ...] = ()
+    kinds: frozenset[tuple[Type, bool]] = frozenset()
+    joins: frozenset[Any] = frozenset()
+    counter: bool = False
 
 
 @dataclass(frozen=True)

@@ -83,12 +83,13 @@ def _is_further(mixed: Exception, first: Exception, hosted: Hosted) -> bool:
 def _settled(
     request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted, specialise: bool, mixed: bool
 ) -> tuple[Function, Interface]:
-    heap = Heap()
+    heap, exact_joins = Heap(), set[Site | None]()
     for _ in range(MOST_TRACES):
         t = Tracer(Builder(tracing=True), hopeful, specialise, heap)
         t.recursion_limit, t.stages = request.recursion_limit, Stages(request.disabled, request.backend == "cuda")
         t.order, t.reverses = 2 if request.mode in SECOND else request.order, request.mode not in FORWARD
-        t.learnt, t.hosted, t.mixed = request.learnt, hosted, mixed
+        t.learnt, t.hosted = request.learnt, hosted
+        t.exact_joins, t.mixed = exact_joins, mixed or bool(exact_joins)
         t.inputs.backend, t.inputs.interface.on_device, t.twins = request.backend, t.stages.device, cuda.twins()
         with contextlib.suppress(Retrace):
             return _trace(t, request, arguments)

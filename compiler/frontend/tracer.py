@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import libcst as cst
 
-from adjoin.compiler.frontend import cells, numbering
+from adjoin.compiler.frontend import cells, integers, numbering, widening
 from adjoin.compiler.frontend.extents import Extents
 from adjoin.compiler.frontend.inputs import Inputs
 from adjoin.compiler.frontend.values import (
@@ -98,6 +98,8 @@ class Tracer:
         self.loop_memory: dict[Any, Any] = {}
         self.boxes: dict[Type, Label] = {}
         self.mixed = False  # whether values of different types merge to a Choice
+        self.exact_joins = set[Site | None]()  # where numbers of different types do; it outlasts the trace
+        self.bounds: dict[Value, float] = {}  # on the sizes of integers
         self.attempts: tuple[Attempt, ...] = ()
         self.handling: Raised | None = None
 
@@ -286,8 +288,14 @@ class Tracer:
             value = Number(self.b.load(value.ir, []), False)
         if not is_number(value):
             raise Unsupported(f"a number is needed here, not {kind_of(value)}")
+        if isinstance(value, integers.Wide):
+            return integers.converted(self, value, type or INT)
+        if type is None:
+            widening.observe(self, value)
         if isinstance(value, Number):
             return self.b.cast(value.ir, type or value.ir.type)
+        if isinstance(value, int):
+            return integers.as_constant(self, value, type or type_of(value))
         exact = type is not None and type.inexact and not isinstance(value, complex)
         return (
             constant(value, type)
@@ -297,10 +305,12 @@ class Tracer:
 
     def integer(self, value: Any) -> Value:
         value = self.definite(value)
+        if isinstance(value, widening.Widened) and type_of(value).inexact:
+            widening.observe(self, value)
         if not (is_number(value) or isinstance(value, Array) and value.ndim == 0) or type_of(value).inexact:
             what = "a float" if is_number(value) else kind_of(value)
             raise Unsupported(f"an integer is needed here, not {what}")
-        return self.extents.resolve(self.scalar(value, INT))
+        return self.extents.resolve(self.scalar(integers.as_index(value), INT))
 
     def static(self, value: Any) -> Any:
         """A value that has to be known at compile time. An integer argument is fixed at what it is now."""
@@ -308,7 +318,7 @@ class Tracer:
             return tuple(map(self.static, value))
         if isinstance(value, Object) and value.cls is list and isinstance(items := self.peek(value, Key.ITEMS), Items):
             return self.static(tuple(items))
-        if isinstance(value, Number) and (fixed := self.extents.fix(value.ir)) is not None:
+        if isinstance(value, Number) and (fixed := self.extents.fix(self.scalar(value))) is not None:
             return fixed
         if isinstance(value, (Number, Array, Object, Maybe, Choice, Opaque)):
             cure = "Make it a constant, or an argument of the differentiated function."

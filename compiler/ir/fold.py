@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from adjoin.compiler.ir import widths
 from adjoin.compiler.ir.affine import Affine, affine, ordering
 from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Const, Value, applied, constant
 from adjoin.compiler.ir.types import BOOL, INT, Type
@@ -23,15 +24,19 @@ def fold(b: "Builder", name: str, args: list[Value], type: Type) -> Value | None
         values = [arg.type.dtype.type(arg.value) for arg in args if isinstance(arg, Const)]
         with np.errstate(all="ignore"):
             result = PRIMITIVES[name].evaluate(*values)
-        if type is not INT or math.isfinite(result):
+        if not type.is_integer or math.isfinite(result):
             return constant(result, type)
     if name == "cast":
-        return args[0] if args[0].type is type else None
+        if args[0].type is type:
+            return args[0]
+        return widths.cast(b, args[0], type) if type.is_integer else None
     if name == "select":
         return _select(b, *args)
     if len(args) > 2:
         return None
     kind = args[0].type
+    if kind.is_sized:
+        return widths.lower(b, name, args, type)
     return (_integer if kind is INT else _boolean if kind is BOOL else _inexact)(b, name, *args)
 
 
@@ -228,7 +233,7 @@ def bounds(b: "Builder", name: str, args: list[Value], result: Value) -> tuple[A
     """What is known of an integer result: forms that are never negative."""
     own = affine(result)
     if name == "cast":
-        return (own, -own + 1) if args[0].type is BOOL else ()
+        return widths.bounds(args[0].type, result)
     if name == "abs":
         return (own,)
     if name not in ("max", "min", "mul", "floordiv", "mod", "bitand"):

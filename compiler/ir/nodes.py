@@ -106,6 +106,8 @@ def constant(value: Any, type: Type = INT) -> Const:
     """Constants are interned, so equal ones are the same object."""
     if type is INT:
         value = (int(value) + 2**63) % 2**64 - 2**63
+    elif type.is_sized and not type.is_array:
+        value = np.int64(constant(value).value).astype(type.dtype).item()
     elif not type.is_array and not (type is FLOAT and value.__class__ is float):
         with np.errstate(all="ignore"):
             value = type.dtype.type(value).item()

@@ -26,6 +26,15 @@ class Type:
         return self.dtype.kind in "fc"
 
     @property
+    def is_integer(self) -> bool:
+        return self.dtype.kind in "iu"
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether it is an integer other than int64, which indices and affine forms are made of."""
+        return self.is_integer and self.dtype != np.int64
+
+    @property
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
 
@@ -55,9 +64,7 @@ _intern = functools.cache(Type)
 
 @functools.cache
 def scalar_type(dtype: DTypeLike) -> Type:
-    """Integers of every width are computed with in 64 bits."""
-    dtype = np.dtype(dtype)
-    return _intern(np.dtype(np.int64) if dtype.kind in "iu" else dtype, None, False)
+    return _intern(np.dtype(dtype), None, False)
 
 
 def array_type(dtype: DTypeLike, rank: int, contiguous: bool = True) -> Type:
@@ -69,5 +76,6 @@ def supported(dtype: np.dtype[Any]) -> bool:
 
 
 BOOL, INT = scalar_type(np.bool_), scalar_type(np.int64)
+UNSIGNED = scalar_type(np.uint64)
 FLOAT = scalar_type(np.float64)
 COMPLEX = scalar_type(np.complex128)

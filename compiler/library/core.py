@@ -81,6 +81,16 @@ def dtype_of(value: Any) -> Any:
 
 
 @intrinsic
+def is_complex(value: Any) -> Any:
+    """Whether an array or a number is complex. Unlike `dtype_of`, this needs no code for each type that it may have."""
+
+
+@intrinsic
+def common_dtype(values: Any) -> Any:
+    """The dtype of one array that holds these arrays and numbers."""
+
+
+@intrinsic
 def static(value: Any) -> Any:
     """The value at compile time, with lists as tuples. Fixes an integer argument; refuses what cannot be known."""
 

@@ -80,9 +80,11 @@ def chain_gemm(a: Any, b: Any) -> Any:
     found = gemm(a, b)
 
     def mended(i: Index) -> Any:
-        length = a.shape[-1] if np.isnan(at(found, i)) else 0
-        total = _inner(length, lambda k: primitive("chain", at(a, (*i[:-1], k)), at(b, (*i[:-2], k, i[-1]))), a.dtype)
-        return at(found, i) if length == 0 else total
+        def term(k: Any) -> Any:
+            x, y = at(a, (*i[:-1], k)), at(b, (*i[:-2], k, i[-1]))
+            return primitive("select", (x == 0) | (y == 0), 0, x * y)
+
+        return _inner(a.shape[-1], term, a.dtype) if np.isnan(at(found, i)) else at(found, i)
 
     return tied(MENDED, (a, b), constant(build(found.shape, mended, a.dtype)))
 

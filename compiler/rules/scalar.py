@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.ir.types import BOOL, Type, scalar_type
+from adjoin.compiler.ir.types import BOOL, INT, Type, scalar_type
 from adjoin.compiler.rules.term import Operand, Term, function
 from adjoin.compiler.site import refusal
 from adjoin.runtime import mathlib, special
@@ -98,6 +98,7 @@ define("rshift", "np.right_shift", None, None)
 define("max", "larger", None, None)
 define("min", "smaller", None, None)
 define("wrap", "wrap", None, None)
+define("whole", "whole", None, result=lambda _: INT, brittle=True)
 
 # Arithmetic
 define("add", ("+", operator.add), _one, _one)

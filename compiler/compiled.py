@@ -1,0 +1,72 @@
+"""What Numba has on record about the user's functions. Guards ask this on every call, so answers are kept."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import ir
+from numba.core.typing.templates import builtin_registry
+
+from adjoin.runtime.structures import is_trusted
+
+DATA = int, float, complex, tuple, np.generic, np.ndarray
+
+
+def _overloads() -> list[tuple[Any, Any]]:
+    """Each function that has an `@overload`, with the function that chooses its implementation, oldest first."""
+    return [
+        (target, template._overload_func)
+        for target, kind in builtin_registry.globals
+        for template in getattr(kind, "templates", ())
+        if hasattr(template, "_overload_func")
+    ]
+
+
+def _is_users(chooser: Any) -> bool:
+    """Numba makes some of its own from strings, and those have no module."""
+    return chooser.__module__ is not None and not is_trusted(chooser)
+
+
+def _name(chooser: Any) -> str:
+    return f"{chooser.__module__}.{chooser.__qualname__}"
+
+
+@functools.cache
+def overload(name: str, position: int) -> tuple[Any, Any]:
+    """Names such as `_` are used again and again, so the position counts among those of one name."""
+    return [pair for pair in _overloads() if _name(pair[1]) == name][position]
+
+
+def overloads_of(function: Any) -> list[tuple[str, int]]:
+    """What `overload` takes, for each of the user's overloads of a function that Numba would try before its own."""
+    pairs, found = _overloads(), []
+    for position, (target, chooser) in enumerate(pairs):
+        if target is function:
+            if not _is_users(chooser):
+                break
+            namesakes = [other for _, other in pairs[:position] if _name(other) == _name(chooser)]
+            found.append((_name(chooser), len(namesakes)))
+    return found
+
+
+def overloaded_members(name: str) -> list[Any]:
+    """The templates that the user's `@overload_method` and `@overload_attribute` made for this name."""
+    templates = (each for each in builtin_registry.attributes if getattr(each, "_attr", None) == name)
+    return [each for each in templates if _is_users(each._overload_func)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _frozen_data(dispatcher: Any, compilations: int) -> dict[str, Any]:
+    found = {}
+    for result in list(dispatcher.overloads.values())[:compilations]:
+        # Machine code from Numba's disk cache has no such record.
+        for block in getattr(result.type_annotation, "blocks", {}).values():
+            for statement in block.find_insts(ir.Assign):
+                if isinstance(source := statement.value, (ir.Global, ir.FreeVar)) and isinstance(source.value, DATA):
+                    found[source.name] = source.value
+    return found
+
+
+def frozen(dispatcher: Any, name: str, current: Any) -> Any:
+    """A global or a closure's variable, as it was when Numba compiled the function, if it has."""
+    return _frozen_data(dispatcher, len(dispatcher.overloads)).get(name, current)
