@@ -173,6 +173,7 @@ def load(text: str, externals: Mapping[str, object]) -> types.ModuleType:
         if all(getattr(module, key) is thing for key, thing in externals.items()):
             return module
     path = directory() / "modules" / f"{name}.py"
+    code = compile(text, path, "exec")
     try:
         if not path.is_file() or path.read_bytes() != text.encode():
             _make(directory())
@@ -184,7 +185,7 @@ def load(text: str, externals: Mapping[str, object]) -> types.ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     vars(module).update(externals, **{IN_CACHE: True})
     try:
-        exec(compile(text, path, "exec"), vars(module))
+        exec(code, vars(module))
     except BaseException:  # half a module must not serve the next call, as after Ctrl-C
         del sys.modules[name]
         raise

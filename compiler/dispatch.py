@@ -105,9 +105,10 @@ class Dispatcher:
             from adjoin.compiler.generate import blueprint  # LibCST and the passes are slow to import
 
             plan, expected, externals = blueprint(self.request, dict(zip(self.parameters, arguments)), learnt or {})
+            variant = make_variant(plan, expected, self.parameters, cache.load(plan.text, externals))
             if plan.portable:
                 cache.store((self.key, custom.summary()), plan)
-            return make_variant(plan, expected, self.parameters, cache.load(plan.text, externals))
+            return variant
 
 
 def fallback_memory(free: int) -> int:

@@ -38,7 +38,9 @@ def module_text(
             for mode in dict.fromkeys(modes):
                 request = function._request(mode, len(arguments), order)
                 requests.append((request, dict(zip(request.signature.parameters, arguments))))
-        return standalone(requests, command)
+        text = standalone(requests, command)
+    compile(text, "<emitted>", "exec")  # a module that does not load must not replace one that does
+    return text
 
 
 def targets(

@@ -19,8 +19,18 @@ from adjoin.compiler.pairing import Pairing, Place
 from adjoin.compiler.request import Request, checked_memory
 from adjoin.compiler.variant import follower
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.foreign import unmasked
 from adjoin.runtime.placement import assign, is_array, is_device_array, on_host, outline, zeros_like
-from adjoin.runtime.structures import children, is_real, map_leaves, overlapping, set_child, shadow
+from adjoin.runtime.structures import (
+    as_floats,
+    children,
+    is_real,
+    map_leaves,
+    numbers_in,
+    overlapping,
+    set_child,
+    shadow,
+)
 
 Parameter = inspect.Parameter
 
@@ -87,6 +97,7 @@ def _width(args: Sequence[Any]) -> int:
 
 
 def _seeds(seed: Any, value: Any, width: int) -> Sequence[Any]:
+    unmasked(seed, "the seed")
     scalar = children(value) is None and not np.ndim(outline(value))
     if seed is None and not scalar:
         raise AdjoinError("this function does not return a scalar, so reverse mode needs seed=")
@@ -121,7 +132,7 @@ def _zeros(value: Any) -> Any:
     """Integers that are named directly are taken as real."""
     if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
         return 0.0
-    return shadow(value)
+    return shadow(as_floats(value) if numbers_in(value) else value)
 
 
 def _gradient(value: Any) -> Any:

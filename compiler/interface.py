@@ -6,6 +6,7 @@ from typing import Any
 
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.site import Site
+from adjoin.compiler.spelling import attribute_step, key_text
 
 FUNCTION = "__function__"  # what paths call the differentiated function
 
@@ -19,11 +20,21 @@ class Origin:
     captured: bool = False
 
     def attribute(self, name: str) -> "Origin":
-        return Origin(f"{self.path}.{name}", name, self.captured)
+        return Origin(self.path + attribute_step(name), name, self.captured)
 
     def item(self, key: object) -> "Origin":
-        text = f'"{key}"' if isinstance(key, str) and key.isidentifier() else repr(key)
-        return Origin(f"{self.path}[{text}]", key if isinstance(key, str) else f"{self.name}_{key}", self.captured)
+        name = key if isinstance(key, str) else f"{self.name}_{key}"
+        return Origin(f"{self.path}[{key_text(key)}]", name, self.captured)
+
+    @property
+    def is_global(self) -> bool:
+        return "__globals__" in self.path
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether a write outlasts the call. What is bound to the function, as its `self` is, counts as an argument."""
+        steps = "__globals__", "__closure__", "__defaults__", "__kwdefaults__", "__mro__", "__import__"
+        return any(step in self.path for step in steps)
 
     def global_(self, steps: str, name: str = "") -> "Origin":
         return Origin(self.path + steps, name or self.name, True)
@@ -50,6 +61,7 @@ class Guard:
     origin: Origin
     expected: Any
     description: str | None = None
+    standalone: bool = True  # whether an emitted file tests it too, if it is about an argument
 
 
 @dataclass

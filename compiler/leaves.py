@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from adjoin.compiler.library.flat import joined, split
 from adjoin.runtime import structures
+from adjoin.runtime.foreign import unmasked
 from adjoin.runtime.placement import derived, is_array, on_host
 
 T = TypeVar("T")
@@ -56,23 +57,29 @@ def spelled(value: Any, path: Path) -> str:
 
 
 def as_real(value: Any) -> Any:
-    """Integers that are differentiated directly, not as part of a structure, are taken as real."""
+    """Integers that are differentiated directly, or that stand in lists among floats, are taken as real."""
     if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
         return float(value) if isinstance(value, int) else np.float64(value)
-    if type(value) is list and all(isinstance(x, (int, float)) for x in value):
-        return [x if isinstance(x, float) else float(x) for x in value]
-    is_whole = is_array(value) and value.dtype.kind in "iu"
-    return derived(value, lambda _, x: x.astype(np.float64)) if is_whole else value
+    if structures.numbers_in(value):
+        return structures.as_floats(value)
+    if is_array(value) and value.dtype.kind in "iu":
+        return derived(value, lambda _, x: x.astype(np.float64))
+    lists = leaves(value, structures.is_real_list).items()
+    return replaced(value, {path: structures.as_floats(x) for path, x in lists if leaves(x, _is_whole)})
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, (int, np.integer))
 
 
 def vector_of(numbers: Sequence[Any]) -> NDArray[np.float64]:
-    vector: NDArray[np.float64] = joined(tuple(map(on_host, numbers)))
+    vector: NDArray[np.float64] = joined(tuple(on_host(unmasked(x, "a part of this structure")) for x in numbers))
     return vector
 
 
 def unflatten(like: T, vector: ArrayLike) -> T:
     """A structure like the first, whose real leaves hold the numbers of the vector."""
-    old = leaves(like)
+    old, vector = leaves(like), unmasked(vector, "this vector")
     result: T = replaced(like, dict(zip(old, map(_like, old.values(), split(vector, tuple(old.values()))))))
     return result
 

@@ -9,6 +9,7 @@ from adjoin.compiler.interface import Origin
 from adjoin.compiler.request import InPlace
 from adjoin.runtime.entry import describe
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.foreign import unmasked
 from adjoin.runtime.placement import is_array, is_device_array, outline
 from adjoin.runtime.structures import children, class_of, is_real, overlapping, span
 
@@ -70,7 +71,7 @@ class Pairing:
             self._visit(step(key), Place(child, own, path, key))
 
     def _check_leaf(self, path: str, place: Place) -> None:
-        value, shadow = place.value, place.shadow
+        value, shadow = place.value, unmasked(place.shadow, f"the shadow of {path}")
         if (
             shadow is None
             or not is_real(value)

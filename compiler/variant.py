@@ -18,9 +18,32 @@ from adjoin.compiler.custom import RULES
 from adjoin.compiler.interface import FUNCTION
 from adjoin.compiler.request import Learnt
 from adjoin.runtime.entry import describe, distinct, is_literal
+from adjoin.runtime.foreign import holds_reals
 from adjoin.runtime.structures import class_of, stand_in
 
+LAZY_MEMBERS = "__slotnames__", "__annotations__"  # Python adds these to a class when it first needs them
+
+
+def members(cls: type) -> tuple[tuple[str, ...], ...]:
+    """The name of each class in the order of lookup, and then the names that it defines."""
+    return tuple((x.__name__, *(name for name in vars(x) if name not in LAZY_MEMBERS)) for x in cls.__mro__[:-1])
+
+
+def has_members(cls: type, expected: tuple[tuple[str, ...], ...]) -> bool:
+    bases = cls.__mro__
+    if len(bases) != len(expected) + 1:
+        return False
+    for base, names in zip(bases, expected):
+        if (base.__name__, *base.__dict__) != names:
+            if (base.__name__, *[name for name in base.__dict__ if name not in LAZY_MEMBERS]) != names:
+                return False
+    return True
+
+
 HELPERS = {
+    "__has__": hasattr,
+    "__has_members__": has_members,
+    "__holds_reals__": holds_reals,
     "__class_of__": class_of,
     "__distinct__": distinct,
     "__stand_in__": stand_in,
@@ -91,21 +114,19 @@ def fingerprint(value: Any) -> str | None:
         parts = value.co_code, constants, names, value.co_filename, value.co_firstlineno, value.co_linetable
         return hashlib.sha256(repr(parts).encode()).hexdigest()
     if isinstance(value, type):
-        # The members that were looked for and not found count too.
-        members = [
-            sorted(name for name in vars(base) if name != "__slotnames__")
-            for base in value.__mro__[:-1]
-            if base.__module__ != "builtins"
-        ]
         declared = [
             (each.name, each.init, each.kw_only) for each in getattr(value, "__dataclass_fields__", {}).values()
         ]
-        shape = getattr(value, "_fields", None), getattr(value, "__dataclass_params__", None), declared, members
+        shape = getattr(value, "_fields", None), getattr(value, "__dataclass_params__", None), declared
         return f"{value.__module__}.{value.__qualname__} {hashlib.sha256(repr(shape).encode()).hexdigest()}"
     if isinstance(value, (types.ModuleType, np.ufunc)) or is_literal(value):
         return describe(value)
     name = getattr(value, "__qualname__", None)
-    return f"{value.__module__}.{name}" if isinstance(name, str) and "<" not in name and not _is_bound(value) else None
+    if not isinstance(name, str) or "<" in name or _is_bound(value):
+        return None
+    # A wrapper takes the name of what it wraps, but not its code.
+    file = getattr(getattr(value, "__code__", None), "co_filename", "")
+    return f"{getattr(value, '__module__', '')}.{name} {type(value).__name__} {file}"
 
 
 def _is_bound(value: Any) -> bool:
@@ -131,13 +152,20 @@ class Variant:
 def make_variant(
     plan: Blueprint, expected: Sequence[object], parameters: Sequence[str], module: types.ModuleType
 ) -> Variant:
-    conditions = ["True"]
+    conditions, identical = ["True"], {test.path for test in plan.tests if test.description is None}
     for k, test in enumerate(plan.tests):
+        if test.description is not None and test.path in identical:
+            continue
         same = f"{test.path} is __expected__[{k}]"
         looks = f"__describe__({test.path}) == {test.description!r}"
         conditions.append(
             same if test.description is None else looks if type(expected[k]) in (list, dict) else f"({same} or {looks})"
         )
+    # The interpreter calls these very objects, so others with the same code will not do.
+    externals = {name: path for name, path in plan.externals.items() if path and path not in identical}
+    conditions += [f"{path} is __module__.{name}" for name, path in externals.items()]
     captured = f"({''.join(f'{path}, ' for path in plan.captured)})" if plan.captured else ""
-    code = f"lambda {', '.join([FUNCTION, *parameters])}: [{captured}] if {' and '.join(conditions)} else None"
-    return Variant(plan, eval(code, {"__expected__": tuple(expected), **HELPERS}), getattr(module, plan.entry))
+    fits = " and ".join(dict.fromkeys(conditions))
+    code = f"lambda {', '.join([FUNCTION, *parameters])}: [{captured}] if {fits} else None"
+    enter = eval(code, {"__expected__": tuple(expected), "__module__": module, **HELPERS})
+    return Variant(plan, enter, getattr(module, plan.entry))

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.runtime.errors import AdjoinError, Mismatch
+from adjoin.runtime.foreign import has_own_arithmetic, unmasked
 from adjoin.runtime.placement import is_device_array, outline
 from adjoin.runtime.structures import class_of as class_of
 from adjoin.runtime.structures import is_trusted
@@ -27,6 +28,7 @@ from adjoin.runtime.tracebacks import Origins as Origins
 
 tape = Tape.open
 Array = NDArray[Any]
+PLAIN = {bool, int, float, complex, *np.sctypeDict.values()}
 LARGE = 1 << 16  # elements
 MODERATE = 1 << 48  # sums of integers below this need no test for overflow
 
@@ -40,18 +42,27 @@ def is_literal(value: object) -> bool:
         return all(map(is_literal, value))  # type: ignore[call-overload]
     if isinstance(value, (slice, range)):
         return is_literal((value.start, value.stop, value.step))
-    return (
-        value is None
-        or value is ...
-        or isinstance(value, (int, float, complex, str, bytes, np.generic, np.dtype))
-        and not isinstance(value, enum.Enum)
-    )
+    if isinstance(value, (int, float, complex, np.number)):
+        return is_plain(value)
+    is_simple = value is None or value is ... or isinstance(value, (str, bytes, np.generic, np.dtype))
+    return is_simple and not isinstance(value, enum.Enum)
+
+
+def is_plain(number: object) -> bool:
+    """Whether a number computes as Python's or NumPy's do, as one of a subclass may not."""
+    return type(number) in PLAIN or not has_own_arithmetic(type(number))
 
 
 def literal(value: Any) -> str:
     """Python code for a literal. It may use `np`."""
     if isinstance(value, np.dtype):
-        return f"np.dtype({value.str!r})"
+        return f"np.{value!r}" if value.kind == "V" else f"np.dtype({value.str!r})"
+    # A subclass may print itself in any way.
+    base: Any = next((each for each in (str, bytes, int, float, complex) if isinstance(value, each)), None)
+    if base is not None and type(value) not in PLAIN and type(value) is not base:
+        return literal(base(*base.__getnewargs__(value)))
+    if type(value) is slice:
+        return f"slice{literal((value.start, value.stop, value.step))}"
     if isinstance(value, np.inexact) and not np.isfinite(value):
         return f"np.{type(value).__name__}({literal(value.item())})"
     if isinstance(value, float) and not math.isfinite(value):
@@ -169,13 +180,14 @@ def exactly(value: object, path: str, kind: str) -> None:
 
 
 def real(value: Any, path: str) -> np.float64:
-    if not isinstance(value, (float, int, np.integer)) or isinstance(value, bool):
-        _mismatch(path, "a float", value)
+    if type(value) is not float and type(value) is not np.float64:
+        if not isinstance(value, (float, int, np.integer)) or isinstance(value, bool) or not is_plain(value):
+            _mismatch(path, "a float", value)
     return np.float64(value)
 
 
 def integer(value: Any, path: str) -> int:
-    if not isinstance(value, (int, np.integer)) or isinstance(value, (bool, enum.Enum)):
+    if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or not is_plain(value):
         _mismatch(path, "an integer", value)
     if not -(2**63) <= value < 2**63:
         raise AdjoinError(f"{path} does not fit in 64 bits")
@@ -184,8 +196,10 @@ def integer(value: Any, path: str) -> int:
 
 def whole(value: Any, path: str, moderate: bool = True) -> int:
     """An integer that is not a narrow one of NumPy's, which would wrap sooner."""
-    if type(value) is not int and not (isinstance(value, np.integer) and value.dtype == np.int64):
-        _mismatch(path, "an int or an int64", value)
+    if type(value) is not int:
+        wide = value.dtype == np.int64 if isinstance(value, np.integer) else isinstance(value, int)
+        if not wide or isinstance(value, bool) or not is_plain(value):
+            _mismatch(path, "an int or an int64", value)
     limit = MODERATE if moderate else 1 << 63
     if not -limit <= value < limit:
         _mismatch(path, f"an integer of at most {limit.bit_length() - 1} bits", value)
@@ -193,7 +207,7 @@ def whole(value: Any, path: str, moderate: bool = True) -> int:
 
 
 def scalar(value: Any, path: str, dtype: str) -> Any:
-    if not isinstance(value, (bool, complex, np.generic)) or np.asarray(value).dtype != dtype:
+    if not isinstance(value, (bool, complex, np.generic)) or np.asarray(value).dtype != dtype or not is_plain(value):
         _mismatch(path, f"a {dtype}", value)
     return np.dtype(dtype).type(value)
 
@@ -268,6 +282,7 @@ def part(value: Any, path: str, steps: Sequence[Any]) -> tuple[Any, str]:
 
 def check_derivative(value: Any, path: str, given: Any, like: Any) -> None:
     """`given` is `value` as an array."""
+    unmasked(value, path)
     if given.dtype.kind not in "iuf" + like.dtype.kind or given.shape != like.shape:
         cure = "\nLeave out the tuple around it." * (type(value) is tuple and given.shape == (1, *like.shape))
         raise AdjoinError(

@@ -71,12 +71,12 @@ def fields(value: Any) -> list[str]:
     """The names of an instance's own attributes."""
     if _is_jitted(value):
         return list(value._numba_type_.struct)
-    members = (pair for cls in type(value).__mro__ for pair in vars(cls).items())
-    slots = (name for name, member in members if isinstance(member, types.MemberDescriptorType))
-    return [
-        *getattr(value, "__dict__", ()),
-        *(name for name in slots if not name.startswith("__") and hasattr(value, name)),
-    ]
+    return [*getattr(value, "__dict__", ()), *(name for name in slots(type(value)) if hasattr(value, name))]
+
+
+def slots(cls: type) -> list[str]:
+    members = (pair for base in cls.__mro__ for pair in vars(base).items())
+    return [name for name, x in members if isinstance(x, types.MemberDescriptorType) and not name.startswith("__")]
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -96,6 +96,35 @@ def set_child(owner: Any, key: Any, value: Any) -> None:
         owner[key] = value
     else:
         object.__setattr__(owner, key, value)
+
+
+def delete_child(owner: Any, key: Any) -> None:
+    if isinstance(owner, dict):
+        del owner[key]
+    else:
+        object.__delattr__(owner, key)
+
+
+def numbers_in(value: Any) -> list[Any] | None:
+    """The numbers of a vector, a matrix or the like that is written as lists. None for anything else."""
+    if type(value) is not list or not value:
+        return None
+    if all(type(item) in (int, float, np.float64, np.int64) for item in value):
+        return value
+    rows = [numbers_in(item) if item is not value else None for item in value]
+    return None if None in rows else [number for row in rows for number in row or ()]
+
+
+def is_real_list(value: Any) -> bool:
+    """Whether this is written as lists and has a float, so that its whole numbers are taken as real too."""
+    return any(isinstance(number, float) for number in numbers_in(value) or ())
+
+
+def as_floats(value: Any) -> Any:
+    """For what `numbers_in` takes."""
+    if isinstance(value, list):
+        return [as_floats(item) for item in value]
+    return value if isinstance(value, float) else float(value)
 
 
 def is_real(value: Any) -> bool:
@@ -183,7 +212,20 @@ def shadow(value: T) -> T:
         return type(leaf)(0) if not is_array(leaf) else shared[id(leaf)] if id(leaf) in shared else zeros_like(leaf)
 
     result: T = map_leaves(zero, value)
+    _clear_whole_numbers(result, set())
     return result
+
+
+def _clear_whole_numbers(value: Any, seen: set[int], real: bool = False) -> None:
+    if id(value) in seen or (entries := children(value)) is None:
+        return
+    seen.add(id(value))
+    real = real or is_real_list(value)
+    for key, child in entries.items():
+        if real and isinstance(child, (int, np.integer)):
+            value[key] = 0.0
+        else:
+            _clear_whole_numbers(child, seen, real)
 
 
 def stop_gradient(x: T) -> T:

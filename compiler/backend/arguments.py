@@ -120,7 +120,7 @@ class Arguments:
         lines = []
         for guard in self.interface.guards:
             path, expected = guard.origin.path, guard.expected
-            if not (_is_of_an_argument(path) if self.standalone else not guard.origin.captured):
+            if not (guard.standalone and _is_of_an_argument(path) if self.standalone else not guard.origin.captured):
                 continue
             code = re.sub(r"__(class_of|distinct)__\(", rf"{self.entry}.\1(", path)
             path = quoted(path.replace("__class_of__(", "type(").replace("__distinct__(", "distinct("))
@@ -148,10 +148,8 @@ class Arguments:
         if not type.is_array:
             return self.call("scalar", source, path, dtype)
         if isinstance(leaf.example, list):
-            kinds = sorted(
-                {item.__class__.__name__ for item in leaf.example}
-                | ({"float", "int"} if leaf.origin.path in self.request.wrt else set())
-            )
+            classes = {item.__class__.__name__ for item in leaf.example}
+            kinds = sorted(classes | ({"float", "int"} if leaf.origin.path in self.request.wrt else set()))
             return self.call("items", source, path, dtype, tuple_text(map(quoted, kinds)))
         options = [f"order={quoted(order_of(leaf.example))}"] * (
             self.interface.sees_order and not (self.standalone and leaf.origin.captured)

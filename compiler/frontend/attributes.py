@@ -10,7 +10,7 @@ import numpy as np
 
 from adjoin.compiler import library
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.frontend import calls, control, cuda, hosting, jitted, models, sets
+from adjoin.compiler.frontend import calls, control, cuda, hosting, jitted, models, sets, widening
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.nopython import is_typed_by_numba
 from adjoin.compiler.frontend.tracer import Tracer
@@ -34,6 +34,7 @@ from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library.registry import ATTRIBUTES, METHODS, TWINS, lookup
 from adjoin.compiler.request import MODES
 from adjoin.compiler.site import Unsupported
+from adjoin.compiler.spelling import attribute_step, is_name, key_text
 from adjoin.runtime.structures import is_trusted
 
 
@@ -50,7 +51,7 @@ def _find(cls: type, name: str, after: type | None = None) -> tuple[Any, str]:
     bases = list(enumerate(cls.__mro__))
     for position, base in bases[cls.__mro__.index(after) + 1 :] if after else bases:
         if name in vars(base) and models.is_traced(base):
-            return vars(base)[name], f".__mro__[{position}].__dict__[{name!r}]"
+            return vars(base)[name], f".__mro__[{position}].__dict__[{key_text(name)}]"
     return UNBOUND, ""
 
 
@@ -62,7 +63,13 @@ def of_class(t: Tracer, instance: Any, name: str, cls: Any = None, after: type |
     def part(step: str = "", constant: bool = False) -> Any:
         return t.inputs.member(cls, steps + step, name, getattr(member, step[1:]) if step else member, constant)
 
-    if member is UNBOUND or isinstance(member, types.MemberDescriptorType) or _is_generated(member):
+    if member is UNBOUND or isinstance(member, types.MemberDescriptorType):
+        return UNBOUND
+    if isinstance(member, (staticmethod, classmethod)):
+        part(".__class__")
+    if _is_generated(member):
+        if isinstance(member, types.FunctionType):  # the user may put a function of their own in its place
+            t.inputs.member(cls, f"{steps}.__code__.co_filename", name, member.__code__.co_filename)
         return UNBOUND
     if isinstance(member, (staticmethod, classmethod)):
         return part(".__func__") if isinstance(member, staticmethod) else Bound(part(".__func__"), (cls,))
@@ -160,17 +167,25 @@ def find(t: Tracer, value: Any, name: str) -> Any:
     if isinstance(value, types.ModuleType):
         member = getattr(value, name, UNBOUND)
         library.load()  # this, or an import in the function, may have brought in a subpackage of SciPy
-        return UNBOUND if member is UNBOUND else t.inputs.member(value, f".{name}", name, member)
+        if member is UNBOUND:
+            t.inputs.lacks(t.inputs.origins.get(id(value)), name)
+            return UNBOUND
+        if is_trusted(value) and not t.frame.library:
+            return t.inputs.of_library(value, name, member)
+        return t.inputs.member(value, attribute_step(name), name, member)
     if (
         isinstance(value, type)
         and not is_trusted(value)
         and (found := of_class(t, UNBOUND, name, value)) is not UNBOUND
     ):
         return found
+    if isinstance(value, type) and _find(type(value), name)[0] is not UNBOUND and is_name(name):
+        return t.inputs.member(value, f".{name}", name, getattr(value, name))
     if isinstance(value, (slice, Range)) or is_static(value) and t.inputs.is_settled(value, name):
         return getattr(value, name, UNBOUND)
     if is_static(value) and hasattr(value, name):
-        return t.inputs.member(value, f".{name}", name, getattr(value, name))
+        return t.inputs.member(value, attribute_step(name), name, getattr(value, name))
+    t.inputs.lacks(t.inputs.origins.get(id(value)), name)
     return UNBOUND
 
 
@@ -182,6 +197,8 @@ def _of_derivable(t: Tracer, value: Any, name: str) -> Any:
 def _of_array(t: Tracer, value: Any, name: str) -> Any:
     shape = t.shape_tuple(value) if isinstance(value, Array) else ()
     if name in ("shape", "ndim", "dtype"):
+        if name == "dtype":
+            widening.observe(t, value)
         return {"shape": shape, "ndim": len(shape), "dtype": type_of(value).dtype}[name]
     if (np.ndarray, name) in ATTRIBUTES:
         return calls.call(t, ATTRIBUTES[np.ndarray, name], value)

@@ -8,7 +8,7 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import Field, replace
 from typing import Any
 
@@ -48,7 +48,10 @@ from adjoin.compiler.library.registry import METHODS, RECORDS, lookup
 from adjoin.compiler.library.vectorizing import call_vectorized
 from adjoin.compiler.request import InPlace
 from adjoin.compiler.site import Site, Unsupported
+from adjoin.compiler.spelling import attribute_step, key_text
+from adjoin.compiler.variant import fingerprint, members
 from adjoin.runtime import entry, interpreted, structures
+from adjoin.runtime.foreign import holds_reals
 from adjoin.runtime.placement import is_device_array
 from adjoin.runtime.structures import is_trusted
 
@@ -63,6 +66,18 @@ def _is_constant(value: Any) -> bool:
     return callable(value) or isinstance(value, tokens) or known or type(value).__module__.startswith(("numba", "cupy"))
 
 
+def _is_data(value: Any) -> bool:
+    """Of the constants, these are containers: a deque, or a typed list of Numba's."""
+    return isinstance(value, Collection) and not isinstance(value, enum.Enum) and holds_reals(value)
+
+
+def without_derivative(value: Any, name: str) -> Conflict:
+    """For real numbers that are to be differentiated, in a form that cannot be."""
+    what = f"an array of {value.dtype}" if type(value) is np.ndarray else f"a {type(value).__name__}"
+    cure = "Use NumPy arrays, as from np.asarray, or lists, dicts and plain classes of them, or pass it outside wrt."
+    return Conflict(f"{name} is {what}, which is not supported", f"{cure} For tensors, see adjoin.to_torch and to_jax.")
+
+
 class NeedsDevice(Exception):
     """The trace has to start again, for CUDA. That holds for the calls that pass the `guards`."""
 
@@ -72,6 +87,7 @@ class NeedsDevice(Exception):
 
 class Inputs:
     def __init__(self, builder: Builder, specialise: bool, opaque: set[str]) -> None:
+        self.volatile = set[tuple[int, Any]]()  # the entries of captured objects that the code assigns to
         self.b, self.specialise, self.opaque = builder, specialise, opaque
         self.handles: dict[str, Opaque] = {}
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
@@ -90,6 +106,8 @@ class Inputs:
         self._arrays: dict[int, Array] = {}
         self._entries: dict[Object, dict[Hashable, Any]] = {}
         self._seen: dict[str, Any] = {}
+        self._varying = set[str]()  # the paths of captured integers that are no constants
+        self._told = set[str]()  # the conditions that have guards
         self._active = set[Object]()
         self._modules: dict[int, Any] = {}
 
@@ -111,13 +129,16 @@ class Inputs:
     def _capture(self, value: Any, origin: Origin, active: bool, constant: bool) -> Any:
         if origin.path in self.opaque or interpreted.is_communicator(value):
             return self._opaque(value, origin)
+        if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and not entry.is_plain(value):
+            return self._foreign(value, origin, active)
         if interpreted.is_of_mpi(value, "Request", "Win"):
             reason = f"{origin.name} reads and writes memory that compiled code does not see"
             return Conflict(reason, "Start and complete each message inside the function.")
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and supported(type_of(value).dtype):
             kind, flag = type_of(value), isinstance(value, (bool, np.bool_))
             constant |= isinstance(value, int) and not -(2**63) <= value < 2**63
-            if not (constant or origin.captured and not kind.inexact and not active or flag and self.specialise):
+            settled = origin.captured and origin.path not in self._varying
+            if not (constant or settled and not kind.inexact and not active or flag and self.specialise):
                 return Number(self.leaf(value, origin, kind, active), is_weak(value))
         elif isinstance(value, np.ndarray) or is_device_array(value):
             return self._array(value, origin, active)
@@ -143,14 +164,32 @@ class Inputs:
             return found
         elif isinstance(value, type) and structures.stand_in(value) is not value:
             return self.capture(structures.stand_in(value), Origin(f"__stand_in__({origin.path})", origin.name, True))
-        if entry.is_literal(value):
+        if entry.is_literal(value) and not (active and holds_reals(value)):
             self._describe(value, origin)
             return value
-        if not _is_constant(value):
-            return self._opaque(value, origin)
-        self.origins.setdefault(id(value), origin)
+        if not _is_constant(value) or active and not callable(value) and _is_data(value):
+            return self._foreign(value, origin, active)
+        first = self.origins.setdefault(id(value), origin)
         self.interface.guards += [Guard(origin, value, entry.describe(value)), Guard(origin, value)]
+        if isinstance(value, type) and not is_trusted(value) and first is origin:
+            # What the trace looks for in a class and does not find counts too.
+            self.require(f"__has_members__({origin.path}, {key_text(members(value))})")
         return value
+
+    def require(self, condition: str, holds: bool = True) -> None:
+        """A guard that only the decorator tests."""
+        if condition not in self._told:
+            self._told.add(condition)
+            self.interface.guards.append(Guard(Origin(f"({condition})", "", True), holds, standalone=False))
+
+    def _foreign(self, value: Any, origin: Origin, active: bool) -> Opaque | Conflict:
+        """Data that compiled code cannot look into, and so cannot differentiate."""
+        if active and holds_reals(value):
+            self.require(f"__holds_reals__({origin.path})")
+            return without_derivative(value, origin.path if not origin.captured else origin.name)
+        if active:
+            self.require(f"__holds_reals__({origin.path})", False)
+        return self._opaque(value, origin)
 
     def leaf(self, value: Any, origin: Origin, type: Type, active: bool, fresh: bool = False) -> Value:
         name = origin.path if origin.path.isidentifier() and not fresh else self.names.fresh(origin.name)
@@ -177,12 +216,12 @@ class Inputs:
 
     def real(self, value: Any, origin: Origin) -> Any:
         """An argument that `wrt` names: integers are taken as real numbers."""
-        if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
+        if isinstance(value, (int, np.integer)) and not isinstance(value, bool) and entry.is_plain(value):
             return Number(self.leaf(value, origin, FLOAT, True), is_weak(value))
         if (isinstance(value, np.ndarray) or is_device_array(value)) and value.dtype.kind in "iu":
             return self._array(value, origin, True, FLOAT.dtype)
-        if isinstance(value, list) and value and all(isinstance(x, (int, float)) for x in value):
-            return self._object(value, origin, True, FLOAT)
+        if structures.numbers_in(value) and not (self.specialise and isinstance(value[0], list)):
+            return self._object(value, origin, True, real=True)
         return self.capture(value, origin, True)
 
     def _array(self, value: np.ndarray[Any, Any], origin: Origin, active: bool, dtype: Any = None) -> Any:
@@ -190,11 +229,7 @@ class Inputs:
         if on_device := is_device_array(value):
             self.use_device(f"{origin.name} is a device array", Guard(origin, value, entry.describe(value)))
         if not supported(dtype) or type(value) not in (np.ndarray, np.memmap) and not on_device:
-            if dtype.kind in "USMm" or not active:
-                return self._opaque(value, origin)
-            self._describe(value, origin)
-            what = f"an array of {dtype}" if type(value) is np.ndarray else f"a {type(value).__name__}"
-            return Conflict(f"{origin.name} is {what}, which is not supported", "Use a NumPy array of numbers.")
+            return self._foreign(value, origin, active)
         if self.in_place and not origin.captured and id(value) in self._arrays:
             return self._arrays[id(value)]
         if self.in_place and id(value) in self.in_place.views:
@@ -212,7 +247,8 @@ class Inputs:
         if own_class:
             self.capture(structures.class_of(value), Origin(f"__class_of__({origin.path})", origin.name, True))
 
-    def _object(self, value: Any, origin: Origin, active: bool, element: Type | None = None) -> Object:
+    def _object(self, value: Any, origin: Origin, active: bool, real: bool = False) -> Object:
+        """With `real`, it is a list whose whole numbers are taken as real."""
         twin = next((each for each in self.objects if each.actual is value), None)
         if twin is not None and twin.origin is not None and (self.in_place or origin.captured and twin.origin.captured):
             self._same(origin, twin.origin)
@@ -224,7 +260,9 @@ class Inputs:
         if active:
             self._active.add(thing)
         if isinstance(value, list):
-            kinds = {type(x) for x in value}
+            # Whole numbers among floats are real, unless that was refused, as it is for one that is an index.
+            real = real or active and not self.specialise and structures.is_real_list(value)
+            kinds, element = {type(x) for x in value}, FLOAT if real and not isinstance(value[0], list) else None
             if element is None and len(kinds) == 1 and kinds <= {float, np.float64, np.float32, int}:
                 short = len(value) <= SHORT_LIST and (origin.captured or kinds == {int})
                 element = None if short else type_of(value[0])
@@ -235,10 +273,14 @@ class Inputs:
         elif isinstance(value, dict) and not all(map(entry.is_literal, value)):
             raise Unsupported(f"the keys of {origin.name} are not all strings or numbers")
         self._describe(value, origin, not isinstance(value, (list, dict)))
-        if isinstance(value, list):
+        if real:
+            entries[Key.ITEMS] = Items(self._object(x, origin.item(k), True, real) for k, x in enumerate(value))
+        elif isinstance(value, list):
+            if (id(value), Key.ITEMS) in self.volatile:
+                self._varying.update(origin.item(k).path for k in range(len(value)))
             entries[Key.ITEMS] = Items(self.capture(x, origin.item(k), active) for k, x in enumerate(value))
         # At once, so that what has several paths is known by the one that `Pairing` finds first.
-        for key in self.keys(thing) if self.in_place and not origin.captured else ():
+        for key in self._keys(thing) if self.in_place and not origin.captured else ():
             self.entry(thing, key)
         return thing
 
@@ -274,6 +316,17 @@ class Inputs:
         return found
 
     def keys(self, owner: Object) -> list[Hashable]:
+        """All of them, which the code may then rely on."""
+        value = owner.actual
+        if owner.origin is not None and not isinstance(value, (list, dict)) and not models.is_model(owner):
+            if hasattr(value, "__dict__"):
+                self.require(f"(*{owner.origin.path}.__dict__,) == {key_text(tuple(vars(value)))}")
+            for name in structures.slots(type(value)):
+                if not hasattr(value, name):
+                    self.lacks(owner.origin, name)
+        return self._keys(owner)
+
+    def _keys(self, owner: Object) -> list[Hashable]:
         value = self._entries[owner] if models.is_model(owner) else owner.actual
         return (
             [Key.ITEMS]
@@ -289,20 +342,41 @@ class Inputs:
             return list(value).index(key.key) if key.key in value else UNBOUND
         if key not in entries and not isinstance(key, Key) and not models.is_model(owner):
             active = owner in self._active
-            if key in self.keys(owner):
+            if key in self._keys(owner):
                 found = (
                     (value[key], origin.item(key))
                     if isinstance(value, dict)
                     else (getattr(value, str(key)), origin.attribute(str(key)))
                 )
+                if (id(value), key) in self.volatile:
+                    self._varying.add(found[1].path)
                 entries[key] = self.capture(*found, active)
             else:
                 entries[key] = UNBOUND
-                if hasattr(value, "__dict__"):
-                    self.interface.guards.append(
-                        Guard(Origin(f"({key!r} in {origin.path}.__dict__)", origin.name, True), False)
-                    )
+                if isinstance(key, str) and key in structures.slots(type(value)):
+                    self.lacks(origin, key)
+                elif isinstance(key, str) and hasattr(value, "__dict__"):
+                    code = f"({key_text(key)} in {origin.path}.__dict__)"
+                    self.interface.guards.append(Guard(Origin(code, origin.name, True), False))
         return entries.get(key, UNBOUND)
+
+    def read_so_far(self, owner: Object) -> list[Any]:
+        return list(self._entries.get(owner, {}).values())
+
+    def example_of(self, value: Opaque) -> Any:
+        """The object itself, if it came from outside."""
+        leaf = self.leaves.get(value.handle.ir) if isinstance(value.handle, Number) else None
+        return leaf and leaf.example
+
+    def lacks(self, origin: Origin | None, name: str) -> None:
+        """The code relies on an attribute's absence."""
+        if origin is not None:
+            self.require(f"__has__({origin.path}, {key_text(name)})", False)
+
+    def has_constants(self, owner: Object, key: Hashable) -> bool:
+        """Whether an entry was read as a constant number, or as a list with one."""
+        value = self._entries[owner].get(key)
+        return any(isinstance(x, NUMBERS) for x in (value if isinstance(value, Items) else [value]))
 
     def note_write(self, owner: Object, site: Site | None) -> None:
         assert owner.origin is not None
@@ -390,6 +464,23 @@ class Inputs:
             if origin is None or is_trusted(holder) and type(holder) not in RECORDS
             else self.capture(value, origin.global_(steps, name), constant=constant)
         )
+
+    def of_library(self, module: types.ModuleType, name: str, value: Any) -> Any:
+        """What the user's code reads from a library's module. It is taken as it is, but a patch is seen."""
+        origin = self.origins.get(id(module))
+        if origin is None or interpreted.is_communicator(value):
+            return self.member(module, attribute_step(name), name, value)
+        place = origin.global_(attribute_step(name), name)
+        if isinstance(value, types.FunctionType) and not is_trusted(value):
+            return self.capture(value, place)
+        is_token = callable(value) or isinstance(value, (types.ModuleType, *NUMBERS))
+        if is_token and place.path not in self._told and value is getattr(module, name):
+            self._told.add(place.path)
+            description = None if fingerprint(value) else entry.describe(value)
+            self.interface.guards.append(Guard(place, value, description, standalone=False))
+        if isinstance(value, types.ModuleType):
+            self.origins.setdefault(id(value), place)
+        return value
 
     def global_(self, function: Any, name: str) -> Any:
         """Every function of a module reaches its globals by one path, so that each is captured once."""

@@ -27,7 +27,10 @@ from adjoin.compiler.frontend.values import (
     kind_of,
 )
 from adjoin.compiler.interface import Guard, Origin
+from adjoin.compiler.ir.nodes import ZERO
+from adjoin.compiler.ir.types import INT
 from adjoin.compiler.site import Unsupported, refusal
+from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.structures import is_trusted
 
 BOXED = {"b": "bool", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
@@ -44,8 +47,11 @@ def enter(t: Tracer, work: Callable[[], Any]) -> Any:
 def _boxed(t: Tracer, value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_boxed(t, item) for item in value])
-    if not is_number(value) or dtype_of(value) == np.uint64:
+    if not is_number(value):
         return value
+    if dtype_of(value) == np.uint64:
+        reason = "this returns an integer of 64 bits without a sign, which is too large for compiled Python"
+        t.check(AdjoinError, reason, t.b.apply("lt", t.scalar(value, INT), ZERO))
     return converted(t, value, np.dtype(BOXED[dtype_of(value).kind]))
 
 

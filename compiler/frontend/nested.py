@@ -13,6 +13,8 @@ import numpy as np
 from adjoin.compiler import api
 from adjoin.compiler.derive.stack import box_stack
 from adjoin.compiler.frontend import calls, iteration, sharing, trees
+from adjoin.compiler.frontend.effects import Effects
+from adjoin.compiler.frontend.inputs import without_derivative
 from adjoin.compiler.frontend.natives import Native, native
 from adjoin.compiler.frontend.nopython import calling
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
@@ -20,7 +22,10 @@ from adjoin.compiler.frontend.values import (
     Array,
     Bound,
     Derivable,
+    Items,
+    Key,
     Number,
+    Opaque,
     is_list,
     is_number,
     is_weak,
@@ -37,6 +42,7 @@ from adjoin.compiler.request import DIRECTED, FORWARD, MODES, SECOND, Options, c
 from adjoin.compiler.site import Unsupported
 from adjoin.compiler.stages import BEFORE, BETWEEN
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.foreign import holds_reals
 
 DEEPEST = 12
 
@@ -88,7 +94,30 @@ def as_real(t: Tracer, value: Any) -> Any:
     """Integers that `wrt` names directly are taken as real."""
     if is_number(value) and type_of(value).dtype.kind in "iu":
         return Number(t.scalar(value, FLOAT), is_weak(value))
-    return calls.call(t, np.asarray, value, float) if isinstance(value, Array) and value.dtype.kind in "iu" else value
+    if isinstance(value, Array) and value.dtype.kind in "iu":
+        return calls.call(t, np.asarray, value, float)
+    numbers = _numbers_in(t, value)
+    # As for an argument of the outermost function, this is given up if it is refused.
+    if not t.inputs.specialise and numbers and not all(type_of(x).inexact for x in numbers):
+        return t.new_list([as_real(t, item) for item in t.peek(value, Key.ITEMS)])
+    return value
+
+
+def _numbers_in(t: Tracer, value: Any) -> list[Any]:
+    """Those of a vector or a matrix that is written as lists. Anything else has none."""
+    if not is_list(value) or not isinstance(items := t.peek(value, Key.ITEMS), Items):
+        return []
+    rows = [[item] if is_number(item) and type_of(item) is not BOOL else _numbers_in(t, item) for item in items]
+    return [number for row in rows for number in row] if all(rows) else []
+
+
+def _unread(t: Tracer, tree: Any) -> Any:
+    """The structure of an argument, in which real numbers that could have no derivative must not be read."""
+    if isinstance(tree, Tree):
+        return Tree(tree.cls, {key: _unread(t, child) for key, child in tree.children.items()})
+    if isinstance(tree, Opaque) and holds_reals(example := t.inputs.example_of(tree)):
+        return without_derivative(example, "a part of this derivative's argument")
+    return tree
 
 
 class _Inner:
@@ -119,20 +148,20 @@ class _Inner:
 
         def call() -> Any:
             fresh = [stand_in(t.b, leaf) if k in self.inputs else leaf for k, leaf in enumerate(self.leaves)]
-            given: dict[Any, Any] = arguments | {key: trees.build(t, tree, fresh) for key, tree in zip(keys, wrt)}
+            given: dict[Any, Any] = arguments | {
+                key: trees.build(t, _unread(t, tree), fresh) for key, tree in zip(keys, wrt)
+            }
             try:
                 return calls.call(t, function, *(given.pop(k) for k in range(len(args))), **given)
             except Diverges:
                 return 0.0
 
-        block, result = self._trace(call)
+        block, result = self._trace(call, (function, *arguments.values()))
         self.result, self.aux = trees.checked_result(result, mode, self.options.aux, wrt)
         self.outputs = [slot.position for slot in slots(self.result) if slot.type.inexact]
-        self.kept = range(len(block.yields))
         self._extract(block, copy_all=mode == "vjp")
 
-    def _trace(self, call: Callable[[], Any]) -> tuple[Block, Any]:
-        """What the call changes in objects is forgotten, since a derivative leaves its arguments as they were."""
+    def _trace(self, call: Callable[[], Any], arguments: Any) -> tuple[Block, Any]:
         t = self.t
         if t.nesting == DEEPEST:
             raise Unsupported(f"derivatives are nested more than {DEEPEST} deep", "Use taylor for high orders.")
@@ -142,6 +171,7 @@ class _Inner:
         try:
             with t.b.inside(repeats=True) as block, calling(t, numba=False):
                 result = trees.flatten(t, call(), block.yields)
+                self.effects = Effects(t, block, outer[0], arguments)
         finally:
             t.activations, t.boxes, t.nesting = activations, boxes, t.nesting - 1
             t.order, t.reverses = t.order - self.order, reverses
@@ -154,14 +184,15 @@ class _Inner:
     def _extract(self, block: Block, copy_all: bool) -> None:
         t, (function, captured) = self.t, extract(block)
         writers, params = Memory(function).writers, function.body.params[len(self.inputs) :]
-        written = [value for value, param in zip(captured, params) if param in writers]
-        for array in written:
-            leaf = t.inputs.leaves.get(array)
-            if leaf and "__globals__" in leaf.origin.path:
-                raise Unsupported(f"this derivative changes the global {leaf.origin.name}", "Pass it as an argument.")
+        written = {value: param for value, param in zip(captured, params) if param in writers}
+        for array, param in written.items():
+            if array not in self.effects.protected:
+                self.effects.arrays[array] = len(function.body.yields)
+                function.body.yields.append(param)
             if not all(other is array or surely_apart(array, other) for other in captured if other.type.is_array):
                 reason = "this derivative writes to an array that may share memory with another"
                 raise Unsupported(reason, "Pass it a copy.")
+        self.kept = range(len(function.body.yields))
         self.args = [_copy(t, x) for x in self.inputs.values()]
         self.args += [_copy(t, x) if copy_all or x in written else x for x in captured]
         self.function = self.stages.optimise(sharing.settle(function), BEFORE)
@@ -170,7 +201,9 @@ class _Inner:
 
     def _run(self, function: Function, *more: Value) -> list[Value]:
         function = self.stages.optimise(function, "dead")
-        return [_copy(self.t, each) for each in Inliner(self.t.b).call(function.body, [*self.args, *more])]
+        found = [_copy(self.t, each) for each in Inliner(self.t.b).call(function.body, [*self.args, *more])]
+        self.effects.apply(found)
+        return found
 
     def _built(self, tree: Any, positions: Sequence[int], values: Sequence[Value]) -> Any:
         return trees.build(self.t, tree, dict(zip(positions, values)))
@@ -221,6 +254,7 @@ class _Inner:
         forward = Inliner(t.b)
         found = forward.call(derived.body, self.args)
         values = [_copy(t, each) for each in found[: len(self.kept)]]
+        self.effects.apply(values)
         held = [*(found[k] for k in self.outputs), *found[len(self.kept) :]]
         wrapped = tuple(Array(x) if x.type.is_array else Number(x, False) for x in held)
         pullback = Bound(Native(functools.partial(self._pull, reverse, forward.labels)), (wrapped,))

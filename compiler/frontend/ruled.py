@@ -17,14 +17,16 @@ from adjoin.compiler.derive.stack import box_stack
 from adjoin.compiler.frontend import calls, hosting, indexing, sharing, trees
 from adjoin.compiler.frontend.nopython import calling
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
-from adjoin.compiler.frontend.values import Array, Object, kind_of
-from adjoin.compiler.interface import Guard, Origin, real_part
+from adjoin.compiler.frontend.values import Array, Object, Opaque, kind_of
+from adjoin.compiler.interface import Guard, Origin, Tree, real_part
 from adjoin.compiler.ir.builder import Builder, zeros_like
+from adjoin.compiler.ir.contents import origin, surely_apart
 from adjoin.compiler.ir.extract import Inliner, extract, stand_in
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import TIE, Call, Callee, Function, Pullback, Value
+from adjoin.compiler.ir.nodes import TIE, TRUE, Call, Callee, Copied, Function, Op, Pullback, Value
 from adjoin.compiler.site import Site, Unsupported, refusal
 from adjoin.compiler.stages import BEFORE, Stages
+from adjoin.runtime import foreign
 
 
 def find(t: Tracer, function: Any) -> int | None:
@@ -32,10 +34,10 @@ def find(t: Tracer, function: Any) -> int | None:
     actual, found = function.actual if isinstance(function, Object) else function, None
     for position, rules in enumerate(RULES):
         same = rules.function is actual
-        origin = function.origin if isinstance(function, Object) else t.inputs.origins.get(id(function))
-        if origin and (same or getattr(rules.function, "__code__", rules) is getattr(actual, "__code__", None)):
+        place = function.origin if isinstance(function, Object) else t.inputs.origins.get(id(function))
+        if place and (same or getattr(rules.function, "__code__", rules) is getattr(actual, "__code__", None)):
             t.inputs.interface.guards.append(
-                Guard(Origin(f"({origin.path} is __rules__[{position}].function)", "", True), same)
+                Guard(Origin(f"({place.path} is __rules__[{position}].function)", "", True), same)
             )
         found = position if same else found
     return found
@@ -47,7 +49,8 @@ def call(t: Tracer, position: int, function: Any, args: Sequence[Any], keywords:
     given = trees.flatten(t, args, inputs, strict=False)
     if not all(isinstance(args[k], Array) for k in rules.writes):
         raise Unsupported("an argument that the rule says is written is not an array", "Correct `writes`.")
-    stopped = trees.build(t, given, [_mapped(b, x, "stop") if x.type.inexact else _mapped(b, x) for x in inputs])
+    copies = [_mapped(b, x, "stop") if x.type.inexact else _mapped(b, x) for x in inputs]
+    stopped, originals, first = trees.build(t, given, copies), dict(zip(copies, inputs)), len(b.block.ops)
     inputs = [_mapped(b, x) if x.type.is_array and (rules.writes or not x.type.contiguous) else x for x in inputs]
     with _setting(t, "in_primal", True):
         t.discards, failure = None, t.hosted.get(key := (site, position))
@@ -56,6 +59,8 @@ def call(t: Tracer, position: int, function: Any, args: Sequence[Any], keywords:
     values = list[Value]()
     whole = (*(stopped[k] for k in rules.writes), *[result] * (result is not None)) if rules.writes else result
     tree, t.site, b.site = trees.flatten(t, whole, values, strict=False), site, site
+    _require_plain(t, tree)
+    sources = [_sources(value, originals, b.block.ops[first:]) for value in values]
     tie = _Tie(t.stages, site, kind_of(function), inputs, [k for k, x in enumerate(values) if x.type.inexact])
     # A rule that calls its own function needs the rules again for each order, and twice if it is transposed.
     if t.rule_depth < t.order * (1 if rules.vjp and rules.jvp else 2):
@@ -71,10 +76,41 @@ def call(t: Tracer, position: int, function: Any, args: Sequence[Any], keywords:
     )
     for k, array in zip(tie.outputs, outputs):
         values[k] = array if values[k].type.is_array else b.load(array, [])
+    for value, arrays in list(zip(values, sources))[len(rules.writes) :]:
+        for array in arrays:
+            b.add(
+                Copied(f"{kind_of(function)} has a rule, and may return an array that is not new"), [value, array, TRUE]
+            )
     whole = trees.build(t, tree, values)
     for k, final in zip(rules.writes, whole if rules.writes else ()):
         indexing.assign(t, args[k], final)
     return whole if not rules.writes else None if result is None else whole[-1]
+
+
+def _require_plain(t: Tracer, tree: Any, whole: bool = True) -> None:
+    """A rule is applied to NumPy's numbers and arrays. Other objects may come with them, as a factorisation does."""
+    if isinstance(tree, Opaque):
+        hosting.apply(t, foreign.require_differentiable, tree, whole, t.site and t.site.short, guess=hosting.UNUSED)
+    for child in tree.children.values() if isinstance(tree, Tree) else ():
+        _require_plain(t, child, whole=False)
+
+
+def _sources(result: Value, originals: dict[Value, Value], ops: Sequence[Op]) -> list[Value]:
+    """The arrays that a result of the plain function may share memory with. `ops` are that function's."""
+    if not result.type.is_array:
+        return []
+    inner = [each for op in ops for each in op.walk()]
+    root = origin(result)
+    # The front end itself may have made a copy where the function gives a view, or the interpreter an array it knows.
+    doubtful = any(isinstance(op, Copied) and origin(op.args[0]) is root for op in inner)
+    arrays = {copy: x for copy, x in originals.items() if x.type.is_array}
+    found = [
+        x
+        for copy, x in arrays.items()
+        if doubtful and x.type.dtype == result.type.dtype or not surely_apart(result, copy)
+    ]
+    is_captured = root not in originals and (root.op is None or root.op not in inner)
+    return [*found, root] if is_captured else found
 
 
 def _positional(rules: Rules, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:

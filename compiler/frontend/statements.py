@@ -247,8 +247,7 @@ def throw(t: Tracer, cls: Any, args: Sequence[Any], keywords: dict[str, Any]) ->
     ):
         t.fail(cls, args[0]) if t.frame.library else t.b.check([], cls, args[0])
     else:
-        spelled = ", ".join([*"\0" * len(args), *(f"{key}=\0" for key in keywords)])
-        text.host_call(t, "raise", f"raise \0({spelled})", [cls, *args, *keywords.values()])
+        text.host_call(t, "raise", f"raise {text.call_code(args, keywords)}", [cls, *args, *keywords.values()])
     raise Diverges
 
 

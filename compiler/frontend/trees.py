@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import attributes, calls, containers, iteration, models, operators
+from adjoin.compiler.frontend import attributes, calls, choices, containers, hosting, iteration, models, operators
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
@@ -37,7 +37,7 @@ from adjoin.compiler.ir.builder import zeros_like
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT
 from adjoin.compiler.site import Unsupported
-from adjoin.runtime import entry
+from adjoin.runtime import entry, foreign
 from adjoin.runtime.errors import AdjoinError
 
 
@@ -98,7 +98,7 @@ def flatten(t: Tracer, value: Any, leaves: list[Value], strict: bool = True) -> 
 
     if isinstance(value, Conflict) and not strict and not value.places:
         return value
-    value = t.known(value, TypeError, "")
+    value = choices.common(t, t.known(value, TypeError, ""))
     if isinstance(value, Maybe):
         reason = "the function returns None on this path, and a value on another"
         t.check(
@@ -166,6 +166,8 @@ def parts_like(
         ]
     if not isinstance(tree, Slot) or tree.position not in likes:
         return []
+    if isinstance(given, Opaque):
+        given = hosting.apply(t, foreign.unmasked, given, f"this {what}", guess=hosting.OBJECT)
     like, array = likes[tree.position], calls.call(t, np.asarray, given)
     if array.ndim != len(like.shape) or array.dtype.kind == "c" and not like.type.is_complex:
         wanted = f"an array of {len(like.shape)} axes" if like.shape else "a real number"
