@@ -235,7 +235,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     dtype, wide = np.result_type(a, b), np.asarray(as_real_matrices(a), np.float64)
     ratio = rcond if rcond is None or 0 < rcond < 1 else 2.0**-53
     p, s, kept = _pseudoinverse(wide, ratio)
-    x, rank = matmul(p, b), np.sum(kept)
+    x, rank = matmul(p, b), np.int32(np.sum(kept))
     misfit = np.abs(b - matmul(wide, x)) if dtype.kind == "c" else b - matmul(wide, x)
     squares = np.sum((misfit[:, None] if b.ndim == 1 else misfit) ** 2, axis=0)
     count, real = len(squares) if rank == a.shape[1] and len(a) > rank else 0, np.finfo(dtype).dtype

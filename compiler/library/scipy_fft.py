@@ -1,4 +1,4 @@
-"""`scipy.fft`, by way of `np.fft`. `overwrite_x` and `workers` only allow SciPy to work in other ways."""
+"""`scipy.fft`, by way of `np.fft`. `workers` changes only the time that SciPy takes."""
 
 import math
 import operator
@@ -12,6 +12,8 @@ from adjoin.compiler.library.core import build, static
 from adjoin.compiler.library.fft import NO_POINTS, fftfreq, fftshift, ifftshift, resized, rfftfreq
 from adjoin.compiler.library.matrices import inexact
 from adjoin.compiler.library.registry import implements
+
+IN_PLACE = np.fft.fft, np.fft.ifft, np.fft.fftn, np.fft.ifftn
 
 implements(fft.fftfreq)(fftfreq)
 implements(fft.rfftfreq)(rfftfreq)
@@ -30,11 +32,21 @@ def _sizes_and_axes(x: Any, s: Any, axes: Any) -> Any:
     return s, axes
 
 
+def _written_over(x: Any, allowed: Any, result: Any) -> Any:
+    """SciPy transforms in place where the type stays and nothing is padded. A result that is cut is a view."""
+    if allowed and isinstance(x, np.ndarray) and x.dtype == result.dtype:
+        if all([m <= n for m, n in zip(result.shape, x.shape)]):
+            part = x[tuple([slice(m) for m in result.shape])]
+            part[...] = result
+            return part
+    return result
+
+
 def _one_axis(numpy_s: Any) -> Any:
     def transform(
         x: Any, n: Any = None, axis: Any = -1, norm: Any = None, overwrite_x: Any = False, workers: Any = None
     ) -> Any:
-        return numpy_s(x, n, axis, norm)
+        return _written_over(x, overwrite_x and numpy_s in IN_PLACE, numpy_s(x, n, axis, norm))
 
     return transform
 
@@ -43,7 +55,7 @@ def _many_axes(numpy_s: Any, usual_axes: Any) -> Any:
     def transform(
         x: Any, s: Any = None, axes: Any = usual_axes, norm: Any = None, overwrite_x: Any = False, workers: Any = None
     ) -> Any:
-        return numpy_s(x, *_sizes_and_axes(x, s, axes), norm)
+        return _written_over(x, overwrite_x and numpy_s in IN_PLACE, numpy_s(x, *_sizes_and_axes(x, s, axes), norm))
 
     return transform
 
@@ -102,13 +114,13 @@ def _trigonometric(sine: bool, inverse: bool) -> Any:
             raise ValueError("invalid type or norm")
         if n is not None and n < 1:
             raise ValueError(NO_POINTS)
-        x, (a, b, extra) = inexact(x), (SINES if sine else COSINES)[static(type) - 1]
-        axis = axis_index(axis, x.ndim)
-        lines = np.moveaxis(x if n is None else resized(x, axis, n), axis, -1)
+        y, (a, b, extra) = inexact(x), (SINES if sine else COSINES)[static(type) - 1]
+        axis = axis_index(axis, y.ndim)
+        lines = np.moveaxis(y if n is None else resized(y, axis, n), axis, -1)
         scaling = 0.5 if norm == "ortho" else float((norm == "forward") != inverse)
         orthogonal = norm == "ortho" if orthogonalize is None else static(orthogonalize)
         result = _waves(lines, sine, (b, a, extra) if inverse else (a, b, extra), scaling, orthogonal)
-        return np.array(np.moveaxis(result, -1, axis), x.dtype, order="C")
+        return _written_over(x, overwrite_x, np.array(np.moveaxis(result, -1, axis), y.dtype, order="C"))
 
     def along_many(
         x: Any,
@@ -120,11 +132,11 @@ def _trigonometric(sine: bool, inverse: bool) -> Any:
         workers: Any = None,
         orthogonalize: Any = None,
     ) -> Any:
-        x, (s, axes) = np.asarray(x), _sizes_and_axes(x, s, axes)
+        y, (s, axes) = np.asarray(x), _sizes_and_axes(x, s, axes)
         for k, axis in enumerate(axes):
-            n = None if s is None else x.shape[axis] if s[k] == -1 else s[k]
-            x = along_one(x, type, n, axis, norm, orthogonalize=orthogonalize)
-        return x
+            n = None if s is None else y.shape[axis] if s[k] == -1 else s[k]
+            y = along_one(y, type, n, axis, norm, orthogonalize=orthogonalize)
+        return _written_over(x, overwrite_x, y)
 
     return along_one, along_many
 

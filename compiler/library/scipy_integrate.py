@@ -7,7 +7,7 @@ from scipy import integrate
 
 from adjoin.compiler.library.common import only
 from adjoin.compiler.library.differences import trapezoid
-from adjoin.compiler.library.matrices import plain
+from adjoin.compiler.library.matrices import in_double, plain
 from adjoin.compiler.library.registry import implements
 
 implements(integrate.trapezoid)(trapezoid)
@@ -44,7 +44,7 @@ def _ratio(top: Any, bottom: Any) -> Any:
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     """A parabola for each pair of intervals. One that is left over gets the parabola through the last three points."""
     y, widths = _samples(y, x, dx, axis)
-    n = y.shape[-1]
+    n, widths = y.shape[-1], widths if x is None else in_double(widths)
     end = (n - 1) // 2 * 2
     g, h = widths[..., 0:end:2], widths[..., 1:end:2]
     first, middle, last = y[..., 0:end:2], y[..., 1:end:2], y[..., 2 : end + 1 : 2]

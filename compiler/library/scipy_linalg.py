@@ -1,7 +1,4 @@
-"""`scipy.linalg`: linear systems and triangular factorisations.
-
-The `overwrite_*` keywords only allow SciPy to destroy an argument, and nothing here does.
-"""
+"""`scipy.linalg`: linear systems and triangular factorisations."""
 
 import warnings
 from typing import Any
@@ -18,10 +15,10 @@ from adjoin.compiler.library.matrices import (
     hermitian,
     identity_like,
     in_double,
-    inexact,
     lower,
     tied,
 )
+from adjoin.compiler.library.overwriting import used_up, written_over
 from adjoin.compiler.library.products import adjoint, gemm
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.solvers import MISALIGNED, factorise, pivot_row, solve_rows
@@ -32,8 +29,9 @@ CONDITION = Routine("condition", host=("a", "return np.float64(np.max(np.linalg.
 
 
 def checked(a: Any, check_finite: Any) -> Any:
-    """An array of real or complex numbers."""
-    a = inexact(a)
+    """An array of real or complex numbers, of the narrowest of LAPACK's types that holds them."""
+    a = np.asarray(a)
+    a = np.asarray(a, np.result_type(a, np.float32))
     if check_finite and not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
     return a
@@ -124,7 +122,17 @@ def solve(
     assume_a: Any = None,
     transposed: Any = False,
 ) -> Any:
-    a, b = square(np.atleast_2d(checked(a, check_finite))), np.atleast_1d(checked(b, check_finite))
+    dtype = np.result_type(np.result_type(np.asarray(a), np.asarray(b)), 1.0)
+    matrices, sides = checked(np.asarray(a, dtype), check_finite), checked(b, check_finite)
+    x = _solved(matrices, sides, lower, assume_a, transposed)
+    if assume_a == "banded":
+        return x
+    used_up(a, overwrite_a, x.dtype)
+    return written_over(b, overwrite_b, x)
+
+
+def _solved(a: Any, b: Any, lower: Any, assume_a: Any, transposed: Any) -> Any:
+    a, b = square(np.atleast_2d(a)), np.atleast_1d(b)
     dtype, a = np.result_type(a, b), _assumed(a, static(assume_a), lower)
     if static(transposed) and dtype.kind == "c":
         raise NotImplementedError("scipy.linalg.solve cannot solve transposed systems of complex numbers")
@@ -143,17 +151,20 @@ def solve(
 
 @implements(linalg.inv)
 def inv(a: Any, overwrite_a: Any = False, check_finite: Any = True, *, assume_a: Any = None, lower: Any = False) -> Any:
-    a = _assumed(square(checked(a, check_finite)), static(assume_a), lower)
+    read = _assumed(square(checked(a, check_finite)), static(assume_a), lower)
     if assume_a in POSITIVE:
-        solvers.cholesky(a)  # raises if it is not
-    result = handed(solvers.inv(a))
-    _warn_if_ill_conditioned(a, a.dtype, _largest(result))
-    return result
+        solvers.cholesky(read)  # raises if it is not
+    result = handed(solvers.inv(read))
+    _warn_if_ill_conditioned(read, read.dtype, _largest(result))
+    return written_over(a, overwrite_a, result)
 
 
 @implements(linalg.det)
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    return solvers.det(in_double(square(checked(a, check_finite))))
+    read = square(checked(a, check_finite))
+    result = solvers.det(in_double(read))
+    used_up(a, overwrite_a, read.dtype, by_rows=True)
+    return result
 
 
 def _transposition(trans: Any) -> Any:
@@ -176,27 +187,30 @@ def solve_triangular(
     overwrite_b: Any = False,
     check_finite: Any = True,
 ) -> Any:
-    a, b = square(matrix(a, check_finite)), checked(b, check_finite)
-    dtype, (transposed, conjugated) = np.result_type(a, b), _transposition(trans)
-    rows, a = as_rows(b, len(a), dtype), a.conj() if conjugated else a
+    a, sides = square(matrix(a, check_finite)), checked(b, check_finite)
+    dtype, (transposed, conjugated) = np.result_type(a, sides), _transposition(trans)
+    rows, a = as_rows(sides, len(a), dtype), a.conj() if conjugated else a
     factor = np.tril(a if static(lower) else a.T, -1 if static(unit_diagonal) else 0)
     if static(unit_diagonal):
         factor = factor + identity_like(a)
     elif np.any(diagonal(a) == 0):
         raise np.linalg.LinAlgError("singular matrix")
-    return from_rows(substituted(factor, rows, transposed == bool(static(lower))), b, dtype)
+    x = from_rows(substituted(factor, rows, transposed == bool(static(lower))), sides, dtype)
+    return written_over(b, overwrite_b, x)
 
 
 @implements(linalg.cholesky)
 def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    return handed(solvers.cholesky(square(np.atleast_2d(checked(a, check_finite))), upper=not static(lower)))
+    factor = solvers.cholesky(square(np.atleast_2d(checked(a, check_finite))), upper=not static(lower))
+    return written_over(a, overwrite_a, handed(factor))
 
 
 @implements(linalg.cho_factor)
 def cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     """The other triangle is left as it was."""
-    a = matrix(a, check_finite)
-    return handed(cholesky(a, lower, False, False) + (np.triu(a, 1) if static(lower) else np.tril(a, -1))), lower
+    read = matrix(a, check_finite)
+    both = cholesky(read, lower, False, False) + (np.triu(read, 1) if static(lower) else np.tril(read, -1))
+    return written_over(a, overwrite_a, handed(both)), lower
 
 
 def _through_cholesky(factor: Any, rows: Any) -> Any:
@@ -205,9 +219,10 @@ def _through_cholesky(factor: Any, rows: Any) -> Any:
 
 @implements(linalg.cho_solve)
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
-    c, b = square(matrix(c_and_lower[0], check_finite)), checked(b, check_finite)
-    dtype, factor = np.result_type(c, b), lower(c if static(c_and_lower[1]) else adjoint(c))
-    return from_rows(_through_cholesky(factor, as_rows(b, len(c), dtype)), b, dtype)
+    c, sides = square(matrix(c_and_lower[0], check_finite)), checked(b, check_finite)
+    dtype, factor = np.result_type(c, sides), lower(c if static(c_and_lower[1]) else adjoint(c))
+    x = from_rows(_through_cholesky(factor, as_rows(sides, len(c), dtype)), sides, dtype)
+    return written_over(b, overwrite_b, x)
 
 
 def _lu_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
@@ -247,19 +262,21 @@ def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any
     packed, exchanges, singular = _packed_factors(matrix(a, check_finite))
     if singular:
         warnings.warn("A diagonal number is exactly zero. Singular matrix.", linalg.LinAlgWarning, stacklevel=2)
-    return packed, exchanges
+    return written_over(a, overwrite_a, packed), exchanges
 
 
 @implements(linalg.lu_solve)
 def lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True) -> Any:
-    packed, b = square(matrix(lu_and_piv[0], False)), checked(b, check_finite)
-    dtype, (transposed, conjugated) = np.result_type(packed, b), _transposition(trans)
+    packed, sides = square(matrix(lu_and_piv[0], False)), checked(b, check_finite)
+    dtype, (transposed, conjugated) = np.result_type(packed, sides), _transposition(trans)
     packed, order = packed.conj() if conjugated else packed, _row_order(lu_and_piv[1])
     left, right = _unit_lower(packed), lower(packed.T)
-    rows = as_rows(b, same_extent(len(packed), len(order), "the pivots do not match the factors"), dtype)
+    rows = as_rows(sides, same_extent(len(packed), len(order), "the pivots do not match the factors"), dtype)
     if transposed:
-        return from_rows(substituted(left, substituted(right, rows), True)[:, np.argsort(order)], b, dtype)
-    return from_rows(substituted(right, substituted(left, rows[:, order].copy()), True), b, dtype)
+        x = from_rows(substituted(left, substituted(right, rows), True)[:, np.argsort(order)], sides, dtype)
+    else:
+        x = from_rows(substituted(right, substituted(left, rows[:, order].copy()), True), sides, dtype)
+    return written_over(b, overwrite_b, x)
 
 
 @implements(linalg.lu)
@@ -268,6 +285,7 @@ def lu(
 ) -> Any:
     packed, exchanges, _ = _packed_factors(matrix(a, check_finite))
     left, right, places = _unit_lower(packed), handed(np.triu(packed)), np.argsort(_row_order(exchanges))
+    right = written_over(a, overwrite_a, right, by_rows=True)
     if static(permute_l):
         return handed(left[places]), right
     permutation = build(packed.shape, lambda i: at(places, i[:1]) == i[1], np.finfo(packed.dtype).dtype)

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import linalg
 
 from adjoin.compiler.library.core import allocate, at, put, static
+from adjoin.compiler.library.matrices import inexact
+from adjoin.compiler.library.overwriting import written_over
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.scipy_linalg import as_rows, checked, from_rows, matrix
 
@@ -62,25 +64,27 @@ def solved(entry: Any, below: Any, above: Any, rows: Any, positive: bool, raises
 def solve_banded(
     l_and_u: Any, ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, check_finite: Any = True
 ) -> Any:
-    (below, above), ab, b = l_and_u, matrix(ab, check_finite), checked(b, check_finite)
+    (below, above), ab, sides = l_and_u, matrix(inexact(ab), check_finite), checked(inexact(b), check_finite)
     if below < 0 or above < 0 or below + above + 1 != len(ab):
         raise ValueError("invalid values for the number of lower and upper diagonals")
-    dtype = np.result_type(ab, b)
-    rows = as_rows(b, ab.shape[1], dtype)
-    return from_rows(solved(lambda i, j: at(ab, (above + i - j, j)), below, above, rows, False), b, dtype)
+    dtype = np.result_type(ab, sides)
+    rows = as_rows(sides, ab.shape[1], dtype)
+    x = solved(lambda i, j: at(ab, (above + i - j, j)), below, above, rows, False)
+    return written_over(b, overwrite_b, from_rows(x, sides, dtype))
 
 
 @implements(linalg.solveh_banded)
 def solveh_banded(
     ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, lower: Any = False, check_finite: Any = True
 ) -> Any:
-    ab, b, is_lower = matrix(ab, check_finite), checked(b, check_finite), bool(static(lower))
+    ab, sides, is_lower = matrix(ab, check_finite), checked(b, check_finite), bool(static(lower))
     if len(ab) == 0:
         raise ValueError("the band has no diagonal")
-    dtype, width = np.result_type(ab, b), len(ab) - 1
+    dtype, width = np.result_type(ab, sides), len(ab) - 1
 
     def entry(i: Any, j: Any) -> Any:
         x = at(ab, (abs(i - j), min(i, j)) if is_lower else (width - abs(i - j), max(i, j)))
         return x if ab.dtype.kind == "f" else x.real + 1j * (x.imag * np.sign(i - j if is_lower else j - i))
 
-    return from_rows(solved(entry, width, width, as_rows(b, ab.shape[1], dtype), True), b, dtype)
+    x = solved(entry, width, width, as_rows(sides, ab.shape[1], dtype), True)
+    return written_over(b, overwrite_b, from_rows(x, sides, dtype))

@@ -53,7 +53,7 @@ def _averaged(root: Any, back: Any) -> Any:
 
 @implements(linalg.sqrtm)
 def sqrtm(A: Any) -> Any:
-    given = square(matrix(A, False))
+    given = square(matrix(inexact(A), False))
     root = in_double(given).copy()
     # Each step doubles the number of digits that are right, and the order up to which the derivatives are.
     back, steps, left = identity_like(root), 0, 3 + math.ceil(math.log2(highest_order() + 1))

@@ -7,9 +7,11 @@ from scipy import linalg
 
 from adjoin.compiler.library.common import only
 from adjoin.compiler.library.core import Index, Routine, allocate, invoke, is_c_ordered, on_device, refuse, static
-from adjoin.compiler.library.matrices import constant, in_double, real_type
+from adjoin.compiler.library.matrices import constant, in_double, inexact, real_type
+from adjoin.compiler.library.overwriting import used_up
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.scipy_linalg import checked, from_triangle, handed, matrix, square, substituted
+from adjoin.compiler.library.spectral import complex_eig
 
 
 def asking(name: str, arrays: str, call: str) -> Routine:
@@ -51,9 +53,15 @@ def eigh(
     check_finite: Any = True,
     subset_by_index: Any = None,
 ) -> Any:
-    a, lower = square(matrix(a, check_finite)), bool(static(lower))
-    b = None if b is None else square(matrix(b, check_finite))
-    dtype = a.dtype if b is None else np.result_type(a, b)
+    first, second = square(matrix(a, check_finite)), None if b is None else square(matrix(b, check_finite))
+    dtype = first.dtype if b is None else np.result_type(first, second)
+    result = _eigh(first, second, dtype, bool(static(lower)), eigvals_only, subset_by_index)
+    used_up(a, overwrite_a, dtype)
+    used_up(b, overwrite_b, dtype)
+    return result
+
+
+def _eigh(a: Any, b: Any, dtype: Any, lower: bool, eigvals_only: Any, subset_by_index: Any) -> Any:
     reduced = from_triangle(in_double(np.asarray(a, dtype)), lower)
     if b is not None:
         if len(a) != len(b):
@@ -81,29 +89,41 @@ def eigvalsh(
     check_finite: Any = True,
     subset_by_index: Any = None,
 ) -> Any:
-    return eigh(a, b, lower=lower, eigvals_only=True, check_finite=check_finite, subset_by_index=subset_by_index)
+    return eigh(
+        a,
+        b,
+        lower=lower,
+        eigvals_only=True,
+        overwrite_a=overwrite_a,
+        overwrite_b=overwrite_b,
+        check_finite=check_finite,
+        subset_by_index=subset_by_index,
+    )
 
 
 @implements(linalg.eig)
 def eig(a: Any, *, right: Any = True, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    w, v = np.linalg.eig(square(checked(a, check_finite)))
-    return (w, handed(v)) if static(right) else w
+    """Unlike NumPy's, the eigenvalues are complex even where the vectors are real."""
+    read = square(checked(a, check_finite))
+    w, v, _ = complex_eig(read)
+    used_up(a, overwrite_a, read.dtype)
+    if not static(right):
+        return w
+    return w, handed(v)
 
 
 @implements(linalg.eigvals)
 def eigvals(a: Any, *, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    return eig(a, right=False, check_finite=check_finite)
+    return eig(a, right=False, overwrite_a=overwrite_a, check_finite=check_finite)
 
 
 @implements(linalg.qr)
 def qr(a: Any, overwrite_a: Any = False, *, mode: Any = "full", check_finite: Any = True) -> Any:
     only("mode", mode, "full", "economic", "r")
-    a = matrix(a, check_finite)
-    if mode == "r":
-        top = np.linalg.qr(a, "r")
-        return (handed(np.pad(top, ((0, len(a) - len(top)), (0, 0)))),)
-    q, r = np.linalg.qr(a, "complete" if mode == "full" else "reduced")
-    return handed(q), handed(r)
+    read = matrix(a, check_finite)
+    q, r = np.linalg.qr(read, "complete" if mode == "full" else "reduced")
+    used_up(a, overwrite_a, r.dtype)
+    return (handed(np.pad(r, ((0, len(q) - len(r)), (0, 0)))),) if mode == "r" else (handed(q), handed(r))
 
 
 @implements(linalg.svd)
@@ -111,14 +131,17 @@ def svd(
     a: Any, full_matrices: Any = True, compute_uv: Any = True, overwrite_a: Any = False, check_finite: Any = True
 ) -> Any:
     if not static(compute_uv):
-        return svdvals(a, False, check_finite)
+        return svdvals(a, overwrite_a, check_finite)
     u, s, vh = np.linalg.svd(checked(a, check_finite), full_matrices)
+    used_up(a, overwrite_a, s.dtype)
     return handed(u), s, handed(vh)
 
 
 @implements(linalg.svdvals)
 def svdvals(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    return np.linalg.svdvals(checked(a, check_finite))
+    s = np.linalg.svdvals(checked(a, check_finite))
+    used_up(a, overwrite_a, s.dtype)
+    return s
 
 
 @implements(linalg.pinv)
@@ -152,7 +175,7 @@ def _scaled_length(a: Any) -> Any:
 
 @implements(linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
-    a = checked(a, check_finite)
+    a = checked(inexact(a), check_finite)
     if a.ndim == 1 and axis is None and not static(keepdims) and (ord is None or ord == 2):
         return float(_scaled_length(a))
     if a.ndim == 2 and axis is None and not static(keepdims) and static(ord) in (1, np.inf) and is_c_ordered(a):

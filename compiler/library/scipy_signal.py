@@ -11,6 +11,7 @@ from adjoin.compiler.library.core import Index, Routine, allocate, at, indices, 
 from adjoin.compiler.library.matrices import inexact
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding, vector
+from adjoin.runtime.errors import AdjoinError
 
 MODES = "full", "same", "valid"
 SPOILT = "Use of fft convolution on input with NAN or inf results in NAN or inf output. Consider method='direct'."
@@ -54,6 +55,8 @@ def _direct(a: Any, v: Any, kept: Index, extend: Any) -> Any:
 
 @implements(signal.fftconvolve, signal.oaconvolve)
 def fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Any:
+    if np.size(in1) == 0 or np.size(in2) == 0:
+        raise AdjoinError("convolutions of empty arrays by FFT are not supported. Test the size first.")
     a, v = _operands(inexact(in1), inexact(in2))
     axes, is_real = axis_tuple(axes, a.ndim), np.result_type(a, v).kind == "f"
     if not axes and a.ndim:

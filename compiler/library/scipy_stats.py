@@ -16,6 +16,9 @@ from adjoin.compiler.library.distributions import CONTINUOUS, DISCRETE, HALF_LOG
 from adjoin.compiler.library.matrices import diagonal
 from adjoin.compiler.library.registry import RECORDS, implements, method_of
 from adjoin.compiler.library.scipy_linalg import checked, substituted
+from adjoin.runtime.structures import stop_gradient
+
+NEGLIGIBLE = 1e6 * float(np.finfo(float).eps)  # SciPy takes an eigenvalue below this share of the largest for zero
 
 
 def _register(dist: Any, frozen: type, methods: dict[str, Any]) -> None:
@@ -147,6 +150,11 @@ def _normal_logpdf(mean: Any = None, cov: Any = 1, allow_singular: Any = False) 
     if mean.ndim != 1 or cov.ndim > 2 or any([extent != n for extent in cov.shape]):
         raise ValueError("the mean must be a vector, and the covariance must match it")
     factor = np.linalg.cholesky(cov if cov.ndim == 2 else np.diag(np.broadcast_to(cov, (n,))))
+    # Only a small pivot is worth a look at the eigenvalues.
+    if cov.ndim > 0 and np.min(diagonal(factor)) ** 2 < 1e-5 * np.max(cov):
+        sizes = np.linalg.eigvalsh(stop_gradient(cov)) if cov.ndim == 2 else cov
+        if np.min(sizes) <= NEGLIGIBLE * np.max(sizes):
+            raise np.linalg.LinAlgError("When `allow_singular is False`, the matrix must be positive definite.")
     constant = n * HALF_LOG_TAU + np.sum(np.log(diagonal(factor)))
 
     def logpdf(x: Any) -> Any:

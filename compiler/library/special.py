@@ -11,6 +11,7 @@ from adjoin.compiler.library.common import only
 from adjoin.compiler.library.core import convert, dtype_of, elementwise, primitive, refuse, static
 from adjoin.compiler.library.registry import F, implements, kernel
 from adjoin.compiler.library.ufuncs import horner
+from adjoin.runtime.structures import stop_gradient
 
 EXPREL_SERIES = tuple(1 / math.factorial(k) for k in range(13, 0, -1))
 
@@ -65,7 +66,7 @@ def log_expit(x: Any) -> Any:
 
 @implements(*[special.softplus] if hasattr(special, "softplus") else [])
 def softplus(x: Any) -> Any:
-    return np.logaddexp(0.0, x)
+    return np.logaddexp(0, x)
 
 
 @_formula(special.loggamma)
@@ -174,7 +175,7 @@ def comb(N: Any, k: Any, *, exact: Any = False, repetition: Any = False) -> Any:
 def _peak(a: Any, axis: Any) -> Any:
     """A shift that keeps exponentials in range. It cancels from the result, so it needs no derivative."""
     top = np.max(a, axis, keepdims=True, initial=-np.inf)
-    return elementwise(lambda x: primitive("stop", x if np.isfinite(x) else 0), top, dtype=a.dtype)
+    return elementwise(lambda x: primitive("stop", primitive("select", np.isfinite(x), x, 0)), top, dtype=a.dtype)
 
 
 @implements(special.logsumexp)
@@ -196,8 +197,8 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, re
 
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
-    x = _inexact(x)
-    powers = np.exp(x - _peak(x, axis))
+    x = _real(np.asarray(x))
+    powers = np.exp(x - stop_gradient(np.max(x, axis, keepdims=True)))
     return powers / np.sum(powers, axis, keepdims=True)
 
 

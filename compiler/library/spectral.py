@@ -153,9 +153,8 @@ def _unpacked(parts: Any, rows: Any) -> Any:
     return parts[..., 0, :] + 1j * parts[..., 1, :], build(rows.shape, entry)
 
 
-@implements(np.linalg.eig, c_ordered=True)
-def eig(a: Any) -> Any:
-    """The results are always complex, since a type cannot depend on whether every eigenvalue happens to be real."""
+def complex_eig(a: Any) -> Any:
+    """The eigenvalues and eigenvectors as complex arrays, and whether they and the matrices are all real."""
     a = inexact(as_square(a))
     if not np.all(np.isfinite(a)):
         raise np.linalg.LinAlgError("Array must not contain infs or NaNs")
@@ -166,9 +165,14 @@ def eig(a: Any) -> Any:
         raise np.linalg.LinAlgError(DIVERGED)
     found = _joined(*(_unpacked(parts, rows) if is_real else (parts[..., 0, :], rows.mT)))
     both = tied(EIG, (np.asarray(a, found.dtype),), found)
-    return EigResult(both[..., 0, :].astype(dtype), both[..., 1:, :].astype(dtype))
+    return both[..., 0, :].astype(dtype), both[..., 1:, :].astype(dtype), is_real and not np.any(parts[..., 1, :])
+
+
+@implements(np.linalg.eig, c_ordered=True)
+def eig(a: Any) -> Any:
+    return EigResult(*complex_eig(a)[:2])
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
-    return eig(a)[0]
+    return complex_eig(a)[0]

@@ -91,3 +91,13 @@ def test_refusals():
     refused(lambda a: sp.gammainc(a, 2.0), 1.5, match="first argument of gammainc")
     refused(lambda v: sp.jv(v, 2.0), P, match="order of a Bessel")
     refused(lambda x: sp.erf(x * 1j).imag, 0.5, match="real arguments only")
+
+
+def beyond_the_real_domain(x):
+    parts = np.emath.sqrt(1 - x * x) + np.emath.log(x) + np.emath.power(x, 1.5) + np.emath.logn(3, x[0])
+    return np.abs(parts) + np.isrealobj(np.emath.log10(x))
+
+
+@pytest.mark.parametrize("x", [[0.3, 0.6], [-0.3, 1.6]])
+def test_emath_is_complex_only_where_it_must_be(x):
+    check(beyond_the_real_domain, np.array(x))
