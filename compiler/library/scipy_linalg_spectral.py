@@ -105,11 +105,11 @@ def eigvalsh(
 def eig(a: Any, *, right: Any = True, overwrite_a: Any = False, check_finite: Any = True) -> Any:
     """Unlike NumPy's, the eigenvalues are complex even where the vectors are real."""
     read = square(checked(a, check_finite))
-    w, v, _ = complex_eig(read)
+    w, v, is_real = complex_eig(read)
     used_up(a, overwrite_a, read.dtype)
     if not static(right):
         return w
-    return w, handed(v)
+    return w, handed(v.real) if is_real else handed(v)
 
 
 @implements(linalg.eigvals)

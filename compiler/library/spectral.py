@@ -170,9 +170,11 @@ def complex_eig(a: Any) -> Any:
 
 @implements(np.linalg.eig, c_ordered=True)
 def eig(a: Any) -> Any:
-    return EigResult(*complex_eig(a)[:2])
+    w, v, is_real = complex_eig(a)
+    return EigResult(_real(w), _real(v)) if is_real else EigResult(w, v)
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
-    return complex_eig(a)[0]
+    w, _, is_real = complex_eig(a)
+    return _real(w) if is_real else w
