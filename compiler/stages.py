@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from adjoin.compiler.backend.progress import show_progress
+from adjoin.compiler.derive.accumulators import widen_accumulators
 from adjoin.compiler.derive.adjoint import Sweeps, gradient, pullback
 from adjoin.compiler.derive.batch import batch
 from adjoin.compiler.derive.blame import blame, note_parts
@@ -63,6 +64,7 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "jam": jam,
     "markers": drop_markers,
     "zeros": skip_zeros,
+    "accumulators": widen_accumulators,
     "allocations": hoist_allocations,
     "parallelise": parallelise,
     "pull": pull,
@@ -73,7 +75,7 @@ BEFORE = (
     "localise parallelise"
 )
 BETWEEN = "dead fuse lower dead zeros dead hoist dead localise copies dead parallelise"
-AFTER = "dead fuse lower markers dead zeros dead hoist dead localise copies dead"
+AFTER = "dead fuse lower markers dead accumulators zeros dead hoist dead localise copies dead"
 LAST = "roots spread forward edges gather dead jam dead allocations dead parallelise"
 # On a device, stencils are gathered by other means, and each thread needs its own scratch arrays.
 AFTER_ON_DEVICE = "parallelise pull dead scalarise dead hoist dead localise dead"
@@ -82,7 +84,7 @@ HOST_ONLY, DEVICE_ONLY = (
     ("parallelise", "pull", "elect"),
 )
 # What ADJOIN_DISABLE may name. Without "recompute", the reverse sweep stores every value that it needs.
-OPTIONAL = (*(name for name in PASSES if name not in ("lower", "markers", "lists", *DEVICE_ONLY)), "recompute", "tails")
+OPTIONAL = (*(name for name in PASSES if name not in ("lower", "markers", "accumulators", "lists", *DEVICE_ONLY)), "recompute", "tails")
 Positions = Sequence[int]
 
 

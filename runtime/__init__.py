@@ -28,6 +28,7 @@ from adjoin.runtime.mathlib import (
     log,
     maximum,
     minimum,
+    sech2,
     sin,
     smaller,
     tanh,

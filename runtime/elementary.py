@@ -17,6 +17,7 @@ DOUBLE = ir.DoubleType()
 ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254")
 HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
+SATURATED = 354.0  # exp of twice as much is about to overflow
 REDUCIBLE = 2.0**20  # the largest angle that is reduced here; libm takes the rest
 
 
@@ -103,16 +104,31 @@ def exp(x: Real) -> Real:
     return near_one * _power_of_two(half) * _power_of_two(rounded - half + ROUNDER)
 
 
-def tanh(x: Real) -> Real:
-    """Near zero, Lambert's continued fraction cut off after nine terms; elsewhere 1 - 2 / (exp(2x) + 1)."""
+def _tanh_parts(x: Real) -> tuple[Real, Real]:
+    """tanh |x| as a leading term, and what is added to that.
+
+    Near zero, Lambert's continued fraction cut off after nine terms; elsewhere 1 - 2 / (exp(2x) + 1).
+    """
     size, z = x.call("fabs"), x * x
     small = size.test("<", 0.9)
     above, below = [34459425, 4729725, 135135, 990, 1], [34459425, 16216200, 945945, 13860, 45]
     gap = z.polynomial([float(a - b) for a, b in zip(above[1:], below[1:])])
-    near_one, rounded = _reduced_exp(size.choose(size.test(">", 20.0), 20.0, size) * 2.0)
+    near_one, rounded = _reduced_exp(size.choose(size.test(">", SATURATED), SATURATED, size) * 2.0)
     top = x.choose(small, size * z * gap, -2.0)
     bottom = x.choose(small, z.polynomial([float(b) for b in below]), near_one.fma(_power_of_two(rounded), 1.0))
-    return (x.choose(small, size, 1.0) + top / bottom).call("copysign", x)
+    return x.choose(small, size, 1.0), top / bottom
+
+
+def tanh(x: Real) -> Real:
+    leading, rest = _tanh_parts(x)
+    return (leading + rest).call("copysign", x)
+
+
+def sech2(x: Real) -> Real:
+    """(1 - tanh) (1 + tanh), from the parts of tanh, which LLVM then computes once for both."""
+    leading, rest = _tanh_parts(x)
+    slope = (x.new(DOUBLE(1)) - leading - rest) * (leading + rest + 1.0)
+    return x.choose(x.call("fabs").test(">", SATURATED), 0.0, slope)
 
 
 def log(x: Real) -> Real:

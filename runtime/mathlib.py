@@ -34,19 +34,24 @@ def _chain(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> A
     kind = signature.return_type
     zero = context.get_constant_null(kind)
     if isinstance(kind, types.Float):
-        # Masking the partial, not the product, leaves the product free to fuse with the sum that follows.
-        partial = builder.select(builder.fcmp_ordered("==", args[0], zero), zero, args[1])
-        # In scalar code a branch is then chosen, which keeps the test out of a recurrence's chain of operations.
-        partial.set_metadata("prof", builder.module.add_metadata(["branch_weights", *map(ir.IntType(32), (1, 2000))]))
-        return builder.fmul(args[0], partial)
-    unused = context.get_function(operator.eq, types.boolean(kind, kind))(builder, [args[0], zero])
-    return context.get_function(operator.mul, signature)(builder, [args[0], builder.select(unused, zero, args[1])])
+        # Masking the factors, not the product, leaves the product free to fuse with the sum that follows.
+        factors = [builder.select(builder.fcmp_ordered("==", x, zero), zero, y) for x, y in (args[::-1], args)]
+        for factor in factors:
+            # In scalar code a branch is then chosen, which keeps the test out of a recurrence's chain of operations.
+            weights = ["branch_weights", *map(ir.IntType(32), (1, 2000))]
+            factor.set_metadata("prof", builder.module.add_metadata(weights))
+        return builder.fmul(*factors)
+    equal = context.get_function(operator.eq, types.boolean(kind, kind))
+    vanishes = builder.or_(*(equal(builder, [arg, zero]) for arg in args))
+    return builder.select(vanishes, zero, context.get_function(operator.mul, signature)(builder, args))
 
 
 @native(_same, _chain)
 def chain(derivative: Any, partial: Any) -> Any:
-    """`derivative * partial`, but zero times anything is zero: a NaN in a value that is not used does no harm."""
-    return derivative * partial if derivative != 0 else derivative
+    """`derivative * partial`, but zero times anything is zero: an infinity or a NaN that has no effect does no harm."""
+    if derivative == 0:
+        return derivative
+    return derivative * partial if partial != 0 else partial
 
 
 @native(_same, _select(">"))
@@ -167,6 +172,15 @@ log = _elementary(np.log, _inline(elementary.log))
 sin = _elementary(np.sin, _inline(elementary.sin))
 cos = _elementary(np.cos, _inline(elementary.cos))
 tanh = _elementary(np.tanh, _inline(elementary.tanh))
+
+
+@native(_same, _in_double(_inline(elementary.sech2)))
+def sech2(x: Any) -> Any:
+    """The slope of tanh, right to the last digits also where tanh rounds to 1."""
+    small = np.exp(-2 * abs(x))
+    return 4 * small / (1 + small) ** 2
+
+
 cbrt = _elementary(np.cbrt, _libm("cbrt"))
 expit = _special("expit", _inline(elementary.expit))
 erf = _special("erf", _libm("erf"))

@@ -47,7 +47,7 @@ OVERRIDES = {
     **_formulas("numpy", "fc", "conj divide"),
     **_formulas(_OWN, "iu", "larger smaller"),
     **_formulas(_OWN, "i", "wrap"),
-    **_formulas(_OWN, "f", "truncate whole join"),
+    **_formulas(_OWN, "f", "truncate whole join sech2"),
     **_formulas(_OWN, "fc", "chain"),
     **_formulas(_SPECIAL, "f", "expit logit log_ndtr digamma zeta rgamma gammasgn"),
     **_formulas(_SPECIAL, "", "beta betaln binom gammainc gammaincc betainc exp1 expi"),

@@ -5,6 +5,7 @@ sweep; `record` then decides which are stored and which recomputed. It reads the
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from adjoin.compiler.derive import checkpoints
@@ -181,6 +182,22 @@ class _Reverse:
         outer = self.calls.get(op.label) if isinstance(op, Recur) else None
         return [*op.args, *outer[0].captures()] if outer else op.operands()
 
+    def total(self, value: Value) -> Value:
+        """The cotangent so far of a value that a loop adds to. In single precision a long sum would lose digits."""
+        return self.b.cast(self.take(value), value.type.double)
+
+    @contextmanager
+    def adding(self, values: Sequence[Value], totals: list[Value]) -> Iterator[None]:
+        """What the code within gives to the values is added to their totals, in place."""
+        self.cotangents.update((x, total) for x, total in zip(values, totals) if total.type is x.type)
+        yield
+        for k, (value, total) in enumerate(zip(values, totals)):
+            term = self.take(value)
+            totals[k] = term if total.type is value.type else self.b.apply("add", total, self.b.cast(term, total.type))
+
+    def settle(self, values: Sequence[Value], totals: Sequence[Value]) -> None:
+        self.cotangents.update((value, self.b.cast(total, value.type)) for value, total in zip(values, totals))
+
     def scalars(self, values: Sequence[Value]) -> list[int]:
         return [k for k, value in enumerate(values) if not value.type.is_array and value in self.activity]
 
@@ -236,18 +253,21 @@ class _Reverse:
     def tail(self, op: Op) -> None:
         """Put a region here, with its reverse at the end of its own blocks."""
         b, outer, positions = self.b, self.captured(op), self.scalars(op.results)
-        seeds, before = [self.take(op.results[k]) for k in positions], [self.take(value) for value in outer]
+        seeds = [self.take(op.results[k]) for k in positions]
+        before = [self.total(value) if isinstance(op, Loop) else self.take(value) for value in outer]
         initial = [op.args[2 + k] for k in positions] if isinstance(op, Loop) else []
         for block in op.blocks:
             with b.inside(block):
-                given = [b.param(x.type, derivative_name(x)) for x in outer] if isinstance(op, Loop) else before
-                self.cotangents.update(zip(outer, given))
-                self.block(block, [(block.yields[k], seed) for k, seed in zip(positions, seeds)])
-                block.yields += [self.take(value) for value in outer]
+                totals = list(before)
+                if isinstance(op, Loop):
+                    totals = [b.param(total.type, derivative_name(x)) for x, total in zip(outer, before)]
+                with self.adding(outer, totals):
+                    self.block(block, [(block.yields[k], seed) for k, seed in zip(positions, seeds)])
+                block.yields += totals
         op.args += before if isinstance(op, Loop) else []
-        op.results += [Value(value.type, b.block, op, derivative_name(value)) for value in outer]
+        op.results += [Value(total.type, b.block, op, derivative_name(x)) for x, total in zip(outer, before)]
         b.put_back(op)
-        self.cotangents.update(zip(outer, op.results[len(op.results) - len(outer) :]))
+        self.settle(outer, op.results[len(op.results) - len(outer) :])
         for value, seed in zip(initial, seeds):
             self.give(value, seed)
 
@@ -257,7 +277,7 @@ class _Reverse:
             cotangent = self.take(op.result)
             for position, arg in enumerate(op.args):
                 if arg in self.activity and (rule := partial(factors, op, position)):
-                    self.give(arg, rule.reverse(self.b, cotangent, rule.factor))
+                    self.give(arg, rule.reverse(self.b, cotangent))
 
     def call(self, op: Call) -> None:
         assert op.callee.vjp is not None
@@ -306,20 +326,20 @@ class _Reverse:
         split = len(carried), len(carried) + len(outer)
 
         def body(_: Value, values: list[Value]) -> list[Value]:
-            self.cotangents.update(zip(outer, values[split[0] : split[1]]))
+            totals = values[split[0] : split[1]]
             self.shadows.update(zip((following for _, following, _ in rotated), values[split[1] :]))
-            self.block(op.body, [(following, seed) for (_, _, following, _), seed in zip(carried, values)])
-            cotangents = [self.take(value) for value in (*(param for _, param, _, _ in carried), *outer)]
-            return [*cotangents, *(self.shadows[param] for param, _, _ in rotated)]
+            with self.adding(outer, totals):
+                self.block(op.body, [(following, seed) for (_, _, following, _), seed in zip(carried, values)])
+            cotangents = [self.take(param) for _, param, _, _ in carried]
+            return [*cotangents, *totals, *(self.shadows[param] for param, _, _ in rotated)]
 
-        carries = [
-            Carry(self.take(value), value.type, derivative_name(value)) for value in (*(c[3] for c in carried), *outer)
-        ]
+        carries = [Carry(self.take(end), end.type, derivative_name(end)) for _, _, _, end in carried]
+        carries += [Carry(total, total.type, derivative_name(x)) for x, total in zip(outer, map(self.total, outer))]
         carries += [
             Carry(self.shadows[end], p.type, derivative_name(each), range(len(p.shape))) for p, each, end in rotated
         ]
         results = self.b.loop(*_visited(op), carries, body, Loop(reverse=not op.reverse, role=op.role))
-        self.cotangents.update(zip(outer, results[split[0] : split[1]]))
+        self.settle(outer, results[split[0] : split[1]])
         for (initial, *_), cotangent in zip(carried, results):
             self.give(initial, cotangent)
         # The shadows are back where they started, so their first names need not outlive the forward loop.

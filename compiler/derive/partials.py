@@ -3,7 +3,7 @@
 The cotangent of a complex number z is dL/d(Re z) + i dL/d(Im z), so a holomorphic partial is conjugated in reverse.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from adjoin.compiler.ir.builder import Builder
@@ -16,11 +16,21 @@ Step = Callable[[Builder, Value, Value], Value]
 
 @dataclass
 class Partial:
-    """Each map takes a builder, a derivative and the `factor`, which is all that it needs of the operation."""
+    """Each step takes a builder, a derivative and one of the `factors`, which are all that it needs of the operation."""
 
-    forward: Step
-    reverse: Step
-    factor: Value = ZERO
+    step: Step
+    transposed_step: Step
+    factors: tuple[Value, ...] = (ZERO,)
+
+    def forward(self, b: Builder, tangent: Value, factors: Iterable[Value]) -> Value:
+        for factor in factors:
+            tangent = self.step(b, tangent, factor)
+        return tangent
+
+    def reverse(self, b: Builder, cotangent: Value) -> Value:
+        for factor in reversed(self.factors):
+            cotangent = self.transposed_step(b, cotangent, factor)
+        return cotangent
 
 
 def partial(b: Builder, op: Scalar, position: int) -> Partial | None:
@@ -40,22 +50,22 @@ def partial(b: Builder, op: Scalar, position: int) -> Partial | None:
         return b.apply("select", condition, *[d, filler(result.type)][:: 1 if position == 1 else -1])
 
     def scaled(b: Builder, d: Value, factor: Value) -> Value:
-        # A chain whose first operand is zero stays zero, however its second one changes.
-        return b.apply("chain", *((factor, d) if (op.name, position) == ("chain", 1) else (d, factor)))
+        return b.apply("chain", d, factor)
 
     match op.name:
         case "cast":
             return Partial(lambda b, d, _: b.cast(d, result.type), lambda b, d, _: b.cast(d, source))
         case "select":
-            return Partial(chosen, chosen, args[0])
+            return Partial(chosen, chosen, (args[0],))
         case "conj":
             return Partial(lambda b, d, _: b.apply("conj", d), lambda b, d, _: b.apply("conj", d))
         case "real" | "imag":
             return Partial(split(op.name == "imag"), joined(op.name == "imag"))
         case "complex":
             return Partial(joined(position), split(position))
+    found = rule(*(Term(b, value) for value in (*args, result)))
     return Partial(
         scaled,
         lambda b, d, factor: scaled(b, d, b.apply("conj", factor) if source.is_complex else factor),
-        Term(b, result).lift(rule(*(Term(b, value) for value in (*args, result)))),
+        tuple(map(Term(b, result).lift, found if isinstance(found, tuple) else [found])),
     )

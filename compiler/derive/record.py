@@ -115,7 +115,8 @@ def record(sweeps: Sweeps, recompute: bool = True, device: bool = False) -> Func
             return list(filter(is_hidden, op.captures())) if again else None
         if not is_repeatable(op):
             return None
-        if isinstance(op, Scalar) and op in sweeps.primal and _is_costly(op):
+        # The slope of tanh comes almost free with tanh itself.
+        if isinstance(op, Scalar) and (op in sweeps.primal or op.name == "sech2") and _is_costly(op):
             # A device computes faster than it reads, and an index shows which threads can meet.
             if not (_needs_kernel_table(value, kernels) or value.type is INT and is_in_kernel(value)):
                 return None

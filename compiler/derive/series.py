@@ -67,35 +67,38 @@ class _Series:
             return self._times(1 / k, self._sum(terms, z.type))
         moving = (n for n, arg in enumerate(op.args) if not all(_is_zero(self.at(arg, j + 1)) for j in range(k)))
         rules = [(op.args[n], rule) for n in moving if (rule := partial(self.formulas, op, n))]
-        leading = [rule.forward(b, self.at(arg, k), self.at(rule.factor, 0)) for arg, rule in rules]
+        leading = [rule.forward(b, self.at(arg, k), [self.at(x, 0) for x in rule.factors]) for arg, rule in rules]
         if not rules or k == 1:
             rest: Value = filler(z.type)
         elif op.name in ("mul", "chain"):
-            rest = self._inner(op.name, x, y, k)
+            rest = self._inner(x, y, k)
         elif op.name == "div":
-            rest = b.apply("neg", b.apply("chain", self._inner("chain", y, z, k), self.at(self._reciprocal(y), 0)))
+            rest = b.apply("neg", b.apply("chain", self._inner(y, z, k), self.at(self._reciprocal(y), 0)))
         elif op.name == "sqrt":
-            rest = b.apply("neg", b.apply("chain", self._inner("mul", z, z, k), self.at(rules[0][1].factor, 0)))
+            rest = b.apply("neg", b.apply("chain", self._inner(z, z, k), self.at(rules[0][1].factors[0], 0)))
         else:
             lower = (
-                rule.forward(b, self._slope(arg, j), factor)
+                rule.forward(b, self._slope(arg, j), [factor])
                 for arg, rule in rules
                 for j in range(1, k)
-                if not _is_zero(self.at(arg, j)) and not _is_zero(factor := self.at(rule.factor, k - j))
+                if not _is_zero(self.at(arg, j)) and not _is_zero(factor := self.at(self._product(rule.factors), k - j))
             )
             rest = self._times(1 / k, self._sum(lower, z.type))
         return self._sum([*leading, rest], z.type)
 
-    def _inner(self, product: str, x: Value, y: Value, k: int) -> Value:
+    def _inner(self, x: Value, y: Value, k: int) -> Value:
         """Coefficient k of a product, less the two terms that have a coefficient 0."""
 
         def terms(places: Iterable[int]) -> Value:
             pairs = ((self.at(x, j), self.at(y, k - j)) for j in places)
-            return self._sum((self.b.apply(product, *pair) for pair in pairs if not any(map(_is_zero, pair))), x.type)
+            return self._sum((self.b.apply("chain", *pair) for pair in pairs if not any(map(_is_zero, pair))), x.type)
 
         if x is not y:
             return terms(range(1, k))
         return self.b.apply("add", self._times(2, terms(range(1, (k + 1) // 2))), terms([k // 2] * (k % 2 == 0)))
+
+    def _product(self, factors: Sequence[Value]) -> Value:
+        return functools.reduce(functools.partial(self.formulas.apply, "chain"), factors)
 
     def _reciprocal(self, x: Value) -> Value:
         return self.formulas.apply("div", constant(1, x.type), x)

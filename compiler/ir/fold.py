@@ -192,17 +192,12 @@ def _div(b: "Builder", x: Value, y: Value) -> Value | None:
 def _chain(b: "Builder", x: Value, y: Value) -> Value | None:
     if _is(x, 0) or _is(y, 0):
         return constant(0, x.type)
-    if isinstance(x, Const) or _finite(y):
-        return b.apply("mul", *((y, x) if isinstance(y, Const) else (x, y)))
+    for one, other in ((x, y), (y, x)):
+        if isinstance(one, Const) and np.isfinite(one.value):
+            return b.apply("mul", one, other)
+    if (mask := applied(y, "cast")) and mask[0].type is BOOL:
+        return b.apply("select", mask[0], x, constant(0, x.type))
     return _without_signs(b, "chain", x, y)
-
-
-def _finite(value: Value) -> bool:
-    if isinstance(value, Const):
-        return bool(np.isfinite(value.value))
-    if args := applied(value, "cast"):
-        return not args[0].type.inexact
-    return (args := applied(value, "select")) is not None and all(_finite(arg) for arg in args[1:])
 
 
 def _pow(b: "Builder", x: Value, y: Value) -> Value | None:

@@ -50,6 +50,11 @@ class Type:
     def real(self) -> "Type":
         return scalar_type(self.dtype.type(0).real.dtype)
 
+    @property
+    def double(self) -> "Type":
+        """The same inexact type, in double precision."""
+        return _intern(np.promote_types(self.dtype, np.float64), self.rank, self.contiguous)
+
     def accepts(self, other: "Type") -> bool:
         return (self.dtype, self.rank) == (other.dtype, other.rank) and self.contiguous <= other.contiguous
 

@@ -2,7 +2,8 @@
 
 A partial derivative is a function of the arguments and then the result. Operands have one type, but for `select`'s
 condition and `powi`'s constant exponent. On complex numbers the partials are those of holomorphic functions;
-`derive.partials` has the few primitives that are only linear over the reals.
+`derive.partials` has the few primitives that are only linear over the reals. A partial that may overflow or vanish where
+the derivative does not is a pair of factors, which a tangent meets one after the other.
 
 At kinks: abs and hypot have derivative 0 at 0, and maximum and minimum share a tie equally.
 """
@@ -20,8 +21,9 @@ from adjoin.compiler.rules.term import Operand, Term, function
 from adjoin.compiler.site import refusal
 from adjoin.runtime import mathlib, special
 
-Partial = Callable[..., Operand]
+Partial = Callable[..., Operand | tuple[Operand, Operand]]
 CHEAP, SLOW, COSTLY = 1, 4, 20
+HUGE = 1e9  # beside the square of a larger number, 1 is lost in rounding
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,33 @@ def _over(x: Term, r: Term) -> Term:
     return select(r.equals(0), 0, x / r)
 
 
-def _powi(x: Term, n: Term, r: Term) -> Term:
+def _powi(x: Term, n: Term, r: Term) -> Term | tuple[Term, Term]:
+    if n.is_negative:
+        return n.like(x) * r, 1 / x
     return n.like(x) * x ** (n - 1).like(x)
+
+
+def _share_of_sum(x: Term, y: Term) -> Term:
+    """Of exp(x) in exp(x) + exp(y). Two infinities count as equal."""
+    gap = x - y
+    return expit(select(isnan(gap), 0, gap))
+
+
+def _arctan(x: Term, r: Term) -> Term | tuple[Term, Term]:
+    if x.is_complex:
+        return 1 / (1 + x**2)
+    huge = absolute(x) > HUGE
+    return 1 / select(huge, x, 1 + x**2), select(huge, 1 / x, 1)
+
+
+def _arcsinh(x: Term, r: Term) -> Term:
+    if x.is_complex:
+        return 1 / sqrt(1 + x**2)
+    return 1 / select(absolute(x) > HUGE, absolute(x), sqrt(1 + x**2))
+
+
+def _turn(side: Term, length: Term) -> tuple[Term, Term]:
+    return side / length, 1 / length
 
 
 # Structure
@@ -84,8 +111,11 @@ define("graft", ("first", lambda value, surrogate: value), None, _one)  # one's 
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     define(_name, (_symbol, getattr(operator, _name)), None, None, result=lambda _: BOOL, brittle=True)
 define("full", (">=", operator.ge), None, None, result=lambda _: BOOL)  # of a list's length and its room
+define("ties", ("==", operator.eq), None, None, result=lambda _: BOOL)  # for `derive.singular`: it decides nothing
+define("within", ("<=", operator.le), None, None, result=lambda _: BOOL)  # likewise
 for _name in ("isnan", "isinf", "isfinite", "signbit"):
     define(_name, f"np.{_name}", None, result=lambda _: BOOL)
+isnan = function("isnan")
 define("not", ("not", operator.not_), None)
 define("and", ("and", operator.and_), None, None)
 define("or", ("or", operator.or_), None, None)
@@ -106,7 +136,7 @@ define("sub", ("-", operator.sub), _one, lambda x, y, r: -1)
 define("neg", ("neg", operator.neg), lambda x, r: -1)
 define("mul", ("*", operator.mul), lambda x, y, r: y, lambda x, y, r: x)
 define("chain", "chain", lambda x, y, r: y, lambda x, y, r: x)
-define("div", ("/", operator.truediv), lambda x, y, r: 1 / y, lambda x, y, r: -(r * (1 / y)), cost=SLOW)
+define("div", ("/", operator.truediv), lambda x, y, r: 1 / y, lambda x, y, r: (-r, 1 / y), cost=SLOW)
 floordiv = define("floordiv", ("//", operator.floordiv), None, None, cost=COSTLY, brittle=True)
 define("mod", ("%", operator.mod), _one, lambda x, y, r: -floordiv(x, y), cost=COSTLY, brittle=True)
 define("fmod", "np.fmod", _one, lambda x, y, r: -rint((x - r) / y), cost=COSTLY, brittle=True)
@@ -156,25 +186,26 @@ define("log2", "np.log2", lambda x, r: 1 / (math.log(2) * x), cost=COSTLY)
 define("log10", "np.log10", lambda x, r: 1 / (math.log(10) * x), cost=COSTLY)
 log1p = define("log1p", "np.log1p", lambda x, r: 1 / (1 + x), cost=COSTLY)
 expit = define("expit", "expit", lambda x, r: r * expit(-x), cost=COSTLY)
-define("logaddexp", "np.logaddexp", lambda x, y, r: expit(x - y), lambda x, y, r: expit(y - x), cost=COSTLY)
+define("logaddexp", "np.logaddexp", lambda x, y, r: _share_of_sum(x, y), lambda x, y, r: _share_of_sum(y, x), cost=COSTLY)
 sin = define("sin", "sin", lambda x, r: cos(x), cost=COSTLY)
 cos = define("cos", "cos", lambda x, r: -sin(x), cost=COSTLY)
 define("tan", "np.tan", lambda x, r: 1 + r**2, cost=COSTLY)
 define("arcsin", "np.arcsin", lambda x, r: 1 / sqrt((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
 define("arccos", "np.arccos", lambda x, r: -1 / sqrt((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
-define("arctan", "np.arctan", lambda x, r: 1 / (1 + x**2), cost=COSTLY)
+define("arctan", "np.arctan", _arctan, cost=COSTLY)
 define(
     "arctan2",
     "np.arctan2",
-    lambda y, x, r: x / hypot(x, y) / hypot(x, y),
-    lambda y, x, r: -y / hypot(x, y) / hypot(x, y),
+    lambda y, x, r: _turn(x, hypot(x, y)),
+    lambda y, x, r: _turn(-y, hypot(x, y)),
     cost=COSTLY,
     brittle=True,
 )
 sinh = define("sinh", "np.sinh", lambda x, r: cosh(x), cost=COSTLY)
 cosh = define("cosh", "np.cosh", lambda x, r: sinh(x), cost=COSTLY)
-define("tanh", "tanh", lambda x, r: 1 - r**2, cost=COSTLY)
-define("arcsinh", "np.arcsinh", lambda x, r: 1 / sqrt(1 + x**2), cost=COSTLY)
+tanh = define("tanh", "tanh", lambda x, r: 1 / cosh(x) ** 2 if x.is_complex else sech2(x), cost=COSTLY)
+sech2 = define("sech2", "sech2", lambda x, r: -2 * tanh(x) * r, cost=COSTLY)  # 1 - tanh² would cancel
+define("arcsinh", "np.arcsinh", _arcsinh, cost=COSTLY)
 define("arccosh", "np.arccosh", lambda x, r: 1 / (sqrt(x - 1) * sqrt(x + 1)), cost=COSTLY, brittle=True)
 define("arctanh", "np.arctanh", lambda x, r: 1 / ((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
 

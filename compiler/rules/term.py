@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Union
 
-from adjoin.compiler.ir.nodes import Value, constant
+from adjoin.compiler.ir.nodes import Const, Value, constant
 from adjoin.compiler.ir.types import BOOL
 
 if TYPE_CHECKING:
@@ -39,6 +39,15 @@ class Term:
     def like(self, other: "Term") -> "Term":
         """This term, converted to the other's type."""
         return Term(self.b, self.b.cast(self.value, other.value.type))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.value.type.is_complex
+
+    @property
+    def is_negative(self) -> bool:
+        """Whether it is a negative constant."""
+        return isinstance(self.value, Const) and self.value.value < 0
 
     def __neg__(self) -> "Term":
         return function("neg")(self)

@@ -33,7 +33,9 @@ def conj(z: Any) -> Any:
 
 def chain(derivative: Any, partial: Any) -> Any:
     zero = type(partial.real)(0)
-    return derivative if derivative.real == zero and derivative.imag == zero else derivative * partial
+    if derivative.real == zero and derivative.imag == zero:
+        return derivative
+    return partial if partial.real == zero and partial.imag == zero else derivative * partial
 
 
 def divide(a: Any, b: Any) -> Any:

@@ -11,7 +11,13 @@ from adjoin.runtime.device import maths as m
 
 def chain(derivative: Any, partial: Any) -> Any:
     zero = type(partial)(0)
-    return derivative * (zero if derivative == zero else partial)
+    return zero if derivative == zero or partial == zero else derivative * partial
+
+
+def sech2(x: Any) -> Any:
+    F = type(x)
+    small = m.exp(F(-2) * m.absolute(x))
+    return F(4) * small / ((F(1) + small) * (F(1) + small))
 
 
 def divide(x: Any, y: Any) -> Any:
