@@ -84,7 +84,11 @@ HOST_ONLY, DEVICE_ONLY = (
     ("parallelise", "pull", "elect"),
 )
 # What ADJOIN_DISABLE may name. Without "recompute", the reverse sweep stores every value that it needs.
-OPTIONAL = (*(name for name in PASSES if name not in ("lower", "markers", "accumulators", "lists", *DEVICE_ONLY)), "recompute", "tails")
+OPTIONAL = (
+    *(name for name in PASSES if name not in ("lower", "markers", "accumulators", "lists", *DEVICE_ONLY)),
+    "recompute",
+    "tails",
+)
 Positions = Sequence[int]
 
 

@@ -6,6 +6,7 @@ constants the code reached. Each is a path, an expression over the parameters an
 
 import ast
 import hashlib
+import re
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,27 +18,31 @@ from adjoin.compiler.compiled import frozen, overload
 from adjoin.compiler.custom import RULES
 from adjoin.compiler.interface import FUNCTION
 from adjoin.compiler.request import Learnt
+from adjoin.compiler.spelling import key_text
 from adjoin.runtime.entry import describe, distinct, is_literal
 from adjoin.runtime.foreign import holds_reals
 from adjoin.runtime.structures import class_of, stand_in
 
-LAZY_MEMBERS = "__slotnames__", "__annotations__"  # Python adds these to a class when it first needs them
-
-
-def members(cls: type) -> tuple[tuple[str, ...], ...]:
-    """The name of each class in the order of lookup, and then the names that it defines."""
-    return tuple((x.__name__, *(name for name in vars(x) if name not in LAZY_MEMBERS)) for x in cls.__mro__[:-1])
+LAZY_MEMBERS = {"__slotnames__", "__annotations__"}  # Python adds these to a class when it first needs them
 
 
 def has_members(cls: type, expected: tuple[tuple[str, ...], ...]) -> bool:
+    """`expected` has the name of each class in the order of lookup, and then the names that it defines."""
     bases = cls.__mro__
     if len(bases) != len(expected) + 1:
         return False
     for base, names in zip(bases, expected):
-        if (base.__name__, *base.__dict__) != names:
-            if (base.__name__, *[name for name in base.__dict__ if name not in LAZY_MEMBERS]) != names:
-                return False
+        if (found := (base.__name__, *base.__dict__)) != names and not {*found} ^ {*names} <= LAZY_MEMBERS:
+            return False
     return True
+
+
+def members_condition(cls: type, path: str) -> str:
+    """That a class has the bases and the members that it has now. One with no base is spared the call."""
+    names = tuple((base.__name__, *vars(base)) for base in cls.__mro__[:-1])
+    general = f"__has_members__({path}, {key_text(names)})"
+    quick = f"{path}.__mro__[1].__base__ is None and (*{path}.__dict__,) == {key_text(names[0][1:])}"
+    return general if names[1:] else f"{quick} or {general}"
 
 
 HELPERS = {
@@ -152,20 +157,31 @@ class Variant:
 def make_variant(
     plan: Blueprint, expected: Sequence[object], parameters: Sequence[str], module: types.ModuleType
 ) -> Variant:
+    scope, known = dict[str, Any](HELPERS, __module__=module), dict[str, str]()
     conditions, identical = ["True"], {test.path for test in plan.tests if test.description is None}
     for k, test in enumerate(plan.tests):
-        if test.description is not None and test.path in identical:
+        if test.path in known or test.description is not None and test.path in identical:
             continue
-        same = f"{test.path} is __expected__[{k}]"
-        looks = f"__describe__({test.path}) == {test.description!r}"
-        conditions.append(
-            same if test.description is None else looks if type(expected[k]) in (list, dict) else f"({same} or {looks})"
-        )
+        path, name = _shortened(test.path, known), f"__expected_{k}__"
+        scope[name] = expected[k]
+        same, looks = f"{path} is {name}", f"__describe__({path}) == {test.description!r}"
+        if test.description is None:
+            conditions.append(same)
+            known[test.path] = name
+        else:
+            conditions.append(looks if type(expected[k]) in (list, dict) else f"({same} or {looks})")
     # The interpreter calls these very objects, so others with the same code will not do.
     externals = {name: path for name, path in plan.externals.items() if path and path not in identical}
     conditions += [f"{path} is __module__.{name}" for name, path in externals.items()]
-    captured = f"({''.join(f'{path}, ' for path in plan.captured)})" if plan.captured else ""
-    fits = " and ".join(dict.fromkeys(conditions))
-    code = f"lambda {', '.join([FUNCTION, *parameters])}: [{captured}] if {fits} else None"
-    enter = eval(code, {"__expected__": tuple(expected), "__module__": module, **HELPERS})
-    return Variant(plan, enter, getattr(module, plan.entry))
+    captured = f"({''.join(f'{_shortened(path, known)}, ' for path in plan.captured)})" if plan.captured else ""
+    code = f"lambda {', '.join([FUNCTION, *parameters])}: [{captured}] if {' and '.join(conditions)} else None"
+    return Variant(plan, eval(code, scope), getattr(module, plan.entry))
+
+
+def _shortened(path: str, known: dict[str, str]) -> str:
+    """Where an earlier test has found the very object, the path goes on from its name."""
+    starts = [each for each in known if each.startswith("__") and each in path]
+    if not starts:
+        return path
+    start = max(starts, key=len)
+    return re.sub(rf"{re.escape(start)}(?!\w)", known[start], path)

@@ -6,7 +6,7 @@ import functools
 import numbers
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def holds_reals(value: Any, around: tuple[int, ...] = ()) -> bool:
     dtype = getattr(value, "dtype", None)
     if isinstance(value, (np.ndarray, np.generic)):
         if value.dtype.names:
-            return any(inside(np.asarray(value)[name]) for name in value.dtype.names)
+            return any(inside(cast(Any, value)[name]) for name in value.dtype.names)
         return any(map(inside, value.flat)) if value.dtype.kind == "O" else value.dtype.kind in "fc"
     if dtype is not None and str(dtype) != "object":  # each library has its own, but they are named alike
         return any(word in str(dtype).lower() for word in ("float", "complex", "double", "decimal"))

@@ -53,8 +53,23 @@ def scalars(x, small, n):
 
 @njit
 def arrays(x, small):
-    halves = (small + small) // 2, (small + small) / 2, ((x > 1) + (x > 0)) * x
-    return x * 0.1, x * 2, x * small, small + 100, np.maximum(x, 0.3), np.where(x > 1, x, 0.1), *halves
+    halves = (
+        (small + small) // 2,
+        (small + small) / 2,
+        ((x > 1) + (x > 0)) * x,
+        np.maximum(small + small, small),
+        small + small > 150,
+    )
+    return (
+        x * 0.1,
+        x * 2,
+        x * small,
+        small + 100,
+        np.maximum(x, 0.3),
+        np.where(x > 1, small, -1),
+        np.where(x > 1, x, 0.1),
+        *halves,
+    )
 
 
 @pytest.mark.parametrize("backend", ["python", "cpu"])
@@ -93,6 +108,7 @@ def test_python_gets_its_own_numbers():
 def running(x):
     y = x * x
     y[1:] += y[:-1]
+    np.multiply(y[1:], y[:-1], y[1:])
     return y
 
 

@@ -58,7 +58,7 @@ from adjoin.compiler.frontend.values import (
 )
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.nodes import TRUE, Alloc, Map
-from adjoin.compiler.library import ufuncs
+from adjoin.compiler.library import nopython, ufuncs
 from adjoin.compiler.library.registry import C_ORDERED, METHODS, lookup
 from adjoin.compiler.request import Options
 from adjoin.compiler.site import Unsupported
@@ -117,6 +117,8 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
     if isinstance(target, np.ufunc) and arithmetic.has_kernel(target):
         if len(args) == target.nin and not keywords:
             return arithmetic.apply_ufunc(t, target, args)
+        if is_typed_by_numba(t) and args[target.nin :] and numba_typing.may_overlap(args[-1], args[:-1]):
+            return call(t, nopython.in_order, target, args[-1], *args[:-1])
         return call(t, ufuncs.with_options, target, *args, **keywords)
     if isinstance(target, Closure):
         return _inline(

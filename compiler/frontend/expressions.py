@@ -17,6 +17,7 @@ from adjoin.compiler.frontend import (
     containers,
     control,
     hosting,
+    identity,
     iteration,
     numba_typing,
     operators,
@@ -201,7 +202,14 @@ def _binary(t: Tracer, node: cst.BinaryOperation) -> Any:
 def _operands(node: cst.BaseExpression) -> list[cst.BaseExpression]:
     if isinstance(node, cst.BinaryOperation):
         return [node.left, node.right]
+    if isinstance(node, cst.Comparison):
+        link, *others = node.comparisons
+        return [node.left, link.comparator] if not others and type(link.operator).__name__ in OPERATOR_NAMES else []
     return [node.expression] if isinstance(node, cst.UnaryOperation) and not isinstance(node.operator, cst.Not) else []
+
+
+def _operator_of(node: Any) -> str:
+    return operator_name(node.comparisons[0].operator if isinstance(node, cst.Comparison) else node.operator)
 
 
 def _is_literal(node: cst.BaseExpression) -> bool:
@@ -216,13 +224,13 @@ def _fused(t: Tracer, node: Any) -> tuple[Any, np.dtype[Any] | None]:
     if _is_literal(node):
         with contextlib.suppress(ArithmeticError):
             return _folded(node), None
-    return numba_typing.fused(t, operator_name(node.operator), [_fused(t, each) for each in operands])
+    return numba_typing.fused(t, _operator_of(node), [_fused(t, each) for each in operands])
 
 
 def _folded(node: Any) -> Any:
     if not (operands := _operands(node)):
         return node.evaluated_value
-    return getattr(operator, f"__{operator_name(node.operator)}__")(*map(_folded, operands))
+    return getattr(operator, f"__{_operator_of(node)}__")(*map(_folded, operands))
 
 
 def _short_circuit(t: Tracer, first: Any, is_and: bool, second: Callable[[], Any]) -> Any:
@@ -246,7 +254,7 @@ def _comparison(t: Tracer, node: cst.Comparison) -> Any:
         kind, right = links[0].operator, evaluate(t, links[0].comparator)
         if isinstance(kind, (cst.Is, cst.IsNot, cst.In, cst.NotIn)):
             result = (
-                operators.identical(t, left, right)
+                identity.identical(t, left, right)
                 if isinstance(kind, (cst.Is, cst.IsNot))
                 else operators.contains(t, right, left)
             )
@@ -258,6 +266,8 @@ def _comparison(t: Tracer, node: cst.Comparison) -> Any:
             result = operators.binary(t, operator_name(kind), left, right)
         return _short_circuit(t, result, True, lambda: chain(right, links[1:])) if links[1:] else result
 
+    if is_typed_by_numba(t) and _operands(node):
+        return numba_typing.settled(t, *_fused(t, node))
     return chain(evaluate(t, node.left), node.comparisons)
 
 
@@ -315,12 +325,20 @@ def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:
     return args, keywords
 
 
+def _typed_arguments(t: Tracer, node: cst.Call, typed: "numba_typing.Call") -> tuple[list[Any], dict[str, Any]]:
+    if not isinstance(typed.function, np.ufunc) or any(arg.star or arg.keyword for arg in node.args):
+        return typed.arguments(*arguments(t, node))
+    operands = [_fused(t, arg.value) for arg in node.args]
+    t.at(node)
+    return typed.inputs(operands), {}
+
+
 def _call(t: Tracer, node: cst.Call) -> Any:
     def attempt(owner: Any, name: str | None) -> Any:
         if not is_typed_by_numba(t):
             return hosting.attempt(t, node, owner, name, lambda: arguments(t, node))
         typed = numba_typing.Call(t, owner, name)
-        return typed.result(hosting.attempt(t, node, owner, name, lambda: typed.arguments(*arguments(t, node))))
+        return typed.result(hosting.attempt(t, node, owner, name, lambda: _typed_arguments(t, node, typed)))
 
     if not isinstance(method := node.func, cst.Attribute):
         function = evaluate(t, node.func)

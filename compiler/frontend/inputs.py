@@ -49,7 +49,7 @@ from adjoin.compiler.library.vectorizing import call_vectorized
 from adjoin.compiler.request import InPlace
 from adjoin.compiler.site import Site, Unsupported
 from adjoin.compiler.spelling import attribute_step, key_text
-from adjoin.compiler.variant import fingerprint, members
+from adjoin.compiler.variant import fingerprint, members_condition
 from adjoin.runtime import entry, interpreted, structures
 from adjoin.runtime.foreign import holds_reals
 from adjoin.runtime.placement import is_device_array
@@ -173,7 +173,7 @@ class Inputs:
         self.interface.guards += [Guard(origin, value, entry.describe(value)), Guard(origin, value)]
         if isinstance(value, type) and not is_trusted(value) and first is origin:
             # What the trace looks for in a class and does not find counts too.
-            self.require(f"__has_members__({origin.path}, {key_text(members(value))})")
+            self.require(members_condition(value, origin.path))
         return value
 
     def require(self, condition: str, holds: bool = True) -> None:

@@ -50,7 +50,8 @@ def _boxed(t: Tracer, value: Any) -> Any:
     if not is_number(value):
         return value
     if dtype_of(value) == np.uint64:
-        reason = "this returns an integer of 64 bits without a sign, which is too large for compiled Python"
+        reason = "this gives Python an unsigned integer of 2**63 or more, and compiled code has only 64 bits for it"
+        t.site = t.site or t.inputs.interface.return_site
         t.check(AdjoinError, reason, t.b.apply("lt", t.scalar(value, INT), ZERO))
     return converted(t, value, np.dtype(BOXED[dtype_of(value).kind]))
 

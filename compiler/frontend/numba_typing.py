@@ -4,7 +4,6 @@ Operands are converted to the types that Numba's typing context picks, so that N
 number stands for one of 64 bits here, and for those the two agree on most things, so Numba need not be asked.
 """
 
-import builtins
 import functools
 import operator
 import types
@@ -19,7 +18,7 @@ from numba.np import numpy_support
 
 from adjoin.compiler.frontend import arithmetic, calls, operators
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Items, Key, Number, is_list, is_number, is_static, number, type_of
+from adjoin.compiler.frontend.values import Array, Items, Key, is_list, is_number, is_static, number, type_of
 from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library import nopython
@@ -181,15 +180,21 @@ def operate(t: Tracer, name: str, *operands: Any) -> Any:
     return settled(t, *fused(t, name, [(each, None) for each in operands]))
 
 
+def may_overlap(out: Any, inputs: Sequence[Any]) -> bool:
+    """Whether a ufunc could read an element that it has written. NumPy makes a copy then, and Numba does not."""
+    if not isinstance(out, Array) or not out.ndim:
+        return False
+    return any(isinstance(x, Array) and x != out and not surely_apart(out.ir, x.ir) for x in inputs)
+
+
 def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
     if is_number(target):
         return operate(t, name, target, value)
     if not isinstance(target, Array) or not is_numeric(value) or name == "matmul":
         return operators.in_place(t, name, target, value)
     ufunc = arithmetic.OPERATORS[name]
-    if isinstance(value, Array) and target.ndim and value != target and not surely_apart(target.ir, value.ir):
-        calls.call(t, nopython.update_in_order, ufunc, target, value)
-        return target
+    if may_overlap(target, [value]):
+        return calls.call(t, nopython.in_order, ufunc, target, target, value)
     if is_number(value) and (loop := loop_of(ufunc, [target.dtype, dtype_of(value)])):
         # NumPy would refuse to cast a signed result back.
         value = converted(
@@ -207,7 +212,9 @@ class Call:
     def __init__(self, t: Tracer, owner: Any, name: str | None) -> None:
         self.t, self.question = t, list[Any]()
         self.dtypes = {dtype_of(owner)} if is_numeric(owner) else set()
+        self.has_arrays = isinstance(owner, Array)
         self.function: Any = None
+        self.dtype: Dtype | None = None  # of a ufunc's result
         if name is not None and is_numeric(owner):
             self.function = numba_type(t, owner), name
         elif name is None or isinstance(owner, types.ModuleType):
@@ -215,30 +222,45 @@ class Call:
             if isinstance(function, np.ufunc) or lookup(function) is not None:
                 self.function = function
 
+    def inputs(self, operands: Sequence[tuple[Any, Dtype | None]]) -> list[Any]:
+        """The arguments of a ufunc, as `fused` takes them. It is part of the array expression that they come from."""
+        t, count = self.t, self.function.nin
+        values = [value for value, _ in operands]
+        if len(values) < count or not all(map(is_numeric, values)):
+            return [settled(t, *each) for each in operands]
+        declared = [dtype_of(value) if dtype is None else dtype for value, dtype in operands]
+        if values[count:]:
+            values = [settled(t, *each) for each in operands]
+        elif loop := loop_of(self.function, declared):
+            self.dtype = loop[-1]
+        loop = loop_of(self.function, [dtype_of(x) for x in values[:count]])
+        return [*_for_loop(t, values[:count], loop), *values[count:]] if loop else values
+
     def arguments(self, args: list[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        t, function = self.t, self.function
-        if isinstance(function, np.ufunc):
-            inputs = args[: function.nin]
-            if len(inputs) == function.nin and all(map(is_numeric, inputs)):
-                if loop := loop_of(function, [dtype_of(x) for x in inputs]):
-                    return [*_for_loop(t, inputs, loop[: function.nin]), *args[function.nin :]], keywords
-            return args, keywords
-        self.dtypes |= {dtype_of(x) for x in (*args, *keywords.values()) if is_numeric(x)}
-        if function is None or PYTHONS.issuperset(self.dtypes):
+        t, given = self.t, [*args, *keywords.values()]
+        self.dtypes |= {dtype_of(x) for x in given if is_numeric(x)}
+        self.has_arrays |= any(isinstance(x, Array) for x in given)
+        is_mixed = len(self.dtypes) > 1 and (self.function is min or self.function is max)
+        if self.function is None or PYTHONS.issuperset(self.dtypes) and not is_mixed:
             return args, keywords
         kinds, named = [numba_type(t, x) for x in args], {key: numba_type(t, x) for key, x in keywords.items()}
         if None not in (*kinds, *named.values()):
-            self.question = [function, tuple(kinds), tuple(named.items())]
+            self.question = [self.function, tuple(kinds), tuple(named.items())]
         return [self._strong(x) for x in args], {key: self._strong(x) for key, x in keywords.items()}
 
     def _strong(self, value: Any) -> Any:
-        """A constant integer is more likely to be an axis or a size than an operand."""
-        is_operand = isinstance(value, (Number, float, complex)) or self.function in (builtins.min, builtins.max)
-        return converted(self.t, value, dtype_of(value), weak=False) if is_operand and is_number(value) else value
+        """A constant integer may be an axis or a size, and is left alone unless it could take a narrow type."""
+        if not is_number(value) or type(value) is bool:
+            return value
+        if type(value) is int and not any(dtype.kind in "iu" for dtype in self.dtypes - WIDE):
+            return value
+        return converted(self.t, value, dtype_of(value), weak=False)
 
     def result(self, value: Any) -> Any:
+        if self.dtype is not None and is_numeric(value):
+            return converted(self.t, value, self.dtype, weak=False)
         # To answer, Numba compiles the function, which is not worth it for one that only moves elements about.
-        moved = isinstance(value, Array) and self.dtypes - {np.dtype(np.int64)} == {value.dtype}
+        moved = self.has_arrays and isinstance(value, Array) and self.dtypes - {np.dtype(np.int64)} == {value.dtype}
         if not self.question or moved or not is_numeric(value) or (found := _signature(*self.question)) is None:
             return value
         if isinstance(value, Array) and isinstance(found.return_type, numba.types.Array):

@@ -118,6 +118,8 @@ def flatten(t: Tracer, value: Any, leaves: list[Value], strict: bool = True) -> 
         return slot(t.b.view(items.columns[0], [0], [items.length], [[1]]), "list")
     if models.is_model(value):
         raise Unsupported(f"{kind_of(value)} cannot be {'returned' if strict else 'varied'}", "Use its arrays instead.")
+    if is_dict(value) and containers.instances_in(tuple(t.contents(value))):
+        raise Unsupported("a dict with instances as keys cannot be returned", "Use integers or strings as keys.")
     if is_dict(value) and (t.nesting or not strict) and not containers.is_ordered(t, value):
         raise Unsupported("the order of this dict's keys is known only at run time", "Add them in one order.")
     if isinstance(value, Object) and not isinstance(value, Frame):

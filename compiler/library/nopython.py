@@ -14,12 +14,12 @@ def integer_power(base: Any, exponent: Any) -> Any:
     return base**-exponent if base == 1 or base == -1 else 0
 
 
-def update_in_order(operation: Any, target: Any, source: Any) -> None:
-    """`target += source` and the like. Where the two overlap, later elements see what was written to earlier ones."""
-    source = np.broadcast_to(source, target.shape)
-    if target.ndim == 1:
-        for k in range(len(target)):
-            target[k] = operation(target[k], source[k])
-    else:
-        for k in range(len(target)):
-            update_in_order(operation, target[k], source[k])
+def in_order(ufunc: Any, out: Any, *inputs: Any) -> Any:
+    """A ufunc whose later elements see what it has written to earlier ones."""
+    inputs = tuple([np.broadcast_to(x, out.shape) for x in inputs])
+    for k in range(len(out)):
+        if out.ndim == 1:
+            out[k] = ufunc(*[x[k] for x in inputs])
+        else:
+            in_order(ufunc, out[k], *[x[k] for x in inputs])
+    return out

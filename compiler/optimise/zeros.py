@@ -22,7 +22,13 @@ def _vanishes(branch: If, arm: Block, rest: Sequence[Op]) -> bool:
     for op in rest:
         if isinstance(op, Scalar):
             sum_of_zeros = op.name in ("add", "sub", "neg", "cast") and zeros.issuperset(op.args)
-            if sum_of_zeros or op.name == "chain" and not zeros.isdisjoint(op.args) or op.name == "mul" and _scales(op, zeros):
+            if (
+                sum_of_zeros
+                or op.name == "chain"
+                and not zeros.isdisjoint(op.args)
+                or op.name == "mul"
+                and _scales(op, zeros)
+            ):
                 zeros.add(op.result)
         elif not (op.pure or isinstance(op, Load) or isinstance(op, Store) and op.add and op.value in zeros):
             return False

@@ -186,7 +186,9 @@ define("log2", "np.log2", lambda x, r: 1 / (math.log(2) * x), cost=COSTLY)
 define("log10", "np.log10", lambda x, r: 1 / (math.log(10) * x), cost=COSTLY)
 log1p = define("log1p", "np.log1p", lambda x, r: 1 / (1 + x), cost=COSTLY)
 expit = define("expit", "expit", lambda x, r: r * expit(-x), cost=COSTLY)
-define("logaddexp", "np.logaddexp", lambda x, y, r: _share_of_sum(x, y), lambda x, y, r: _share_of_sum(y, x), cost=COSTLY)
+define(
+    "logaddexp", "np.logaddexp", lambda x, y, r: _share_of_sum(x, y), lambda x, y, r: _share_of_sum(y, x), cost=COSTLY
+)
 sin = define("sin", "sin", lambda x, r: cos(x), cost=COSTLY)
 cos = define("cos", "cos", lambda x, r: -sin(x), cost=COSTLY)
 define("tan", "np.tan", lambda x, r: 1 + r**2, cost=COSTLY)
