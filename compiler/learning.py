@@ -41,8 +41,12 @@ class Attempts:
                 surprise = error
             except Repeated as error:
                 raise AdjoinError("\n".join([*variant.plan.obstacles, str(error)])) from None
-            self._check_unchanged(variant)
-            variant, fresh = self.recompile(variant, *self._lessons(variant, surprise)), True
+            try:
+                self._check_unchanged(variant)
+                variant, fresh = self.recompile(variant, *self._lessons(variant, surprise)), True
+            except BaseException as error:
+                self.session.unwind(error)
+                raise
         self._check_unchanged(variant)
         for text in (text for text in variant.plan.warnings if text not in _warned):
             _warned.add(text)

@@ -78,13 +78,14 @@ class Session:
 
     def run(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         self.position, self.delivered, token = 0, 0, _session.set(self)
+        self.managers = [each for each in self.managers if not isinstance(each, _Deferred)]
         try:
             result = function(*args, **keywords)
         except BaseException as error:
             if resumable := isinstance(error, TapeTooLarge) and not error.bounded:
                 error.session = self
-            while self.managers and not (resumable or isinstance(error, (Surprise, Mismatch))):
-                self.managers.pop().__exit__(type(error), error, error.__traceback__)
+            if not (resumable or isinstance(error, (Surprise, Mismatch))):
+                self.unwind(error)
             raise
         finally:
             _session.reset(token)
@@ -96,13 +97,33 @@ class Session:
             raise Repeated(self.log[self.position][0])
         return result
 
+    def unwind(self, error: BaseException) -> None:
+        """Leave the blocks that are open, innermost first. As in Python, an error on the way takes this one's place."""
+        if self.managers:
+            try:
+                self.managers.pop().__exit__(type(error), error, error.__traceback__)
+            except BaseException as later:
+                self.unwind(later)
+                raise
+            self.unwind(error)
+
 
 _session: contextvars.ContextVar[Session] = contextvars.ContextVar("session")
 
 
 def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     """For an emitted file, which cannot be compiled again."""
-    return functools.wraps(function)(lambda *args, **keywords: Session().run(function, *args, **keywords))
+
+    @functools.wraps(function)
+    def run(*args: Any, **keywords: Any) -> Any:
+        session = Session()
+        try:
+            return session.run(function, *args, **keywords)
+        except Surprise as error:
+            session.unwind(error)
+            raise
+
+    return run
 
 
 def is_new() -> bool:
@@ -233,6 +254,49 @@ def leave(manager: Any) -> None:
     manager.__exit__(None, None, None)
 
 
+def defer(manager: Any) -> None:
+    """Its `__exit__` is called if an exception ends the run before `dismiss`."""
+    _session.get().managers.append(_Deferred(manager))
+
+
+def dismiss() -> None:
+    managers = _session.get().managers
+    managers.remove(next(each for each in reversed(managers) if isinstance(each, _Deferred)))
+
+
+class _Deferred:
+    """Unlike the managers that the interpreter enters, it is made anew by each attempt."""
+
+    def __init__(self, manager: Any) -> None:
+        self.__exit__ = manager.__exit__
+
+
+@dataclass
+class Finally:
+    """`source` defines `clean_up`, a function of the `values`."""
+
+    source: str
+    globals: dict[str, Any]
+    values: tuple[Any, ...]
+
+    def __exit__(self, *error: Any) -> None:
+        defined: dict[str, Any] = {}
+        exec(self.source, self.globals, defined)
+        defined["clean_up"](*self.values)
+
+
+@dataclass
+class Lost:
+    """A clean-up that the interpreter cannot run."""
+
+    message: str
+
+    def __exit__(self, kind: Any, error: BaseException, traceback: Any) -> None:
+        if isinstance(error, Exception) and not isinstance(error, AdjoinError):
+            raise AdjoinError(self.message) from error
+        error.add_note(self.message)
+
+
 def attribute(owner: Any, name: str) -> Any:
     """As `getattr`, but that the fields of NumPy's records are attributes too, as they are in Numba."""
     is_field = isinstance(owner, (np.ndarray, np.void)) and name in (owner.dtype.names or ())
@@ -258,7 +322,8 @@ def call(
     """Gives a token for `fill`, which of the outcomes it was, and then the extents and the numbers of each outcome.
 
     A `pure` call may be made again. `caught` has the exceptions that the user's code has handlers for. `related` has
-    the arrays that may overlap, by their positions among what is lent. `exact` kinds tell of byte order and digits.
+    the arrays that may overlap, by their positions among what is lent. `exact` kinds also tell of an integer's
+    width, of byte order, and of objects that can spell a number.
     """
     session, wanted = _session.get(), outcomes[0][0][0] if outcomes else ""
     if pure or is_new():
@@ -417,6 +482,8 @@ def _kind_in(holder: Sequence[Any], position: int, exact: bool, shared: bool = F
     if kind[0] == "array":
         dtype = value.dtype.str if exact and not value.dtype.isnative else kind[1]
         return "array", dtype, value.ndim, shared or _has_shared_base(value, exact)
+    if kind[0] == "number" and not exact and isinstance(value, np.integer):
+        return "number", "int64", False
     spells = isinstance(value, (str, bytes, bytearray, memoryview, ArrayType, Number))
     return ("object", DIGITS) if exact and spells and kind == ("object", "") else kind
 
@@ -436,7 +503,7 @@ def kind_of(value: Any) -> Kind:
     if type(value) in (bool, float, complex) or type(value) is int and abs(value) < 2**63:
         return "number", np.asarray(value).dtype.name, True
     if isinstance(value, np.generic) and _is_numeric(np.asarray(value)):
-        return "number", "int64" if value.dtype.kind in "iu" else value.dtype.name, False
+        return "number", value.dtype.name, False
     if callable(value) and (home := home_of(value)) is not None:
         return "callee", *home
     return "object", family(value)

@@ -8,7 +8,8 @@ import numbers
 import operator
 import types
 import warnings
-from typing import Any, get_args
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
 
 import numba
 import numpy as np
@@ -21,10 +22,13 @@ from adjoin.compiler.frontend import (
     containers,
     control,
     hosting,
+    identity,
     iteration,
     operators,
     outcomes,
+    sets,
     text,
+    widening,
 )
 from adjoin.compiler.frontend.models import is_model
 from adjoin.compiler.frontend.natives import Native, native, native_method
@@ -44,11 +48,23 @@ from adjoin.compiler.frontend.values import (
     Range,
     Text,
     is_list,
+    is_number,
+    kind_of,
     number,
 )
 from adjoin.compiler.ir.nodes import TRUE
 from adjoin.compiler.library import iterators
 from adjoin.compiler.site import Unsupported
+
+T = TypeVar("T")
+ITERATORS: dict[str, type] = {
+    "function": types.GeneratorType,
+    "generator": types.GeneratorType,
+    "zip": zip,
+    "enumerate": enumerate,
+    "reversed": reversed,
+    "product": itertools.product,
+}
 
 
 @native(range)
@@ -122,7 +138,13 @@ def _is_stream(t: Tracer, iterable: Any) -> bool:
 
 
 @native(reversed)
-def _reversed(t: Tracer, sequence: Any) -> Object:
+def _reversed(t: Tracer, sequence: Any) -> Any:
+    if (method := operators.special(t, sequence, "reversed")) is not UNBOUND:
+        return calls.call(t, method)
+    if is_list(sequence):  # it starts from what is the last item now
+        return iteration.lazy(t, "reversed", sequence, number(containers.length(t, sequence), True))
+    if identity.is_instance(sequence):
+        raise Unsupported(f"{kind_of(sequence)} has no __reversed__")
     return iteration.lazy(t, "reversed", sequence)
 
 
@@ -147,6 +169,7 @@ def _class_of(t: Tracer, value: Any) -> type:
     if is_model(value) and not t.frame.library:
         return t.static(calls.call(t, attributes.get(t, value, "_real_class")))  # type: ignore[no-any-return]
     if isinstance(value, Number):
+        widening.observe(t, value)
         t.inputs.interface.sees_types = True
         zero = value.ir.type.dtype.type(0)
         return type(zero.item() if value.weak else zero)
@@ -155,17 +178,44 @@ def _class_of(t: Tracer, value: Any) -> type:
     if containers.is_deque(t, value) and not t.frame.library:
         return collections.deque
     if kind := iteration.kind_of_iterator(t, value):
-        return types.GeneratorType if kind in ("function", "generator") else type(iter(()))
+        return ITERATORS.get(kind, type(iter(())))
+    if attributes.class_of(value) is containers.DictView:
+        part = t.known(t.peek(value, "part"), TypeError, "")
+        return type({}.keys() if part == 0 else {}.values() if part == 1 else {}.items())
+    if isinstance(value, Bound) and _is_method(value):
+        return types.MethodType
     kinds = {Array: np.ndarray, Range: range, Text: str, Closure: types.FunctionType, Bound: functools.partial}
     kinds[Derivable] = types.FunctionType
     return kinds.get(type(value)) or attributes.class_of(value)
+
+
+def _is_method(bound: Bound) -> bool:
+    if len(bound.args) != 1 or bound.keywords or not isinstance(bound.function, types.FunctionType):
+        return False
+    owner = bound.args[0] if isinstance(bound.args[0], type) else attributes.class_of(bound.args[0])
+    return bound.function.__qualname__.split(".")[-2:-1] in ([base.__name__] for base in owner.__mro__)
+
+
+def _agreed(t: Tracer, value: Any, ask: Callable[[type], T]) -> T:
+    """What `ask` says of the value's class. A traced set or iterator may stand for one of several."""
+    answer = ask(_class_of(t, value))
+    if isinstance(value, frozenset) and ask(set) != answer:
+        sets.need_real(t)
+    kind = iteration.kind_of_iterator(t, value)
+    if kind in ("function", "generator") and not t.frame.library:
+        frame = t.known(t.peek(value, "args"), TypeError, "")[0 if kind == "function" else 1]
+        if frame.library:  # it stands for one of Python's own iterators
+            if ask(map) != ask(itertools.chain):
+                raise Unsupported("the class of this iterator is not known")
+            return ask(map)
+    return answer
 
 
 @native(type)
 def _type(t: Tracer, value: Any) -> type:
     if isinstance(value, Maybe):
         raise Unsupported("the type of this is known only at run time")
-    return _class_of(t, value)
+    return _agreed(t, value, lambda cls: cls)
 
 
 @native(isinstance)
@@ -176,11 +226,15 @@ def _isinstance(t: Tracer, value: Any, classes: Any) -> Any:
         return control.branch(
             t, value.present, lambda: _isinstance(t, value.value, classes), lambda: isinstance(None, classes)
         )
+    if t.frame.library:
+        value = widening.plain(value)
+    elif isinstance(value, widening.Widened):
+        return widening.agreed(t, lambda number: isinstance(number, classes), value)
     for cls in classes if isinstance(classes, tuple) else get_args(classes) or [classes]:
         attributes.refuse_metaclass(cls, "__instancecheck__")
     # The library asks only what kind of thing it was given, which no argument's exact type changes.
     saw = t.inputs.interface.sees_types
-    result = issubclass(_class_of(t, value), classes)
+    result = _agreed(t, value, lambda cls: issubclass(cls, classes))
     t.inputs.interface.sees_types &= saw or not t.frame.library
     return result
 
@@ -198,18 +252,27 @@ def _callable(t: Tracer, value: Any) -> bool:
 @native(getattr)
 def _getattr(t: Tracer, value: Any, name: Any, default: Any = UNBOUND) -> Any:
     present = TRUE if default is UNBOUND else operators.truth(t, _hasattr(t, value, name))
-    return control.branch(t, present, lambda: attributes.get(t, value, t.static(name)), lambda: default)
+    return control.branch(t, present, lambda: attributes.get(t, value, text.constant(t, name)), lambda: default)
 
 
 @native(hasattr)
 def _hasattr(t: Tracer, value: Any, name: Any) -> Any:
-    name = t.static(name)
+    name = text.constant(t, name)
     if isinstance(value, Opaque):
         return hosting.apply(t, hasattr, value, name, guess=hosting.FLAG)
     if isinstance(value, Choice):
         return control.for_options(t, value, lambda option: _hasattr(t, option, name))
-    if value is None or isinstance(value, (Array, Number)) or is_list(value):
-        return hasattr(_class_of(t, value), name)
+    if isinstance(value, Maybe):
+        return identity.for_cases(t, lambda case, _: _hasattr(t, case, name), value, None)
+    plain = (
+        isinstance(value, (Object, tuple))
+        and not attributes.has_user_class(value)
+        and _class_of(t, value) is not types.SimpleNamespace
+    )
+    if plain or value is None or is_number(value) or isinstance(value, (Array, Range, Text, Closure, Bound)):
+        return _agreed(t, value, lambda cls: hasattr(cls, name))
+    if isinstance(value, (Object, tuple)) and (hasattr(object, name) or name == "__dict__"):
+        return hasattr(object, name) or _class_of(t, value).__dictoffset__ != 0
     if isinstance(value, Object) and isinstance(field := t.peek(value, name), Maybe) and field.absent is UNBOUND:
         found = hasattr(value.cls, name) or number(field.present, True)
     else:
@@ -221,12 +284,12 @@ def _hasattr(t: Tracer, value: Any, name: Any) -> Any:
 
 @native(setattr)
 def _setattr(t: Tracer, owner: Any, name: Any, value: Any) -> None:
-    attributes.put(t, owner, t.static(name), value)
+    attributes.put(t, owner, text.constant(t, name), value)
 
 
 @native(object.__setattr__)
 def _force_attribute(t: Tracer, owner: Object, name: Any, value: Any) -> None:
-    attributes.store(t, owner, t.static(name), value)
+    attributes.store(t, owner, text.constant(t, name), value)
 
 
 @native(globals)

@@ -37,6 +37,7 @@ class Arrays:
 class Heap:
     """What outlasts a trace: which birthplaces' objects have cells, and what each kind of cell holds."""
 
+    bounded: bool = False  # whether loops may be checkpointed, for which a list has to stay in its arrays
     groups: dict[Hashable, int] = field(default_factory=dict)
     templates: dict[tuple[int, Hashable], Template] = field(default_factory=dict)
     opaque: set[str] = field(default_factory=set)  # the paths of global objects that the code changes
@@ -44,6 +45,7 @@ class Heap:
     stepped: set[Hashable] = field(default_factory=set)  # the birthplaces of iterators that outlive a loop over them
     real_sets: bool = False  # whether the code changes a set, or depends on the order of one
     raises: bool = False  # whether it tells NumPy to raise for floating-point errors
+    clean_ups: dict[Hashable, bool] = field(default_factory=dict)  # with effects; whether the interpreter can run each
     numbered: list[type] = field(default_factory=list)  # the classes whose objects only a run can tell apart
     traced_sets: set[Hashable] = field(default_factory=set)  # the birthplaces of the sets that hold instances
     set_places: dict[Value, Hashable] = field(default_factory=dict)  # the birthplace of each of the others, by handle

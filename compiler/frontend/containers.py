@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from adjoin.compiler.frontend import calls, control, identity, indexing, iteration, operators, ranks, vectors
+from adjoin.compiler.frontend import calls, control, identity, indexing, iteration, operators, ranks, text, vectors
 from adjoin.compiler.frontend.natives import native, native_method
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
@@ -24,7 +24,7 @@ from adjoin.compiler.frontend.values import (
     number,
 )
 from adjoin.compiler.ir.affine import affine
-from adjoin.compiler.ir.nodes import FALSE, TRUE, Const, Value, constant
+from adjoin.compiler.ir.nodes import FALSE, TRUE, ZERO, Const, Value, constant
 from adjoin.compiler.library import python, queues
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.errors import AdjoinError
@@ -71,9 +71,11 @@ def key_of(t: Tracer, key: Any) -> Hashable:
         if key.cls.__hash__ is None:
             t.fail(TypeError, f"unhashable type: {key.cls.__name__!r}")
         return key  # type: ignore[no-any-return]
-    if isinstance(key, tuple) and instances_in(key):
-        return tuple(key_of(t, part) for part in key)
-    found: Hashable = t.static(key)
+    if isinstance(key, Object) and issubclass(key.cls, (list, dict)):
+        t.fail(TypeError, f"unhashable type: {key.cls.__name__!r}")
+    if isinstance(key, tuple):
+        return tuple.__new__(type(key), [key_of(t, part) for part in key])
+    found: Hashable = text.constant(t, key)
     return found
 
 
@@ -286,6 +288,11 @@ def _pop(t: Tracer, thing: Object, index: Any = -1) -> Any:
         return items[place.value]
     vector = vectors.fitting(t, items)
     item, last = vectors.get(t, vector, place), b.linear(affine(count) - 1)
+    if place is ZERO and t.peek(thing, Key.LIMIT) is None and not t.heap.bounded:
+        # Nothing moves in a deque without a limit: its columns start one later.
+        rest = tuple(b.view(column, [1], [affine(column.shape[0]) - 1], [[1]]) for column in vector.columns)
+        t.write(thing, Key.ITEMS, Vector(vector.element, last, rest))
+        return item
     t.write(thing, Key.ITEMS, Vector(vector.element, last, vector.columns))
     for column in vector.columns:
         b.loop(place, last, [], lambda i, _: b.store(column, [i], b.load(column, [affine(i) + 1])) or [])  # type: ignore[func-returns-value]

@@ -179,7 +179,7 @@ def _deepcopy(t: Tracer, value: Any) -> Any:
 def _stop_gradient(t: Tracer, x: Any) -> Any:
     def stopped(leaf: Any) -> Any:
         if isinstance(leaf, Number):
-            return number(t.b.apply("stop", leaf.ir), leaf.weak)
+            return number(t.b.apply("stop", t.scalar(leaf)), leaf.weak)
         if isinstance(leaf, Opaque):
             return leaf
         return Array(

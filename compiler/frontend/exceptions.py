@@ -16,6 +16,7 @@ import numpy as np
 from adjoin.compiler.frontend import (
     attributes,
     calls,
+    cleanups,
     control,
     expressions,
     generators,
@@ -27,7 +28,7 @@ from adjoin.compiler.frontend import (
 from adjoin.compiler.frontend.natives import Native, native
 from adjoin.compiler.frontend.syntax import SCOPES, descendants
 from adjoin.compiler.frontend.syntax import statements as statements_of
-from adjoin.compiler.frontend.tracer import Attempt, Caught, Tracer
+from adjoin.compiler.frontend.tracer import Attempt, Caught, Diverges, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, Bound, Choice, Key, Object, Opaque, is_static, kind_of
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported, refusal
@@ -59,12 +60,23 @@ def _attempt(t: Tracer, body: Action, classes: tuple[type, ...], cleans: bool = 
     return None
 
 
-def _finally(t: Tracer, body: Action, clean_up: Callable[[Caught | None], object]) -> None:
-    """Clean up however the body is left, but for an exception that nothing catches: that ends the whole call."""
-    caught = _attempt(t, body, (), cleans=True)
+def _finally(
+    t: Tracer,
+    body: Action,
+    run: Callable[[Caught | None], object],
+    defer: Callable[[], cleanups.Deferred] | None = None,
+) -> None:
+    """Clean up however the body is left. For an exception that nothing catches, the interpreter does, by `defer`."""
+    clean_up = cleanups.CleanUp(t, defer, run)
+    clean_up.enter()
+    try:
+        caught = _attempt(t, body, (), cleans=True)
+    except Diverges:
+        clean_up.never_leaves()
+        raise
     jumps = {key: t.state[t.frame][key] for key in (Key.SKIP, Key.BREAK, Key.DONE, Key.RESULT)}
     control.clear_jumps(t, t.frame)
-    clean_up(caught)
+    clean_up.leave(caught)
     t.state[t.frame] = {**t.state[t.frame], **jumps}  # type: ignore[dict-item]
     if caught is not None:
         raise caught
@@ -78,7 +90,12 @@ def run_try(t: Tracer, node: cst.Try) -> None:
         isinstance(each, (cst.Break, cst.Continue)) for each in outside_loops
     ):
         raise Unsupported("this `finally` block jumps, which would swallow an exception", "Jump after it.")
-    _finally(t, lambda: _handle(t, node), lambda _: statements.run(t, statements_of(last.body)))
+    _finally(
+        t,
+        lambda: _handle(t, node),
+        lambda _: statements.run(t, statements_of(last.body)),
+        lambda: cleanups.of_finally(t, node),
+    )
 
 
 def _handle(t: Tracer, node: cst.Try) -> None:
@@ -201,7 +218,7 @@ def _managed(t: Tracer, manager: Any, body: Callable[[Any], None]) -> None:
             t.site = t.b.site = site
             calls.call(t, leave, *((caught.raised.cls, caught.raised) if caught else (None, None)), None)
 
-        _finally(t, lambda: body(value), clean_up)
+        _finally(t, lambda: body(value), clean_up, lambda: ("\0", [manager]))
 
 
 def _may_swallow(method: Any) -> bool:

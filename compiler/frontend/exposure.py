@@ -95,7 +95,7 @@ def note_byte_order(t: Tracer, given: Sequence[Any], result: Any) -> None:
 
 
 def options(t: Tracer, array: Array, names: set[str], is_part: bool) -> str:
-    """The keywords of `interpreted.lend` that make the copy look like NumPy's array, which may be part of a structure."""
+    """The keywords of `interpreted.lend` that make the copy look like NumPy's. It may be part of a structure."""
     if ID in names and not is_part or BASE in names:
         raise Unsupported("this call may ask which object an array is, and gets a copy", "Pass it an index.")
     text = ""

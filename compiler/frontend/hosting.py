@@ -38,6 +38,7 @@ from adjoin.compiler.frontend.values import (
     Opaque,
     is_communicator,
     is_list,
+    is_number,
     kind_of,
     number,
     type_of,
@@ -182,7 +183,10 @@ def method(
         return calls.call(t, draw, owner, *args, **keywords)
     guess, shape = draws.foresee(t, family, name, None, args, keywords)
     why = failure.reason if failure else f"adjoin has no rule for `.{name}` of {kind_of(owner)}"
-    values, code = [owner, *args, *keywords.values()], text.call_code(args, keywords, f"\0.{name}")
+    values, code = (
+        [owner, *args, *keywords.values()],
+        text.call_code(args, keywords, f"(\0).{name}" if is_number(owner) else f"\0.{name}"),
+    )
     return outcomes.interpret(
         t, name, code, values, why, UNUSED if t.discards is owner else guess, family, failure, shape=shape
     )

@@ -79,6 +79,8 @@ def source(t: Tracer, value: Any) -> Any:
 def iterator_of(t: Tracer, value: Any) -> Any:
     if is_number(value := source(t, t.definite(value))):
         t.fail(TypeError, "a number is not iterable")
+    if isinstance(value, Array) and not value.ndim:
+        t.fail(TypeError, "iteration over a 0-d array")
     if isinstance(value, Opaque):
         return hosting.apply(t, iter, value, guess=hosting.OBJECT)
     return value if kind_of_iterator(t, value) else lazy(t, "iter", value)
@@ -160,7 +162,12 @@ def walk(t: Tracer, value: Any) -> Walk:
         if containers.may_lack_keys(t, viewed[0]) or not containers.is_ordered(t, viewed[0]):
             return _by_rank(t, *viewed)
         keys = _over(t, containers.keys(t, viewed[0]))
-        return replace(keys, item=lambda i: viewed[1](keys.item(i)))
+
+        def same_size() -> None:
+            size = ranks.count(t, _presence(t, viewed[0]).values())
+            t.check(RuntimeError, "dictionary changed size during iteration", b.apply("ne", size, keys.stop))
+
+        return replace(keys, item=lambda i: viewed[1](keys.item(i)), checks=(same_size,))
     if is_number(value) and t.catcher(TypeError):
         t.fail(TypeError, "a number is not iterable")
     if isinstance(value, frozenset):
@@ -231,6 +238,10 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
         return inner if taken is ZERO else replace(inner, start=b.linear(affine(inner.start) + affine(taken)))
     if kind == "reversed":
         inner = walk(t, args[0])
+        if args[1:]:
+            reason = "this list has become shorter since it was reversed"
+            t.check(AdjoinError, reason, b.apply("lt", inner.stop, stop := t.integer(args[1])))
+            inner = replace(inner, stop=stop)
         return replace(inner, reverse=not inner.reverse, parallel=False)
     if kind == "enumerate":
         inner, first = walk(t, args[0]), affine(t.integer(args[1]))

@@ -32,6 +32,7 @@ from adjoin.compiler.frontend.values import (
     Array,
     Choice,
     Kernel,
+    Key,
     Maybe,
     Number,
     Object,
@@ -55,7 +56,7 @@ from adjoin.compiler.site import Unsupported
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def _special(t: Tracer, value: Any, name: str) -> Any:
+def special(t: Tracer, value: Any, name: str) -> Any:
     """The user's `__name__` method of a value, or UNBOUND."""
     if not attributes.has_user_class(value):
         return UNBOUND
@@ -76,12 +77,12 @@ def truth(t: Tracer, value: Any) -> Value:
     if isinstance(value, Choice):
         return t.scalar(control.for_options(t, value, lambda option: number(truth(t, option), True)), BOOL)
     if isinstance(value, Number):
-        return b.cast(value.ir, BOOL)
+        return t.scalar(value, BOOL)
     if isinstance(value, Array):
         t.check(ValueError, "The truth value of an array is ambiguous", b.apply("ne", b.product(t.shape(value)), ONE))
         return b.cast(b.load(value.ir, [0] * value.ndim), BOOL)
     for name in ("bool", "len"):
-        if (method := _special(t, value, name)) is not UNBOUND:
+        if (method := special(t, value, name)) is not UNBOUND:
             return truth(t, calls.call(t, method))
     if (
         isinstance(value, Range)
@@ -98,7 +99,7 @@ def truth(t: Tracer, value: Any) -> Value:
 def unary(t: Tracer, name: str, value: Any) -> Any:
     if isinstance(value, Opaque):
         return hosting.apply(t, getattr(operator, f"__{name}__"), value)
-    method = _special(t, value, name)
+    method = special(t, value, name)
     return arithmetic.operate(t, name, [value]) if method is UNBOUND else calls.call(t, method)
 
 
@@ -109,9 +110,9 @@ def _overloaded(t: Tracer, name: str, left: Any, right: Any) -> Any:
     if cls is not base and issubclass(cls, base):
         if name in MIRRORED or getattr(cls, f"__{reflected}__", None) is not getattr(base, f"__{reflected}__", None):
             attempts.reverse()
-    for this, other, special in attempts:
-        negated = special == "ne" and isinstance(this, Object) and _special(t, this, "ne") is UNBOUND
-        if (method := _special(t, this, "eq" if negated else special)) is UNBOUND:
+    for this, other, wanted in attempts:
+        negated = wanted == "ne" and isinstance(this, Object) and special(t, this, "ne") is UNBOUND
+        if (method := special(t, this, "eq" if negated else wanted)) is UNBOUND:
             continue
         if this is right and _numpy_goes_first(left, right):
             reason = f"NumPy would turn {kind_of(right)} into an array here, and not hand the operation to it"
@@ -188,12 +189,16 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
             return (
                 items * t.static(count) if isinstance(items, tuple) else calls.call(t, python.repeat_list, items, count)
             )
+        if name not in ("eq", "ne") and is_number(count) and (is_weak(count) or name == "mul"):
+            t.fail(TypeError, f"unsupported operand types: {kind_of(left)} and {kind_of(right)}")
         return name == "ne" if name in ("eq", "ne") and is_weak(count) else arithmetic.operate(t, name, sides)
     raise Unsupported(f"this operator is not supported between {kind_of(left)} and {kind_of(right)}")
 
 
 def _equal_to_constant(t: Tracer, name: str, fixed: Any, value: Any) -> Any:
-    if isinstance(value, (Array, Text)):
+    if isinstance(value, Text) and fixed is not None:
+        return hosting.apply(t, getattr(operator, name), value, fixed, guess=hosting.FLAG)
+    if isinstance(value, Array):
         raise Unsupported(f"{kind_of(value)} is compared with {fixed!r}")
     if isinstance(value, Maybe):
         equal = t.b.apply(
@@ -210,14 +215,21 @@ def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
     sets.notice(t, target, [value])
     if isinstance(target, Opaque):
         return hosting.apply(t, getattr(operator, f"__i{name}__"), target, value)
-    if (method := _special(t, target, f"i{name}")) is not UNBOUND:
+    if (method := special(t, target, f"i{name}")) is not UNBOUND:
         if (result := calls.call(t, method, value)) is not NotImplemented:
             return result
     if isinstance(target, frozenset):
         sets.need_real(t)
-    if is_list(target) and not isinstance(value, Array):
-        if name != "add":
-            raise Unsupported("of the in-place operators, lists support only +=")
+    if (
+        is_list(target)
+        and not isinstance(value, Array)
+        and name in ("add", "mul")
+        and not (name == "add" and is_number(value))
+    ):
+        if name == "mul":
+            repeated = binary(t, name, target, value)
+            t.write(target, Key.ITEMS, containers.items_of(t, repeated))
+            return target
         calls.call(t, python.extend, target, iteration.to_list(t, value))
         return target
     if is_dict(target):
@@ -242,14 +254,12 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return _for_options(t, functools.partial(contains, t), container, item)
     sets.notice(t, container, [item])
-    if isinstance(container, Opaque) or isinstance(item, Opaque) and is_static(container):
+    if isinstance(container, Opaque) or isinstance(item, (Opaque, Text)) and is_static(container):
         return hosting.apply(t, operator.contains, container, item, guess=hosting.FLAG)
-    if isinstance(item, Opaque) and is_dict(container):
-        return contains(t, container, hosting.constant_of(t, item))
     if is_dict(container):
         return containers.has_key(t, container, item)
-    if (method := _special(t, container, "contains")) is not UNBOUND:
-        return calls.call(t, method, item)
+    if (method := special(t, container, "contains")) is not UNBOUND:
+        return number(truth(t, calls.call(t, method, item)), True)
     if is_static((container, item)):
         return item in container
     if isinstance(container, str):
@@ -277,7 +287,7 @@ def get_item(t: Tracer, container: Any, index: Any) -> Any:
         return indexing.get(t, container, index)
     if isinstance(container, Kernel):
         return cuda.configured(t, container, index)
-    if (method := _special(t, container, "getitem")) is not UNBOUND:
+    if (method := special(t, container, "getitem")) is not UNBOUND:
         return calls.call(t, method, index)
     if (implementation := calls.subscripter(container)) is not None:
         return calls.call(t, implementation, container, index)
@@ -301,7 +311,7 @@ def set_item(t: Tracer, container: Any, index: Any, value: Any) -> None:
         indexing.put(t, container, index, hosting.apply(t, np.asarray, value))
     elif isinstance(container, Array):
         indexing.put(t, container, index, value)
-    elif (method := _special(t, container, "setitem")) is not UNBOUND:
+    elif (method := special(t, container, "setitem")) is not UNBOUND:
         calls.call(t, method, index, value)
     else:
         containers.put(t, container, index, value)

@@ -54,7 +54,7 @@ def _is_for_its_writes(code: str, values: Sequence[Any], family: str, outcomes: 
     callee = values[0]
     module, name = str(getattr(callee, "__module__", "")), str(getattr(callee, "__name__", ""))
     # The integers of a view are no counts or indices: they are the real numbers themselves.
-    if "native" in (family, interpreted.family(callee)) or code.startswith("\0.view("):
+    if "native" in (family, interpreted.family(callee)) or code.startswith(("\0.view(", "(\0).view(")):
         return True
     numerical = isinstance(callee, np.ufunc) or module.startswith(("numpy", "scipy")) and "save" not in name
     own = (

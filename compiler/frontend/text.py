@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from adjoin.compiler.frontend import closures, containers, exposure, identity, ranks
+from adjoin.compiler.frontend import closures, containers, exposure, hosting, identity, ranks, widening
 from adjoin.compiler.frontend.models import is_model
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Tracer
@@ -44,6 +44,13 @@ def make(t: Tracer, code: str, values: Iterable[Any]) -> Any:
         names = iter(range(len(values)))
         return eval(re.sub("\0", lambda _: f"values[{next(names)}]", code), {"values": values})
     return Text(code, tuple(values))
+
+
+def constant(t: Tracer, value: Any) -> Any:
+    """As `Tracer.static`, for a key or a name, which may be text that is made of such values."""
+    if isinstance(value, Text):
+        return make(t, value.code, [constant(t, part) for part in value.values])
+    return hosting.constant_of(t, value) if isinstance(value, Opaque) and t.learnt is not None else t.static(value)
 
 
 def call_code(args: Sequence[Any], keywords: Mapping[str, Any], callee: str = "\0") -> str:
@@ -89,6 +96,7 @@ class Spelling:
     """
 
     copies = False  # whether the arrays outlive the call, as an exception's do
+    outlives = False  # whether the code is run later, on the captured objects themselves
 
     def __init__(self, t: Tracer, lends: bool = False, watches: bool = False) -> None:
         self.t, self.lends, self.watches = t, lends, watches
@@ -156,8 +164,10 @@ class Spelling:
             if each is value:
                 return f"interpreted.lent({position})"
         match value:
+            case widening.Widened():
+                widening.observe(self.t, value)
             case Number(weak=True):
-                return f"{type(value.ir.type.dtype.type(0).item()).__name__}({self._param(value.ir)})"
+                return f"{type(value.ir.type.dtype.type(0).item()).__name__}({self._param(self.t.scalar(value))})"
             case Number():
                 return self._param(value.ir)
             case Array():
@@ -202,7 +212,8 @@ class Spelling:
 
     def _object(self, thing: Object) -> str:
         t = self.t
-        if self.lends and (handle := t.inputs.handle_of(thing)) is not None:
+        is_captured = self.outlives and thing.origin and thing.origin.captured
+        if (self.lends or is_captured) and (handle := t.inputs.handle_of(thing)) is not None:
             self.borrowed = True
             return self._spell(handle)
         if not (self.looks_up and identity.is_known_by_address(thing) and (outside := identity.outside(t, thing))):

@@ -267,7 +267,7 @@ def type_of(value: Any) -> Type:
 
 
 def is_integer(value: object) -> bool:
-    return is_number(value) and type_of(value).dtype.kind == "i"
+    return is_number(value) and type_of(value).dtype.kind in "iu"
 
 
 def is_communicator(value: object) -> bool:

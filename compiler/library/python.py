@@ -8,27 +8,48 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import convert, dtype_of, intrinsic, is_sized, is_static, primitive, refuse, static
+from adjoin.compiler.library.core import (
+    convert,
+    dtype_of,
+    intrinsic,
+    is_complex,
+    is_sized,
+    is_static,
+    primitive,
+    refuse,
+    specimen,
+    static,
+)
 from adjoin.compiler.library.iterators import MISSING, is_stream, pairs_of_stream
 from adjoin.compiler.library.registry import implements, method_of
+from adjoin.runtime.errors import AdjoinError
+
+UNSORTABLE = "this sorts a NaN, and Python's order then depends on its algorithm. Use np.sort or np.argsort."
 
 
 def _one_number(x: Any) -> Any:
     if isinstance(x, str):
         refuse("a number that has been turned into text has lost its derivative", "Keep it as a number.")
-    return x.item() if isinstance(x, np.ndarray) else x
+    if isinstance(x, np.ndarray):
+        if x.size != 1:
+            raise TypeError("only arrays of one element can be converted to Python scalars")
+        return x.item()
+    if x is None or isinstance(x, (list, tuple, dict)):
+        raise TypeError("the argument must be a string or a number")
+    return x
 
 
 @implements(float)
 def float_(x: Any = 0.0) -> Any:
-    if dtype_of(x := _one_number(x)).kind == "c":
+    if is_complex(x := _one_number(x)):
         raise TypeError("a complex number cannot be converted to a float")
     return convert(x, float)
 
 
 @implements(int, math.trunc)
 def int_(x: Any = 0) -> Any:
-    if dtype_of(x := _one_number(x)).kind == "f":
+    x = _one_number(x)
+    if not is_static(x) or not isinstance(x, int):
         if np.isnan(x):
             raise ValueError("cannot convert float NaN to integer")
         if np.isinf(x):
@@ -38,7 +59,7 @@ def int_(x: Any = 0) -> Any:
 
 @implements(complex)
 def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
-    if dtype_of(real).kind == "c" or dtype_of(imag).kind == "c":
+    if is_complex(real) or is_complex(imag):
         return convert(real + 1j * imag, complex)
     return convert(primitive("complex", float(real), float(imag)), complex)
 
@@ -90,7 +111,7 @@ def _integers(values: Any, key: Any) -> Any:
     return (
         len(values) > 1
         and key is None
-        and all([isinstance(x, (int, np.integer)) and not isinstance(x, bool) for x in values])
+        and all([isinstance(x, (int, np.int64)) and not isinstance(x, bool) for x in values])
     )
 
 
@@ -193,8 +214,46 @@ def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
         step = -1 if static(reverse) else 1  # equal items keep their order, even in reverse
         ranked = sorted(tuple([(each, step * k) for k, each in enumerate(keys)]), reverse=step < 0)
         return [items[step * pair[1]] for pair in ranked]
-    ranks = np.array(keys) * (-1 if reverse else 1)
-    return [items[k] for k in (np.argsort(ranks, kind="stable") if ranks.ndim == 1 else np.lexsort(ranks.T[::-1]))]
+    # Reversing before and after keeps equal items in their order.
+    count = len(keys)
+    keys = keys[::-1] if reverse else keys
+    order = _order_of_numbers(keys) if isinstance(_sample(keys), (int, float, np.generic)) else _order_by_merging(keys)
+    return [items[count - 1 - order[count - 1 - k] if reverse else order[k]] for k in range(count)]
+
+
+def _sample(items: Any) -> Any:
+    return items[0] if is_sized(items) else specimen(items)
+
+
+def _order_of_numbers(keys: Any) -> Any:
+    numbers = np.array(keys)
+    if len(numbers) > 1 and np.any(np.isnan(numbers)):
+        raise AdjoinError(UNSORTABLE)
+    return np.argsort(numbers, kind="stable")
+
+
+def _order_by_merging(keys: Any) -> Any:
+    """A stable sort that asks only `<`, as Python's does."""
+    count, width = len(keys), 1
+    order = np.arange(count)
+    while width < count:
+        runs = order.copy()
+        for start in range(0, count, 2 * width):
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            i, j = start, middle
+            for k in range(start, stop):
+                if i == middle or j < stop and _precedes(keys[runs[j]], keys[runs[i]]):
+                    order[k], j = runs[j], j + 1
+                else:
+                    order[k], i = runs[i], i + 1
+        width *= 2
+    return order
+
+
+def _precedes(one: Any, other: Any) -> Any:
+    if isinstance(one, (tuple, list)) and not one < other and not one >= other:
+        raise AdjoinError(UNSORTABLE)
+    return bool(one < other)
 
 
 @intrinsic
@@ -307,6 +366,14 @@ def dict_pop(entries: Any, key: Any, default: Any = MISSING) -> Any:
     value = entries[key]
     del entries[key]
     return value
+
+
+@method_of(dict, "popitem")
+def dict_pop_item(entries: Any) -> Any:
+    if not entries:
+        raise KeyError("popitem(): dictionary is empty")
+    key = list(entries)[-1]
+    return key, entries.pop(key)
 
 
 @method_of(dict, "update")
