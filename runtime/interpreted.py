@@ -21,7 +21,7 @@ import numpy as np
 from adjoin.runtime import lending
 from adjoin.runtime.entry import instance as instance
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
-from adjoin.runtime.structures import children, is_instance
+from adjoin.runtime.structures import is_instance
 
 # ("none",), ("number", dtype, weak), ("array", dtype, rank, shared), ("tuple", *kinds), ("object", family),
 # ("constant", value), ("callee", module, name), ("end",) of an iteration, or ("unused",).
@@ -219,7 +219,7 @@ def lend(value: Any, watched: bool = True, name: Hashable = None, order: Any = "
         session.emptied.remove(name)
     elif name is not None:
         session.stand_ins[name] = copy
-    session.lent.append(Loan(copy, children(copy) or {}, watched, name))
+    session.lent.append(Loan(copy, lending.contents(copy), watched, name))
     return copy
 
 
@@ -395,9 +395,11 @@ def _observed(
         is_array = isinstance(loan.copy, np.ndarray)
         if position in held_on and loan.watched:
             kept.append(position)
-            session.kept.append((loan.copy, np.array(loan.copy) if is_array else children(loan.copy), line))
+            session.kept.append((loan.copy, np.array(loan.copy) if is_array else lending.contents(loan.copy), line))
             if loan.name is not None:
                 session.stand_ins[loan.name] = loan.copy
+        if is_array and (loan.copy.shape, loan.copy.dtype) != (loan.before.shape, loan.before.dtype):
+            raise AdjoinError(f"{line}: this call changes the shape or the type of an array.\nMake a new one instead.")
         if not _same(loan.copy, loan.before):
             finals.append(_changed(loan.copy, line))
             written.append((position, kind_of(finals[-1])))
@@ -414,7 +416,11 @@ def _observed(
 
 def _changed(final: Any, line: str) -> Any:
     """What compiled code is to write back."""
-    is_numbers = type(final) is list and len({type(x) for x in final}) == 1 and kind_of(final[0])[0] == "number"
+    is_numbers = (
+        type(final) in (list, collections.deque)
+        and len({type(x) for x in final}) == 1
+        and kind_of(final[0])[0] == "number"
+    )
     if not is_numbers and not isinstance(final, np.ndarray):
         reason = f"this call changes a {type(final).__name__} that differentiated code made, and runs uncompiled"
         raise AdjoinError(f"{line}: {reason}.\nHave it return the new value instead.")
@@ -455,7 +461,7 @@ def _same(copy: Any, before: Any) -> bool:
     """`before` is an array, or the children that a structure had."""
     if isinstance(before, np.ndarray):
         return bool(copy.shape == before.shape and copy.tobytes() == before.tobytes())
-    after = children(copy) or {}
+    after = lending.contents(copy)
     return list(after) == list(before) and all(after[key] is x for key, x in before.items())
 
 

@@ -1,5 +1,6 @@
 """The copies that the interpreter is given, made so that it cannot tell them from the originals."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,18 +36,22 @@ def _overlapping(arrays: Mapping[int, Any]) -> list[list[int]]:
     return [group for group in groups if len(group) > 1]
 
 
+def contents(structure: Any) -> dict[Any, Any]:
+    return dict(enumerate(structure)) if isinstance(structure, deque) else children(structure) or {}
+
+
 def empty(structure: Any) -> None:
-    if isinstance(structure, (list, dict)):
+    if isinstance(structure, (list, deque, dict)):
         structure.clear()
         return
-    for name in children(structure) or ():
+    for name in contents(structure):
         object.__delattr__(structure, name)
 
 
 def refill(structure: Any, source: Any) -> None:
     """Give an empty list, dict or instance the contents of another."""
-    if isinstance(structure, list):
+    if isinstance(structure, (list, deque)):
         structure.extend(source)
         return
-    for key, child in (children(source) or {}).items():
+    for key, child in contents(source).items():
         set_child(structure, key, child)

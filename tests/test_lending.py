@@ -1,8 +1,11 @@
 """The interpreter is given copies, and cannot tell. Nor can it smuggle a differentiated number out and back."""
 
+import collections
 import decimal
 import fractions
+import io
 import json
+import logging
 import math
 import warnings
 import weakref
@@ -73,6 +76,7 @@ test_copies_look_like_the_originals = table(
     (lambda x: x * BIG_ENDIAN.byteswap().view("<f8").sum(), X),
     (lambda x: x * np.arange(1.0, 3.0).astype(">f8").tobytes()[0], X),
     (quietly, X),
+    (lambda x: x * len(str([{1, 2}, collections.deque([1], 2), [np.int64(k) for k in range(len(x))]])), X),
     (lambda x: x * ("COLUMNS" in globals()), X),
     higher=False,
 )
@@ -113,6 +117,24 @@ def test_what_a_copy_would_hide():
 )
 def test_a_number_that_comes_back_as_integers(function):
     refused(function, 0.7, match="becomes bytes, text or integers")
+
+
+def through_a_stream(x):
+    stream = io.StringIO()
+    print(f"{x:.12f}", file=stream)
+    return int(stream.getvalue()[2:]) / 1e12
+
+
+def through_a_log(x):
+    stream, log = io.StringIO(), logging.Logger("model")
+    log.addHandler(logging.StreamHandler(stream))
+    log.warning("%r", x)
+    return float(stream.getvalue())
+
+
+def test_a_number_that_is_written_and_read_back():
+    refused(through_a_stream, 0.7, match="becomes bytes, text or integers")
+    refused(through_a_log, 0.7, match="may come back")
 
 
 def test_counts_and_exponents_are_constants():

@@ -17,9 +17,11 @@ def refuse_decoded(
     function: Function, node: Callable[[Value], Value], varied: Collection[Value], useful: Collection[Value]
 ) -> None:
     """`node` gives the reference that stands for an array's family, as `varied` and `useful` have it."""
-    calls = (op for op in function.body.walk() if isinstance(op, Call) and op.callee.foreign)
-    encoders = [call for call in calls if call.callee.foreign and call.callee.foreign.encodes]
-    encoders = [call for call in encoders if any(node(x) in varied for x in call.inputs)]
+    calls = {op: op.callee.foreign for op in function.body.walk() if isinstance(op, Call) and op.callee.foreign}
+    given = {call for call in calls if any(node(x) in varied for x in call.inputs)}
+    # An object that was given such data, as a file is, may hand it back later.
+    holders = {x for call in given if calls[call].keeps for x in call.inputs if x.op in calls}
+    encoders = [call for call in calls if calls[call].encodes and (call in given or holders & set(call.inputs))]
     if not encoders:
         return
     edges = [(node(source), node(target)) for source, target in _edges(function) if target.type.dtype.kind != "b"]

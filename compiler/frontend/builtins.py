@@ -222,6 +222,8 @@ def _type(t: Tracer, value: Any) -> type:
 def _isinstance(t: Tracer, value: Any, classes: Any) -> Any:
     if isinstance(value, Choice):
         return control.for_options(t, value, lambda option: _isinstance(t, option, classes))
+    if isinstance(value, Opaque) and not t.frame.library:
+        return hosting.apply(t, isinstance, value, classes, guess=hosting.FLAG)
     if isinstance(value, Maybe):
         return control.branch(
             t, value.present, lambda: _isinstance(t, value.value, classes), lambda: isinstance(None, classes)
@@ -362,6 +364,8 @@ def _print(t: Tracer, *values: Any, **options: Any) -> None:
 
 @native(warnings.warn)
 def _warn(t: Tracer, message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+    if t.heap.reads_logs:
+        raise Unsupported("a warning that is recorded is not compiled")
     text.host_call(t, "warn", "__import__('warnings').warn(\0, \0)", [message, category])
 
 

@@ -46,6 +46,7 @@ class Heap:
     real_sets: bool = False  # whether the code changes a set, or depends on the order of one
     raises: bool = False  # whether it tells NumPy to raise for floating-point errors
     clean_ups: dict[Hashable, bool] = field(default_factory=dict)  # with effects; whether the interpreter can run each
+    reads_logs: bool = False  # whether it may read back what it has logged or warned of
     numbered: list[type] = field(default_factory=list)  # the classes whose objects only a run can tell apart
     traced_sets: set[Hashable] = field(default_factory=set)  # the birthplaces of the sets that hold instances
     set_places: dict[Value, Hashable] = field(default_factory=dict)  # the birthplace of each of the others, by handle

@@ -9,6 +9,7 @@ import operator
 import random
 import time
 import types
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -151,6 +152,7 @@ def call(
         return method(t, function, "__call__", args, keywords, None)
     if any(function is each for each in LOOKS_AT_ITS_CALLER) and (not args or function in (eval, exec)):
         raise Unsupported(f"{function.__name__} reaches variables by their names", "Name them in the code.")
+    t.heap.reads_logs |= function is warnings.catch_warnings and keywords.get("record", False) is not False
     t.redirected |= function is contextlib.redirect_stdout
     module, label = getattr(function, "__module__", None) or "", kind_of(function)
     name = (
@@ -177,6 +179,9 @@ def call(
 def method(
     t: Tracer, owner: Any, name: str, args: Sequence[Any], keywords: dict[str, Any], failure: Unsupported | None
 ) -> Any:
+    if name == "getvalue" and not t.heap.reads_logs:  # of a stream in memory, which a logger may write to
+        t.heap.reads_logs = True
+        raise Retrace
     sets.notice(t, owner, args)
     family = owner.family if isinstance(owner, Opaque) and isinstance(owner.family, str) else ""
     if not failure and (draw := _scaled_draw(t, family, name, [*args, *keywords.values()])):

@@ -256,6 +256,8 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
     sets.notice(t, container, [item])
     if isinstance(container, Opaque) or isinstance(item, (Opaque, Text)) and is_static(container):
         return hosting.apply(t, operator.contains, container, item, guess=hosting.FLAG)
+    if isinstance(item, Opaque) and is_dict(container):
+        return contains(t, container, hosting.constant_of(t, item))
     if is_dict(container):
         return containers.has_key(t, container, item)
     if (method := special(t, container, "contains")) is not UNBOUND:

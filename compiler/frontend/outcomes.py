@@ -143,7 +143,7 @@ def interpret(
         options += f", related={{{related}}}"
     foreign = Foreign(
         *(why, failure.cure if failure else cure, failure.site if failure else None),
-        keeps=family != "log" and not pure,
+        keeps=(family != "log" or t.heap.reads_logs) and not pure,
         recalls=family in ("", "native", COMMUNICATOR)
         and not pure
         and (bool(users) or any(isinstance(x, (Opaque, Text, str, Closure)) for x in values)),

@@ -32,7 +32,11 @@ def make(t: Tracer, iterable: Any = None, /) -> Any:
         iterable = tuple(items)
     if identity.is_known_by_address(iterable):
         return calls.call(t, Members, iterable)
-    return frozenset(iterable) if is_static(iterable) and not t.heap.real_sets else hosting.call(t, set, [iterable], {})
+    return (
+        frozenset(iterable)
+        if is_static(iterable) and not t.heap.real_sets
+        else hosting.call(t, set, [iterable], {}, guess=hosting.OBJECT)
+    )
 
 
 def _empty(t: Tracer) -> Any:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from adjoin.compiler.frontend import closures, containers, exposure, hosting, identity, ranks, widening
+from adjoin.compiler.frontend import closures, containers, exposure, identity, ranks, sets, widening
 from adjoin.compiler.frontend.models import is_model
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Tracer
@@ -36,6 +36,8 @@ from adjoin.compiler.site import Unsupported
 from adjoin.runtime.entry import is_literal, literal
 from adjoin.runtime.structures import is_instance, is_trusted
 
+DEQUE = "__import__('collections').deque"
+
 
 def make(t: Tracer, code: str, values: Iterable[Any]) -> Any:
     """What `code` gives, with each NUL in it standing for one of the values."""
@@ -50,7 +52,7 @@ def constant(t: Tracer, value: Any) -> Any:
     """As `Tracer.static`, for a key or a name, which may be text that is made of such values."""
     if isinstance(value, Text):
         return make(t, value.code, [constant(t, part) for part in value.values])
-    return hosting.constant_of(t, value) if isinstance(value, Opaque) and t.learnt is not None else t.static(value)
+    return t.static(value)
 
 
 def call_code(args: Sequence[Any], keywords: Mapping[str, Any], callee: str = "\0") -> str:
@@ -69,6 +71,11 @@ def _dict_code(t: Tracer, thing: Object) -> tuple[str, list[Any]]:
 
 def _snapshot(t: Tracer, value: Any) -> Any:
     """The value as it is now, whatever is written to it later."""
+    if isinstance(value, frozenset):
+        sets.need_real(t)
+    if containers.is_deque(t, value):
+        items = _snapshot(t, t.new_list(containers.items_of(t, value)))
+        return Text(f"{DEQUE}(\0, \0)", (items, t.known(t.peek(value, Key.LIMIT), TypeError, "")))
     if isinstance(value, Array):
         return Array(t.b.map(value.ir.shape, lambda index: t.b.load(value.ir, index), value.dtype))
     if isinstance(value, Object) and value.cls is dict:
@@ -78,8 +85,12 @@ def _snapshot(t: Tracer, value: Any) -> Any:
         if not isinstance(items, Vector):
             return Text("[" + "\0, " * len(items) + "]", tuple(_snapshot(t, item) for item in items))
         if (column := _column(t, items)) is not None:
-            return Text("\0.tolist()", (_snapshot(t, column),))
+            return Text(_as_list(items, "\0"), (_snapshot(t, column),))
     return tuple(_snapshot(t, item) for item in value) if type(value) is tuple else value
+
+
+def _as_list(items: Any, column: str) -> str:
+    return f"{column}.tolist()" if items.element.weak else f"[*{column}]"
 
 
 def _column(t: Tracer, items: Vector) -> Array | None:
@@ -205,6 +216,8 @@ class Spelling:
             or str(getattr(value, "__module__", "")).startswith("adjoin.compiler")
         ):
             raise Unsupported(f"{kind_of(value)} cannot be handed to the interpreter", "Pass it numbers or arrays.")
+        if isinstance(value, frozenset) and self.place:
+            sets.need_real(t)
         if is_literal(value):
             return literal(value)
         self.externals.append(value)
@@ -235,10 +248,12 @@ class Spelling:
             items = containers.items_of(t, thing)
             column = _column(t, items) if isinstance(items, Vector) else None
             code = (
-                f"{self._param(column.ir)}.tolist()"
+                _as_list(items, self._param(column.ir))
                 if column
                 else "[" + ", ".join(map(self._spell, _known(items))) + "]"
             )
+            if containers.is_deque(t, thing):
+                code = f"{DEQUE}({code}, {self._spell(t.peek(thing, Key.LIMIT))})"
         elif thing.cls is dict:
             code = self.fill(*_dict_code(t, thing))
         elif (

@@ -95,15 +95,16 @@ def pow_(base: Any, exp: Any) -> Any:
 
 def _extreme(wins: Any, values: Any, key: Any, default: Any) -> Any:
     """The first of the best, as in Python: so a tie gives its derivative to the earlier operand."""
-    best = record = None
+    found = record = None  # the best is in a tuple, since it may be None itself
     for value in values[0] if len(values) == 1 else values:
         score = None if key is None else key(value)
-        if best is None or (wins(value, best) if key is None else wins(score, record)):
-            best, record = value, score
-    if best is None:
+        if found is None or (wins(value, found[0]) if key is None else wins(score, record)):
+            found, record = (value,), score
+    if found is None:
         if default is MISSING:
             raise ValueError("max() or min() of an empty sequence")
         return default
+    best = found[0]
     return best + 0 if isinstance(best, (int, float, np.number)) and not isinstance(best, bool) else best
 
 
