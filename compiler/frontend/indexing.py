@@ -12,7 +12,7 @@ from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Index, identity
 from adjoin.compiler.ir.nodes import ONE, ZERO, Value, View, constant
 from adjoin.compiler.ir.types import BOOL
-from adjoin.compiler.library import selection
+from adjoin.compiler.library import common, selection
 from adjoin.compiler.site import Unsupported
 
 
@@ -140,6 +140,8 @@ def put(t: Tracer, array: Array, index: Any, value: Any, combine: Any = None) ->
     """With `combine`, a ufunc, each element is combined with the value as often as it is named: `ufunc.at`."""
     value = arithmetic.operand(t, value)
     _check_writable(t, array)
+    if combine is None and is_number(value) and array.dtype.kind in "iu" and not t.frame.library:
+        value = calls.call(t, common.in_range, value, array.dtype)
     if _mask(array, index) and is_number(value) and combine is None:
         calls.call(t, selection.fill_where, array, index, value)
         return

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import Index, dtype_of, in_loop, on_device, refuse, static
+from adjoin.compiler.library.core import Index, convert, dtype_of, in_loop, on_device, refuse, static
 
 
 def axis_index(axis: Any, rank: int) -> Any:
@@ -36,6 +36,13 @@ def as_tuple(values: Any) -> Any:
 def is_python_number(x: Any) -> Any:
     """Such a number takes on any dtype of its own kind or a higher one."""
     return np.isscalar(x) and not isinstance(x, np.generic)
+
+
+def in_range(x: Any, dtype: Any) -> Any:
+    """What is about to be converted to a dtype. NumPy raises for a Python integer that it cannot hold."""
+    if dtype is not None and np.dtype(dtype).kind in "iu" and np.dtype(dtype) != np.int64 and isinstance(x, int):
+        return np.add(convert(0, np.dtype(dtype)), x)  # which makes the same test
+    return x
 
 
 def whole(n: Any) -> Any:

@@ -6,11 +6,12 @@ from typing import Any
 import numba
 import numpy as np
 
-from adjoin.compiler.library.common import as_shape, caution, is_python_number, only, require_cast, whole
+from adjoin.compiler.library.common import as_shape, caution, in_range, is_python_number, only, require_cast, whole
 from adjoin.compiler.library.core import (
     allocate,
     at,
     build,
+    common_dtype,
     convert,
     dtype_of,
     indices,
@@ -53,7 +54,7 @@ def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
 
 @implements(np.full, c_ordered=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    values = stretched(fill_value, as_shape(shape))
+    values = stretched(in_range(fill_value, dtype), as_shape(shape))
     flip = 1 if order == "C" else -1
     return _in_order(
         lambda extents: build(extents, lambda i: at(values, i[::flip]), dtype or values.dtype), shape, order
@@ -112,7 +113,7 @@ def _from_sequence(items: Any, dtype: Any) -> Any:
         refuse("an array can be made only from numbers, arrays, lists, tuples and ranges", "Make a list first.")
     if is_sized(items):
         rows: Any = tuple([np.asarray(item) if not np.isscalar(item) else item for item in items])
-        common = np.result_type(*[dtype_of(row) for row in rows]) if rows else np.float64
+        common = common_dtype(rows) if rows else np.float64
         shape = np.shape(rows[0]) if rows else ()
     else:
         rows = items
@@ -129,7 +130,7 @@ def _from_sequence(items: Any, dtype: Any) -> Any:
         for own, wanted in zip(np.shape(row), shape):
             same_extent(own, wanted, RAGGED)
         for index in indices(shape):
-            put(result, (position, *index), row if np.isscalar(row) else at(row, index))
+            put(result, (position, *index), in_range(row, dtype) if np.isscalar(row) else at(row, index))
     return result
 
 
@@ -140,7 +141,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
         raise ValueError("Unable to avoid copy while creating an array as requested")
     if np.isscalar(object):
         _caution_if_real(dtype_of(object), dtype)
-        result = build((), lambda index: object, dtype_of(object) if dtype is None else dtype)
+        result = build((), lambda index: in_range(object, dtype), dtype_of(object) if dtype is None else dtype)
     elif not isinstance(object, np.ndarray):
         result = _from_sequence(object, dtype)
         result = _copied(result, None, "F") if order == "F" else result
@@ -217,14 +218,12 @@ def tolist(a: Any) -> Any:
 
 def _constructor(dtype: Any) -> Any:
     def construct(x: Any = 0) -> Any:
-        converted = np.asarray(x).astype(dtype)
+        if np.isscalar(x):
+            return convert(in_range(x, dtype), dtype)
+        converted = np.array(x, dtype)
         return converted if converted.ndim else converted[()]
 
-    return (
-        construct
-        if np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 8
-        else lambda x=0: convert(x, dtype) if np.isscalar(x) else construct(x)
-    )
+    return construct
 
 
 for _name in NUMBER_TYPES.split():

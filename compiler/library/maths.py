@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.common import whole
-from adjoin.compiler.library.core import convert, dtype_of, primitive, same_extent
+from adjoin.compiler.library.core import convert, primitive, same_extent
 from adjoin.compiler.library.registry import implements
-from adjoin.runtime.errors import AdjoinError
-
-LARGEST = 2**63 - 1
 
 
 def _in_floats(name: str) -> Any:
@@ -35,12 +32,12 @@ def log(x: Any, base: Any = None) -> Any:
 
 @implements(math.floor)
 def floor(x: Any) -> Any:
-    return int(np.floor(x) if dtype_of(x).kind == "f" else x)
+    return int(np.floor(x))
 
 
 @implements(math.ceil)
 def ceil(x: Any) -> Any:
-    return int(np.ceil(x) if dtype_of(x).kind == "f" else x)
+    return int(np.ceil(x))
 
 
 def _length(sides: Any, total_of: Any) -> Any:
@@ -111,12 +108,6 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return bool(a == b or math.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
-def _times(a: Any, b: Any) -> Any:
-    if a > LARGEST // max(b, 1):
-        raise AdjoinError("this integer does not fit in 64 bits. Use math.gamma or math.lgamma, which give floats.")
-    return a * b
-
-
 @implements(math.factorial)
 def factorial(n: Any) -> Any:
     return perm(n)
@@ -129,7 +120,7 @@ def perm(n: Any, k: Any = None) -> Any:
         raise ValueError("n and k must not be negative")
     count = 1 if k <= n else 0
     for i in range(k * count):
-        count = _times(count, n - i)
+        count = count * (n - i)
     return count
 
 
@@ -145,7 +136,7 @@ def comb(n: Any, k: Any) -> Any:
         else:
             # Dividing first keeps every number on the way below the result.
             shared = gcd(count, i + 1)
-            count = _times(count // shared, (n - i) // ((i + 1) // shared))
+            count = count // shared * ((n - i) // ((i + 1) // shared))
     return count
 
 
@@ -168,7 +159,7 @@ def lcm(*integers: Any) -> Any:
     multiple = 1
     for each in integers:
         n = abs(whole(each))
-        multiple = _times(multiple // max(gcd(multiple, n), 1), n)
+        multiple = multiple // max(gcd(multiple, n), 1) * n
     return multiple
 
 

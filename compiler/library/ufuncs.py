@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.common import deliver, is_python_number, only, require_cast, whole
-from adjoin.compiler.library.core import convert, dtype_of, elementwise, maybe_shared, primitive, refuse, static
+from adjoin.compiler.library.core import (
+    convert,
+    dtype_of,
+    elementwise,
+    is_complex,
+    maybe_shared,
+    primitive,
+    refuse,
+    static,
+)
 from adjoin.compiler.library.registry import attribute, implements, kernel
 
 SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6, -1, -1))
@@ -44,7 +53,7 @@ def with_options(
         if where is not True:
             refuse("where= without out= leaves some elements undefined", "Pass out=, or use np.where.")
         return result
-    require_cast(result.dtype, np.int64 if out.dtype.kind == "u" else out.dtype, casting)
+    require_cast(result.dtype, out.dtype, casting)
     out[...] = result if where is True else np.where(where, result.astype(out.dtype, copy=False), out)
     return out
 
@@ -238,7 +247,7 @@ def sinc(x: Any) -> Any:
 
 @implements(np.i0)
 def i0(x: Any) -> Any:
-    if dtype_of(x).kind == "c":
+    if is_complex(x):
         raise TypeError("i0 not supported for complex values")
     return np.asarray(elementwise(lambda each: primitive("i0", each * 1.0), x))
 
@@ -316,7 +325,7 @@ def iscomplex(x: Any) -> Any:
 
 @implements(np.iscomplexobj)
 def iscomplexobj(x: Any) -> Any:
-    return dtype_of(x).kind == "c"
+    return is_complex(x)
 
 
 @implements(np.isrealobj)
@@ -384,15 +393,15 @@ def _part(name: str, z: Any) -> Any:
 @attribute("real")
 @implements(np.real)
 def real(val: Any) -> Any:
-    return _part("real", val) if dtype_of(val).kind == "c" else val if np.isscalar(val) else np.asarray(val)
+    return _part("real", val) if is_complex(val) else val if np.isscalar(val) else np.asarray(val)
 
 
 @attribute("imag")
 @implements(np.imag)
 def imag(val: Any) -> Any:
-    return _part("imag", val) if dtype_of(val).kind == "c" else elementwise(lambda x: 0, val, dtype=dtype_of(val))
+    return _part("imag", val) if is_complex(val) else elementwise(lambda x: 0, val, dtype=dtype_of(val))
 
 
 @implements(method=("conj", "conjugate"))
 def conjugate(z: Any) -> Any:
-    return np.conjugate(z) if dtype_of(z).kind == "c" else z
+    return np.conjugate(z) if is_complex(z) else z

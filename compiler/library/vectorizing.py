@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_index, size_of
+from adjoin.compiler.library.common import axis_index, in_range, size_of
 from adjoin.compiler.library.core import (
     allocate,
     at,
     dtype_of,
-    elementwise,
     put,
     refuse,
     same_extent,
@@ -25,10 +24,6 @@ EMPTY = "cannot call `vectorize` on size 0 inputs unless `otypes` is set"
 
 
 @implements(np.vectorize)
-def _vectorize(*args: Any, _call: bool = False, **options: Any) -> Any:
-    return elementwise(*args) if _call else vectorize(*args, **options)
-
-
 def vectorize(
     pyfunc: Any = None,
     otypes: Any = None,
@@ -123,7 +118,7 @@ def _store(outputs: Any, index: Any, results: Any) -> None:
         elif np.iscomplexobj(result) and output.dtype.kind in "iuf":
             raise TypeError("a complex result cannot be stored in an array of real numbers")
         else:
-            put(output, index, result)
+            put(output, index, in_range(result, output.dtype))
 
 
 def _dimension_names(signature: Any) -> Any:

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from checks import check, fails_alike, normal, positive, table
 
+from adjoin import differentiate
+
 X, A = positive(4), normal(3, 4)
 TIMES = np.array([-0.5, 0.7, 1.5, 2.5])
 
@@ -34,6 +36,28 @@ test_options = table(
     (lambda x: (counted(x, True), counted(x, False)), X),
     (lambda a: np.apply_along_axis(lambda row, k: np.outer(row, row[:k]), 0, a, 2), A),
 )
+
+
+row_norms = np.vectorize(np.linalg.norm, signature="(n)->()")
+scaled_by_total = np.vectorize(lambda t, weights: t * np.sum(weights), excluded=[1])
+cell_of = np.vectorize(lambda position: position * 2.5, otypes=[int])
+
+test_from_outside = table(
+    (lambda a: row_norms(a), A),
+    (lambda x: scaled_by_total(x[:2], x[2:]), X),
+    (lambda x: x * cell_of(TIMES), X),
+)
+
+
+@pytest.mark.parametrize("backend", ["python", "cpu"])
+@pytest.mark.parametrize(
+    "mapped",
+    [lambda t: np.vectorize(halved)(t), lambda t: np.apply_along_axis(lambda row: halved(row[0]), 1, t[:, None])],
+)
+def test_the_first_result_gives_the_type(mapped, backend):
+    f = differentiate(lambda x, times: np.sum(x * mapped(times)), backend=backend)
+    np.testing.assert_array_equal(f.grad(X, TIMES), [0, 0, 0, 1])
+    np.testing.assert_array_equal(f.grad(X, TIMES[::-1]), [1.25, 0.75, 0.35, 0])
 
 
 @pytest.mark.parametrize(
