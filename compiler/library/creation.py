@@ -54,7 +54,10 @@ def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
 
 @implements(np.full, c_ordered=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    values = stretched(in_range(fill_value, dtype), as_shape(shape))
+    value, extents = in_range(fill_value, dtype), as_shape(shape)
+    if np.ndim(value) > len(extents):
+        value = np.squeeze(value, tuple(range(np.ndim(value) - len(extents))))
+    values = stretched(value, extents)
     flip = 1 if order == "C" else -1
     return _in_order(
         lambda extents: build(extents, lambda i: at(values, i[::flip]), dtype or values.dtype), shape, order

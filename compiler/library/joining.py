@@ -232,8 +232,10 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         gap = primitive("wrap", whole(obj), length)
         shape = replaced(a.shape, axis, max(length - 1, 0))
         return build(shape, lambda i: at(a, replaced(i, axis, i[axis] + int(i[axis] >= gap))), a.dtype)
-    kept = np.ones(length, bool)
-    kept[obj if isinstance(obj, slice) else index_array(obj)] = False
+    kept, places = np.ones(length, bool), obj if isinstance(obj, slice) else index_array(obj)
+    if isinstance(places, np.ndarray) and places.dtype.kind == "b" and places.shape != (length,):
+        raise ValueError("a mask for delete must be one dimensional and match the axis")
+    kept[places] = False
     return a[(*(slice(None),) * axis, kept)]
 
 

@@ -92,7 +92,8 @@ def remainder(x: Any, y: Any) -> Any:
     y = float(y)
     rest = np.fmod(float(x), 2.0 * y)
     turns = np.rint(rest / y)
-    return float(rest if turns == 0 else rest - y * turns)
+    rest = rest if turns == 0 else rest - y * turns
+    return float(primitive("graft", np.copysign(0.0, float(x)), rest) if rest == 0 else rest)
 
 
 @implements(math.ldexp)

@@ -87,7 +87,7 @@ def summed_type(own: Any, dtype: Any = None, out: Any = None) -> Any:
 
 def _masked(a: Any, where: Any, neutral: Any) -> Any:
     a = np.asarray(a)
-    return a if where is True else np.where(stretched(where, a.shape), a, a.dtype.type(neutral))
+    return a if where is True else np.asarray(np.where(stretched(where, a.shape), a, a.dtype.type(neutral)))
 
 
 @implements(np.sum, method="sum")
@@ -102,6 +102,7 @@ def sum_(
 ) -> Any:
     a = _masked(np.asarray(a, dtype), where, 0)
     dtype, axes = summed_type(a.dtype, dtype, out), reduced_axes(axis, a.ndim)
+    initial = initial if out is None else convert(initial, out.dtype)
     if a.ndim - 1 in axes or not axes or dtype.kind == "b":
         # One running total in single precision would lose what NumPy's pairwise sum keeps. Threads have many.
         wide = dtype.kind in "fc" and not on_device()
@@ -126,6 +127,7 @@ def prod(
     where: Any = True,
 ) -> Any:
     a = _masked(np.asarray(a, dtype), where, 1)
+    initial = initial if out is None else convert(initial, out.dtype)
     start = convert(initial, summed_type(a.dtype, dtype, out))
     return deliver(over(a, axis, keepdims, folding(np.multiply, start)), out)
 
@@ -149,7 +151,7 @@ def _averaged_type(a: Any, dtype: Any) -> Any:
 def root_of_variance(variance: Any) -> Any:
     """Where all the numbers are equal its derivative is 0, as a norm's is at the origin."""
     if variance.dtype.kind != "f":
-        return np.sqrt(variance).astype(variance.dtype)
+        return np.sqrt(variance * 1.0).astype(variance.dtype)
     return elementwise(lambda x: primitive("select", x == 0, 0, np.sqrt(primitive("select", x == 0, 1, x))), variance)
 
 

@@ -127,10 +127,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     last = len(xp) - 1
 
     def one(point: Any) -> Any:
-        if point < at(xp, (0,)):
-            return at(fp, (0,)) if left is None else convert(left, dtype)
         if point > at(xp, (last,)):
             return at(fp, (last,)) if right is None else convert(right, dtype)
+        if point < at(xp, (0,)):
+            return at(fp, (0,)) if left is None else convert(left, dtype)
         low = interval_of(point, xp)
         high = min(low + 1, last)
         x0, x1, f0, f1 = at(xp, (low,)), at(xp, (high,)), at(fp, (low,)), at(fp, (high,))

@@ -197,6 +197,8 @@ def _quantile_function(unit: Any, skip_nan: Any) -> Any:
             raise TypeError("a must be an array of real numbers")
         if not skip_nan and count_of(a, axis) == 0:
             raise IndexError("a quantile of no elements")
+        if skip_nan and (np.ndim(q) or a.dtype.kind != "f") and a.size == 0:
+            raise AdjoinError("NumPy gives these quantiles of no elements another shape or type. Test the size first.")
         dtype = a.dtype if method in CHOOSING else np.result_type(a, q if np.isscalar(q) else np.asarray(q), 1.0)
         fractions = np.asarray(np.asarray(q, np.float64) / unit)
         if not np.all((fractions >= 0) & (fractions <= 1)):

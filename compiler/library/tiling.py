@@ -65,7 +65,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError("shift and axis cannot be broadcast together")
     totals = (0,) * a.ndim
-    for k in tuple(range(max(len(shifts), len(axes)))):
+    for k in tuple(range(len(shifts) if len(axes) == 1 else len(axes))):
         each = axis_index(axes[k % len(axes)], a.ndim)
         totals = replaced(totals, each, (totals[each] + int(shifts[k % len(shifts)])) % max(a.shape[each], 1))
 

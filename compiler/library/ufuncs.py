@@ -188,8 +188,12 @@ def frexp(x: Any, /) -> Any:
 
 @implements(np.modf)
 def modf(x: Any, /) -> Any:
-    x = np.multiply(x, 1.0)
-    return elementwise(lambda each: 0 if np.isinf(each) else each - np.trunc(each), x, dtype=x.dtype), np.trunc(x)
+    def fraction(each: Any) -> Any:
+        part = 0 * np.sign(each) if np.isinf(each) else each - np.trunc(each)
+        return primitive("graft", np.copysign(part, each), part)
+
+    x = np.asarray(x, dtype_of(np.fabs(x)))
+    return elementwise(fraction, x), np.trunc(x)
 
 
 @implements(np.divmod)
@@ -393,12 +397,16 @@ def _part(name: str, z: Any) -> Any:
 @attribute("real")
 @implements(np.real)
 def real(val: Any) -> Any:
+    if isinstance(val, bool):
+        return int(val)
     return _part("real", val) if is_complex(val) else val if np.isscalar(val) else np.asarray(val)
 
 
 @attribute("imag")
 @implements(np.imag)
 def imag(val: Any) -> Any:
+    if isinstance(val, bool):
+        return 0
     return _part("imag", val) if is_complex(val) else elementwise(lambda x: 0, val, dtype=dtype_of(val))
 
 
