@@ -5,7 +5,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -98,11 +98,15 @@ def set_child(owner: Any, key: Any, value: Any) -> None:
         object.__setattr__(owner, key, value)
 
 
-def delete_child(owner: Any, key: Any) -> None:
-    if isinstance(owner, dict):
-        del owner[key]
-    else:
-        object.__delattr__(owner, key)
+def store(owners: Sequence[Any], changes: Sequence[tuple[Any, bool, Any]]) -> None:
+    """Each change has a key, whether its owner is to have such an entry, and the value."""
+    for owner, (key, present, value) in zip(owners, changes):
+        if present:
+            set_child(owner, key, value)
+        elif isinstance(owner, dict):
+            owner.pop(key, None)
+        elif key in fields(owner):
+            object.__delattr__(owner, key)
 
 
 def numbers_in(value: Any) -> list[Any] | None:

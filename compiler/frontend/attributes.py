@@ -35,7 +35,7 @@ from adjoin.compiler.library.registry import ATTRIBUTES, METHODS, TWINS, lookup
 from adjoin.compiler.request import MODES
 from adjoin.compiler.site import Unsupported
 from adjoin.compiler.spelling import attribute_step, is_name, key_text
-from adjoin.runtime.structures import is_trusted
+from adjoin.runtime.structures import is_trusted, slots
 
 
 def class_of(value: Any) -> Any:
@@ -263,6 +263,8 @@ def store(t: Tracer, owner: Object, name: str, value: Any) -> None:
         calls.call(t, t.inputs.member(cls, f"{steps}.{function}", name, getattr(member, function)), *args)
     elif _takes_writes(member):
         _through(t, cls, name, t.inputs.member(cls, steps, name, member), method, *args)
+    elif not cls.__dictoffset__ and name not in slots(cls):
+        t.fail(AttributeError, f"{cls.__name__!r} object has no attribute {name!r}")
     else:
         # A jitclass converts a number to its field's type.
         dtype = getattr(cls, "_number_fields_", {}).get(name)
@@ -283,6 +285,8 @@ def construct(t: Tracer, cls: Any, args: tuple[Any, ...], keywords: dict[str, An
     bases = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     if any(not models.is_traced(base) or "__new__" in vars(base) or lookup(base) for base in bases):
         raise Unsupported(f"instances of {cls.__name__} cannot be made inside differentiated code")
+    if inspect.isabstract(cls):
+        t.fail(TypeError, f"Can't instantiate abstract class {cls.__name__}")
     instance = t.new(cls, {})
     initialise(t, instance, None, *args, **keywords)
     return instance

@@ -258,7 +258,7 @@ def defaults_of(t: Tracer, function: types.FunctionType) -> Callable[[str, Any],
         return (
             missing
             if position < 0
-            else t.inputs.member(function, f".__defaults__[{position}]", name, defaults[position], True)
+            else t.inputs.member(function, f".__defaults__[{position - len(defaults)}]", name, defaults[position], True)
         )
 
     return default

@@ -39,7 +39,7 @@ from adjoin.compiler.frontend.values import (
     is_dict,
     number,
 )
-from adjoin.compiler.ir.nodes import Const, Value
+from adjoin.compiler.ir.nodes import Const, Value, constant
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported
 
@@ -235,7 +235,7 @@ def _folded(node: Any) -> Any:
 
 def _short_circuit(t: Tracer, first: Any, is_and: bool, second: Callable[[], Any]) -> Any:
     known = isinstance(first, Number) and first.ir.type is BOOL
-    arms = [second, lambda: (not is_and) if known else first if is_and else t.definite(first)]
+    arms = [second, lambda: number(constant(not is_and, BOOL), first.weak) if known else first if is_and else t.definite(first)]
     return _chosen(t, control.branch(t, operators.truth(t, first), *(arms if is_and else arms[::-1])))
 
 

@@ -7,30 +7,52 @@ a list that grows, are left to the interpreter altogether. The entry function wr
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from adjoin.compiler.frontend import control, hosting, models, outcomes
+from adjoin.compiler.frontend import hosting, models, outcomes
 from adjoin.compiler.frontend.cells import Retrace
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import UNBOUND, Array, Items, Key, Maybe, Object, Rank, Vector, kind_of, same
+from adjoin.compiler.frontend.values import UNBOUND, Items, Key, Maybe, Object, Rank, Vector, kind_of, number, same
+from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.site import Unsupported
-from adjoin.runtime import structures
+from adjoin.runtime import interpreted, structures
+
+Change = tuple[Any, Any, Any]  # a key, whether there is such an entry, and its value
 
 
 def write_back(t: Tracer) -> None:
     """At the end of the differentiated function."""
-    site = t.site
+    site, owners, changes = t.site, list[Any](), list[Change]()
     for owner in list(t.inputs.objects):
         assert owner.origin is not None
-        changes = {key: x for key, x in t.state.get(owner, {}).items() if _is_change(t, owner, key, x)}
-        if changes:
-            t.site = t.b.site = t.inputs.interface.written_objects.get(owner.origin.path) or site
-            _require_one_name(t, owner)
-        if changes and owner.origin.is_lasting:
+        if not (entries := _changed(t, owner)):
+            continue
+        t.site = t.b.site = t.inputs.interface.written_objects.get(owner.origin.path) or site
+        _require_one_name(t, owner)
+        if owner.origin.is_lasting:
             if owner.origin.is_global or models.is_model(owner):
                 _leave_to_the_interpreter(t, owner)
-            _vary(t, owner, changes)
-            for key, value in changes.items():
-                _store(t, owner, key, value)
+            _vary(t, owner, entries)
+            found = [change for key, value in entries.items() for change in _changes(t, owner, key, value)]
+            owners += [t.inputs.handle_of(owner)] * len(found)
+            changes += found
+    if changes:
+        # The copy keeps what is shared among the values, and nothing of what the interpreter was lent.
+        values = [interpreted.afterwards, structures.store, tuple(owners), structures.stop_gradient, tuple(changes)]
+        why = "this changes an object that outlasts the call"
+        outcomes.interpret(t, "store", "\0(\0, \0, \0(\0))", values, why, hosting.UNUSED)
     t.site = t.b.site = site
+
+
+def _changed(t: Tracer, owner: Object) -> dict[Hashable, Any]:
+    entries = {
+        key: value
+        for key, value in t.state.get(owner, {}).items()
+        if (key is Key.ITEMS or not isinstance(key, (Key, Rank))) and not same(value, t.inputs.entry(owner, key))
+    }
+    # A long list of numbers is an array here, which is written in place.
+    if owner.origin and owner.origin.is_lasting and isinstance(items := t.peek(owner, Key.ITEMS), Vector):
+        if items.columns[0] in Memory(t.b.function).writers:
+            entries[Key.ITEMS] = items
+    return entries
 
 
 def _leave_to_the_interpreter(t: Tracer, owner: Object) -> None:
@@ -47,11 +69,6 @@ def _vary(t: Tracer, owner: Object, keys: Iterable[Hashable]) -> None:
         raise Retrace
 
 
-def _is_change(t: Tracer, owner: Object, key: Hashable, value: Any) -> bool:
-    is_users = key is Key.ITEMS or not isinstance(key, (Key, Rank))
-    return is_users and not same(value, t.inputs.entry(owner, key))
-
-
 def _require_one_name(t: Tracer, owner: Object) -> None:
     """An argument and a captured object are followed apart, even if they are one."""
     assert owner.origin is not None
@@ -62,33 +79,15 @@ def _require_one_name(t: Tracer, owner: Object) -> None:
                 raise Unsupported(reason, "Reach it in one of the two ways.")
 
 
-def _store(t: Tracer, owner: Object, key: Hashable, value: Any) -> None:
+def _changes(t: Tracer, owner: Object, key: Hashable, value: Any) -> list[Change]:
     if isinstance(value, Maybe) and value.absent is UNBOUND:
-        control.branch(t, value.present, lambda: _store(t, owner, key, value.value), lambda: _delete(t, owner, key))
-    elif value is UNBOUND:
-        _delete(t, owner, key)
-    elif key is not Key.ITEMS:
-        _set(t, owner, key, value)
-    elif isinstance(value, Items) and isinstance(old := t.inputs.entry(owner, key), Items) and len(old) == len(value):
-        for position, (before, after) in enumerate(zip(old, value)):
-            if not same(before, after):
-                _set(t, owner, position, after)
-    elif isinstance(value, Vector) and value.length is getattr(t.inputs.entry(owner, key), "length", None):
-        _set(t, owner, slice(None), t.new_list(value))
-    else:
+        return [(key, number(value.present, True), value.value)]
+    if key is not Key.ITEMS:
+        return [(key, False, None) if value is UNBOUND else (key, True, value)]
+    old = t.inputs.entry(owner, key)
+    if isinstance(value, Items) and isinstance(old, Items) and len(old) == len(value):
+        return [(k, True, after) for k, (before, after) in enumerate(zip(old, value)) if not same(before, after)]
+    # Other code is compiled for each length of a short list.
+    if not isinstance(old, Vector) and not (isinstance(value, Vector) and t.scalar(len(old)) is value.length):
         _leave_to_the_interpreter(t, owner)
-
-
-def _set(t: Tracer, owner: Object, key: Any, value: Any) -> None:
-    # The interpreter would take note of an array that it is lent and keeps.
-    code = "\0(\0, \0, \0.copy())" if isinstance(value, Array) else "\0(\0, \0, \0)"
-    _interpret(t, code, structures.set_child, t.inputs.handle_of(owner), key, value)
-
-
-def _delete(t: Tracer, owner: Object, key: Hashable) -> None:
-    if t.inputs.entry(owner, key) is not UNBOUND:
-        _interpret(t, "\0(\0, \0)", structures.delete_child, t.inputs.handle_of(owner), key)
-
-
-def _interpret(t: Tracer, code: str, *values: Any) -> None:
-    outcomes.interpret(t, "store", code, values, "this changes an object that outlasts the call", hosting.UNUSED)
+    return [(slice(None), True, t.new_list(value))]
