@@ -54,18 +54,24 @@ class Differentiable(Generic[P, R]):
         check_backend(backend)
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = self._function = function  # they differ in a bound method
-        try:
-            self._signature = _signature_of(function)
-        except ValueError:
-            raise AdjoinError(f"the parameters of {function!r} are not known. Wrap it: lambda x: ...") from None
         self._name = name_of(function)
         self._meaning, self._backend = Options.of(wrt, aux, sparsity is not None), backend
         self._sparsity = sparsity if sparsity is None or isinstance(sparsity, Sparsity) else Sparsity.of(sparsity)
         self._memory, self._progress = checked_memory(memory), bool(progress)
+        self._instance: tuple[Any, ...] = ()
+        self._definition = _definition_of(function)
+        self._read_signature()
+
+    def _read_signature(self) -> None:
+        """Again whenever the function gets other code or defaults, as it does when it is reloaded in place."""
+        self._code, self._defaults = self._definition.__code__, _defaults_of(self._definition)
+        try:
+            self._signature = _signature_of(self._function)
+        except ValueError:
+            raise AdjoinError(f"the parameters of {self._function!r} are not known. Wrap it: lambda x: ...") from None
         kinds = {each.kind for each in self._signature.parameters.values()}
         plain = kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
         self._count = len(self._signature.parameters) if plain else -1
-        self._instance: tuple[Any, ...] = ()
         self._dispatchers: dict[tuple[str, int, int, int], Dispatcher] = {}
         self._star = next((x for x in self._signature.parameters.values() if x.kind is x.VAR_POSITIONAL), None)
         # A position may fall among the star arguments, which then become parameters of their own.
@@ -146,8 +152,10 @@ class Differentiable(Generic[P, R]):
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         """One value for each parameter."""
         args = (*self._instance, *args) if self._instance else args
-        if len(args) == self._count and not kwargs:
+        if len(args) == self._count and not kwargs and self._definition.__code__ is self._code:
             return args
+        if self._definition.__code__ is not self._code or _defaults_of(self._definition) != self._defaults:
+            self._read_signature()
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -243,6 +251,24 @@ def _signature_of(function: Any) -> inspect.Signature:
         names = ["x"] if function.nin == 1 else [f"x{k + 1}" for k in range(function.nin)]
         return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
     return inspect.signature(getattr(function, "py_func", function))
+
+
+def _definition_of(function: Any) -> Any:
+    """The Python function whose parameters these are, or for want of one, a function that never changes."""
+    while not isinstance(function := inspect.unwrap(function), types.FunctionType):
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif isinstance(function, types.MethodType):
+            owner = function.__self__
+            function = owner if isinstance(owner, Differentiable) else function.__func__
+        else:
+            return call if isinstance(call := type(function).__call__, types.FunctionType) else _definition_of
+    return function
+
+
+def _defaults_of(function: Any) -> list[int]:
+    """The signature holds on to the old ones, so their ids are not used again."""
+    return [*map(id, function.__defaults__ or ()), *map(id, (function.__kwdefaults__ or {}).values())]
 
 
 def _refuse_options(unknown: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.derive.singular import Watch, count_events
 from adjoin.compiler.device.spread import has_prange, spread
 from adjoin.compiler.footprint import Footprint
 from adjoin.compiler.frontend.trace import trace
@@ -14,7 +15,7 @@ from adjoin.compiler.interface import Interface, Slot, slots
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
 from adjoin.compiler.ir.types import FLOAT
-from adjoin.compiler.request import Request
+from adjoin.compiler.request import SECOND, Request
 from adjoin.compiler.site import Site, Unsupported, describe, refusal
 from adjoin.compiler.stages import BEFORE, Blaming, Stages
 from adjoin.runtime import entry, threads
@@ -37,6 +38,7 @@ class Derivative:
     outputs: list[int]
     kept: list[int]
     repeatable: bool  # whether the function may run more than once without anyone noticing
+    watch: Watch | None = None  # with one, further results follow the `kept` ones
     forward: Function | None = None
     reverse: Function | None = None
 
@@ -65,6 +67,11 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
         stages = replace(stages, disabled=stages.disabled | {"spread"})
     repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
     derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable)
+    if not (request.blame or interface.on_device):
+        order = 2 if mode in SECOND else request.order
+        function, derivative.watch = count_events(function, active, outputs, kept, order)
+        function = stages.checked("events", function)
+        kept = [*kept, *derivative.watch.results] if derivative.watch else kept
     if request.blame:
         names = [leaf.origin.name if leaf.origin.captured else leaf.origin.path for leaf in interface.leaves]
         tangents = range(len(kept), len(kept) + len(outputs)) if mode == "jvp" else ()

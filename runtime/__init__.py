@@ -3,7 +3,7 @@
 Nothing here imports the compiler or LibCST.
 """
 
-from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, special
+from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, singular, special
 from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
 from adjoin.runtime.blas import chain_matmul, matmul
 from adjoin.runtime.errors import AdjoinError
@@ -46,6 +46,7 @@ __all__ = [
     "jacobians",
     "progress",
     "schedules",
+    "singular",
     "special",
     *(name for name, value in vars().items() if not name.startswith("_") and callable(value)),
 ]

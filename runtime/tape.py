@@ -66,6 +66,7 @@ class Tape:
         self.boxes: list[tuple[Any, ...]] = []
         self.log: list[Any] = []  # what the calls of checkpointed loops delivered
         self.bar: Any = None
+        self.doubt: Any = None  # what `singular` keeps of a forward sweep that met an event
         self.limit: int | None = None
         self.filled = 0  # bytes of the blocks before the current one, or of the arrays of uncompiled code
         self._start = 0  # of the current block
@@ -94,6 +95,7 @@ class Tape:
         self.values.clear()
         self.boxes.clear()
         self.log.clear()
+        self.doubt = None
         self.end_bar()
         self._marks.clear()
         self._used = self.filled = self._start = 0

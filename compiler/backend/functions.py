@@ -33,14 +33,17 @@ from adjoin.compiler.ir.types import Type
 OPTIONS = "combine", "reach", "copied", "exact", "disjoint", "True"  # words that are no variables
 
 
-def write_functions(module: Module, functions: list[Function], wishes: Sequence[str]) -> list[str]:
+def write_functions(
+    module: Module, functions: list[Function], wishes: Sequence[str], decorators: Sequence[str] = ()
+) -> list[str]:
     """Add the functions to the module, and give their names. The tape is the last parameter of one that uses it."""
     functions = offload(functions, joined(functions)) if module.device else functions
     memory, names = joined(functions), []
-    for function, wish in zip(functions, wishes):
+    for position, (function, wish) in enumerate(zip(functions, wishes)):
         writer, body = Writer(module, function, memory), function.body
         names.append(module.names.fresh(wish))
-        module.functions.append(writer.define(names[-1], "compiled", body.params, body.ops, body.yields))
+        lines = writer.define(names[-1], "compiled", body.params, body.ops, body.yields)
+        module.functions.append([*decorators[position : position + 1], *lines])
     return names
 
 
@@ -178,6 +181,8 @@ class Writer:
             module.use(name)
         if module.dynamic and callee.lasts and not callee.foreign and not callee.message:
             body = [Suite("if interpreted.is_new():", body)]
+        elif module.probed and callee.lasts and not callee.foreign and not callee.message:
+            body = [Suite(f"if not {module.use('singular.is_probing')}():", body)]
         if module.dynamic:
             module.use("interpreted")
         key = module.share((*render(body), *callee.params, *(result.type for result in results)), body)

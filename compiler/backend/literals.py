@@ -7,6 +7,7 @@ import numpy as np
 
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
+from adjoin.compiler.spelling import keyword_text
 from adjoin.runtime import structures
 from adjoin.runtime.entry import is_literal, literal
 
@@ -40,5 +41,5 @@ def structure_text(module: Module, cls: type, children: dict[Any, str], like: st
         return tuple_text(children.values()) if cls is tuple else f"[{', '.join(children.values())}]"
     if cls is dict:
         return "{" + ", ".join(f"{constant_text(module, key)}: {child}" for key, child in children.items()) + "}"
-    fields = ", ".join([like or module.external(cls), *(f"{key}={child}" for key, child in children.items())])
+    fields = ", ".join([like or module.external(cls), *(keyword_text(key, child) for key, child in children.items())])
     return f"{module.entry}.{'like' if like else 'instance'}({fields})"

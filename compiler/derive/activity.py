@@ -56,6 +56,7 @@ class Activity(Families):
         received, sent = [x for call in linked for x in call.filled], [x for call in linked for x in call.inputs]
         varied = reach(map(self.node, [*inputs, *(x for x in received if x.type.inexact)]), edges)
         useful = reach(map(self.node, [*outputs, *sent]), [(b, a) for a, b in edges])
+        self.edges, self._varied = edges, varied
         self._active = {value for value in varied & useful if value.type.inexact}
         for one, other in kept:
             if one is not other and any(x in self for x in one.inputs) and any(y in self for y in other.results):
@@ -74,6 +75,10 @@ class Activity(Families):
 
     def __contains__(self, value: Value) -> bool:
         return self.node(value) in self._active
+
+    def varies(self, value: Value) -> bool:
+        """Whether it depends on the chosen inputs, whatever becomes of it."""
+        return value.type.inexact and self.node(value) in self._varied
 
     def touches(self, call: Call) -> bool:
         """Whether a derivative flows through the call."""

@@ -239,7 +239,7 @@ class _Reverse:
                 self.reset(op.result)
             elif isinstance(op, Call) and self.activity.touches(op):
                 self.call(op)
-            elif op in late:
+            elif op in late and op.blocks:
                 self.tail(op)
             elif isinstance(op, Loop):
                 if not self.checkpointed(op):

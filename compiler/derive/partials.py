@@ -16,7 +16,7 @@ Step = Callable[[Builder, Value, Value], Value]
 
 @dataclass
 class Partial:
-    """Each step takes a builder, a derivative and one of the `factors`, which are all that it needs of the operation."""
+    """A step takes a builder, a derivative and one of the `factors`, which are all that it needs of the operation."""
 
     step: Step
     transposed_step: Step

@@ -8,8 +8,10 @@ the reverse sweep.
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import Block, Call, Function, If, Loop, Op, Recur, Recursion, Scalar
+from adjoin.compiler.ir.nodes import Block, Call, Function, If, Linear, Loop, Op, Recur, Recursion, Scalar
 from adjoin.compiler.ir.sums import additions
+
+LINEAR = "add", "sub", "neg", "cast", "mul", "div"
 
 
 class Tails:
@@ -53,11 +55,8 @@ class Tails:
             for use in self.users.get(pending.pop(), ()):
                 if use is op.block.owner or use in found:
                     continue
-                if (
-                    not isinstance(use, Scalar)
-                    or use.block is not op.block
-                    or use.name not in ("add", "sub", "neg", "cast", "mul", "div")
-                ):
+                is_sum = isinstance(use, Linear) or isinstance(use, Scalar) and use.name in LINEAR
+                if use is None or not is_sum or use.block is not op.block:
                     return None
                 found.add(use)
                 waiting.add(use.result)

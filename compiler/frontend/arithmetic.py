@@ -13,7 +13,8 @@ from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import Array, Number, Object, is_list, is_number, is_weak, kind_of, number, type_of
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Const, Scalar, Value, filler
+from adjoin.compiler.ir.fold import is_never_negative
+from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, filler
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT, Type, scalar_type
 from adjoin.compiler.library.flat_iterator import FlatIterator
 from adjoin.compiler.library.registry import KERNELS
@@ -248,21 +249,9 @@ def _refuse_complex_root(t: Tracer, base: Any, exponent: Any) -> None:
     if type_of(exponent) is not FLOAT or type_of(base).is_complex or not integers.is_checked(t):
         return
     b, x, y = t.b, t.scalar(base, FLOAT), t.scalar(exponent)
-    if not _is_never_negative(x):
+    if not is_never_negative(x):
         reason = "this power of a negative number is complex. Write the base as complex(x), or use np.power for NaN."
         t.check(AdjoinError, reason, b.apply("gt", y, b.apply("floor", y)), b.apply("lt", x, filler(FLOAT)))
-
-
-def _is_never_negative(x: Value, depth: int = 6) -> bool:
-    if isinstance(x, Const):
-        return bool(x.value >= 0)
-    if not isinstance(op := x.op, Scalar) or not depth:
-        return False
-    if op.name == "mul" and op.args[0] is op.args[1] or op.name in ("abs", "exp", "sqrt", "hypot", "cosh"):
-        return True
-    if op.name == "powi" and isinstance(op.args[1], Const) and op.args[1].value % 2 == 0:
-        return True
-    return op.name in ("add", "mul", "div") and all(_is_never_negative(arg, depth - 1) for arg in op.args)
 
 
 def _is_zero(b: Builder, value: Value) -> Value:

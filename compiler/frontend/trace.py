@@ -8,7 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.compiler import library, limits
-from adjoin.compiler.frontend import builtins, calls, copies, cuda, flat, messages, nested, queues, sharing, trees  # noqa: F401 (natives register)
+from adjoin.compiler.frontend import (  # noqa: F401 (natives register)
+    builtins,
+    calls,
+    copies,
+    cuda,
+    flat,
+    lasting,
+    messages,
+    nested,
+    queues,
+    sharing,
+    trees,
+)
 from adjoin.compiler.frontend.cells import Heap, Retrace
 from adjoin.compiler.frontend.inputs import NeedsDevice
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
@@ -90,6 +102,7 @@ def _settled(
         t.order, t.reverses = 2 if request.mode in SECOND else request.order, request.mode not in FORWARD
         t.learnt, t.hosted = request.learnt, hosted
         t.exact_joins, t.mixed = exact_joins, mixed or bool(exact_joins)
+        t.inputs.volatile = heap.volatile
         t.inputs.backend, t.inputs.interface.on_device, t.twins = request.backend, t.stages.device, cuda.twins()
         with contextlib.suppress(Retrace):
             return _trace(t, request, arguments)
@@ -118,7 +131,7 @@ def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[F
     for param in written:
         leaf = t.inputs.leaves[param]
         leaf.written = writers[param][0].site
-        if "__globals__" in leaf.origin.path and not request.in_place:
+        if leaf.origin.is_lasting and not request.in_place:
             traced.observed |= {interface.leaves.index(leaf)}
     _check_borrowed(t)
     interface.sees_types |= any(each.type.dtype.char in "fF" for op in traced.body.walk() for each in op.results)
@@ -160,6 +173,8 @@ def _call(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> Any:
             args += values[each.name] if each.kind is Parameter.VAR_POSITIONAL else [values[each.name]]
     try:
         result = calls.call(t, inputs.capture(request.function, Origin(FUNCTION, "function", True)), *args, **keywords)
+        if not request.in_place:
+            lasting.write_back(t)
     except Diverges:
         result = (0.0, None) if request.aux else 0.0
     t.site = t.b.site = inputs.interface.return_site = inputs.interface.return_site or site_of(request.function)

@@ -38,6 +38,7 @@ from adjoin.compiler.ir.nodes import Block, Const, Label, Value, constant
 from adjoin.compiler.ir.types import INT, Type
 from adjoin.compiler.request import Learnt
 from adjoin.compiler.site import Site, Unsupported, describe, refusal
+from adjoin.compiler.spelling import keyword_text
 from adjoin.compiler.stages import Stages
 from adjoin.runtime.errors import AdjoinError
 
@@ -140,7 +141,7 @@ class Tracer:
     def intercept(self, error: type, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         """An exception is raised on this path. Returns only if nothing would catch it."""
         if (attempt := self.catcher(error)) and attempt.block is self.b.block:
-            spelled = ", ".join([*"\0" * len(args), *(f"{key}=\0" for key in keywords)])
+            spelled = ", ".join([*"\0" * len(args), *(keyword_text(key, "\0") for key in keywords)])
             raise Caught(attempt, Raised(f"\0({spelled})", (error, *args, *keywords.values()), tuple(keywords)))
         self.refuse_if_caught(error)
 

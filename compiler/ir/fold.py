@@ -8,7 +8,7 @@ import numpy as np
 
 from adjoin.compiler.ir import widths
 from adjoin.compiler.ir.affine import Affine, affine, ordering
-from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Const, Value, applied, constant
+from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Const, Scalar, Value, applied, constant
 from adjoin.compiler.ir.types import BOOL, INT, Type
 from adjoin.compiler.rules.scalar import PRIMITIVES
 
@@ -245,3 +245,16 @@ def bounds(b: "Builder", name: str, args: list[Value], result: Value) -> tuple[A
     if name == "floordiv" and right.constant:
         return left - own * right.offset, own * right.offset - left + (right.offset - 1), *[own][: b.proves(left)]
     return () if not b.proves(left) else (own,) if name == "mul" else (own, left - own)
+
+
+def is_never_negative(x: Value, depth: int = 6) -> bool:
+    """Of a real number, by the look of its last operations."""
+    if isinstance(x, Const):
+        return bool(x.value >= 0)
+    if not isinstance(op := x.op, Scalar) or not depth:
+        return False
+    if op.name == "mul" and op.args[0] is op.args[1] or op.name in ("abs", "exp", "sqrt", "hypot", "cosh"):
+        return True
+    if op.name == "powi" and isinstance(op.args[1], Const) and op.args[1].value % 2 == 0:
+        return True
+    return op.name in ("add", "mul", "div") and all(is_never_negative(arg, depth - 1) for arg in op.args)

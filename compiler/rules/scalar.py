@@ -2,8 +2,8 @@
 
 A partial derivative is a function of the arguments and then the result. Operands have one type, but for `select`'s
 condition and `powi`'s constant exponent. On complex numbers the partials are those of holomorphic functions;
-`derive.partials` has the few primitives that are only linear over the reals. A partial that may overflow or vanish where
-the derivative does not is a pair of factors, which a tangent meets one after the other.
+`derive.partials` has the few primitives that are only linear over the reals. A partial that may overflow or vanish
+where the derivative does not is a pair of factors, which a tangent meets one after the other.
 
 At kinks: abs and hypot have derivative 0 at 0, and maximum and minimum share a tie equally.
 """

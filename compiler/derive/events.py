@@ -1,0 +1,281 @@
+"""Finds where a smooth function may pass through a shortcut or a singular point, at which the path's derivative is not
+the function's.
+
+Assumes that no Map is left. Only data that depends on the differentiated inputs counts, so `stop_gradient` hides it.
+`derive.singular` has the compiled code count these events, and `runtime.singular` says what is done about them.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from adjoin.compiler.derive.activity import Activity
+from adjoin.compiler.ir.flow import flows, reach, users
+from adjoin.compiler.ir.fold import is_never_negative
+from adjoin.compiler.ir.nodes import (
+    FALSE,
+    Call,
+    Check,
+    Const,
+    Function,
+    If,
+    Load,
+    Loop,
+    Op,
+    Recur,
+    Recursion,
+    Scalar,
+    Store,
+    Value,
+    applied,
+    constant,
+    filler,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import BOOL
+from adjoin.runtime.singular import GAP, SEARCH, TIE, TINY
+
+ORDERINGS = "lt", "le", "gt", "ge"
+WARM = 1e3  # an iteration that starts within so many tolerances of its end hardly differentiates
+CONVERGED = 1e-4  # the relative gap between the two sides of a comparison, once a search has closed in
+# The primitives that have a kink or an infinite slope where their arguments are zero, or where they are 1 in size.
+AT_ZERO, AT_ONE = ("sqrt", "cbrt", "abs", "sign", "hypot", "arctan2"), ("arcsin", "arccos", "arccosh")
+# The position of the eigenvalues or singular values among what each routine fills.
+SPECTRA = {"syevd": 0, "gesdd": 1, "geev": 0}
+
+
+@dataclass(frozen=True)
+class Event:
+    """`test` builds, in a copy of the function, whether it has happened. A gap has none: its operation fills arrays."""
+
+    kind: str
+    test: Callable[[Rewriter], Value] | None = None
+
+
+def find_events(function: Function, activity: Activity, order: int) -> dict[Op, list[Event]]:
+    """`order` is that of the highest derivative that is taken."""
+    finder = _Finder(function, activity, order)
+    found = {op: finder.events(op) for op in function.body.walk() if isinstance(op, (Scalar, Call))}
+    return {op: events for op, events in found.items() if events}
+
+
+class _Finder:
+    def __init__(self, function: Function, activity: Activity, order: int) -> None:
+        self.function, self.activity, self.order = function, activity, order
+        self.users = users(function)
+
+    def events(self, op: Scalar | Call) -> list[Event]:
+        if isinstance(op, Call):
+            return [Event(GAP)] if self._divides_by_gaps(op) else []
+        if not any(map(self.activity.varies, op.args)):
+            return []
+        if op.name in ("eq", "ne", *ORDERINGS):
+            return self._of_comparison(op) if self._decides(op.result) else []
+        if op.name != "sign" and op.result not in self.activity:
+            return []
+        x, y = op.args[0], op.args[-1]
+        if op.name in AT_ZERO and not x.type.is_complex or op.name == "sqrt":
+            zeros = [] if any(map(_is_positive, op.args)) else [Event(TIE, functools.partial(self._at_zero, op.args))]
+            return zeros + self._of_search(op, x, filler(x.type))
+        if op.name in AT_ONE and not x.type.is_complex:
+            return [Event(TIE, lambda r: r.b.apply("ties", r.b.apply("abs", r[x]), constant(1, x.type)))]
+        if op.name == "pow" and self.activity.varies(x) and not _is_positive(x):
+            is_smooth = isinstance(y, Const) and not 0 < y.value.real < self.order
+            return [] if is_smooth else [Event(TIE, functools.partial(self._at_zero, [x]))]
+        if op.name in ("maximum", "minimum") and self.order > 1:  # sharing a tie is right to first order
+            return [Event(TIE, lambda r: r.b.apply("ties", r[x], r[y]))]
+        return []
+
+    def _divides_by_gaps(self, op: Call) -> bool:
+        if op.callee.name not in SPECTRA:
+            return False
+        if op.callee.vjp is None:  # the rules are tied to a copy of what it fills
+            ties = (each for each in op.block.ops if isinstance(each, Call) and self.activity.touches(each))
+            return any(each.callee.name == "tie" and each.site == op.site for each in ties)
+        vectors = [array for k, array in enumerate(op.filled) if k != SPECTRA[op.callee.name]]
+        return self.activity.touches(op) and (self.order > 1 or any(array in self.activity for array in vectors))
+
+    def _decides(self, condition: Value) -> bool:
+        """Whether it does more than raise."""
+        for use in self.users.get(condition, ()):
+            is_logic = isinstance(use, Scalar) and use.name in ("not", "and", "or")
+            if self._decides(use.result) if is_logic and use else not isinstance(use, Check):
+                return True
+        return False
+
+    # Shortcuts
+
+    def _at_zero(self, values: Sequence[Value], r: Rewriter) -> Value:
+        return r.b.all_of(self._is_moving_zero(value, r) for value in values)
+
+    def _is_moving_zero(self, value: Value, r: Rewriter) -> Value:
+        """Behind a floor or a mask, zero is constant, and nothing is amiss."""
+        b = r.b
+        if args := applied(value, "maximum", "minimum"):
+            moving = [arg for arg in args if self.activity.varies(arg)]
+            if len(moving) == 1:
+                return self._is_moving_zero(moving[0], r)
+        if args := applied(value, "select"):
+            arms = (self._is_moving_zero(arm, r) if self.activity.varies(arm) else FALSE for arm in args[1:])
+            return b.apply("select", r[args[0]], *arms)
+        return b.apply("ties", r[value], filler(value.type))
+
+    def _of_comparison(self, op: Scalar) -> list[Event]:
+        x, y = op.args
+        if any(isinstance(side, Const) and not np.isfinite(side.value) for side in op.args) or x is y:
+            return []
+        if op.name in ("eq", "ne"):
+            return [Event(TIE, lambda r: r.b.apply("ties", r[x], r[y]))]
+        if any(isinstance(side, Const) and _slack(side) > TINY for side in op.args):
+            return self._of_search(op, x, y)
+        return [Event(TIE, functools.partial(self._is_on_the_edge, op)), *self._of_search(op, x, y)]
+
+    def _is_on_the_edge(self, op: Scalar, r: Rewriter) -> Value:
+        """The two sides tie, or one is a tolerance that the other is within."""
+        b, (x, y), loop = r.b, op.args, self._loop_ended_by(op.result)
+        radius: Value = filler(x.type)
+        for side in op.args:
+            own = b.apply("abs", r[side]) if not isinstance(side, Const) else constant(_slack(side), x.type)
+            radius = b.apply("select", self._is_tolerance(side, r), own, radius)
+        if radius is filler(x.type):
+            near = b.apply("ties", r[x], r[y])
+        else:
+            radius = b.apply("mul", constant(WARM if loop else 2, x.type), radius)
+            near = b.apply("within", b.apply("abs", b.apply("sub", r[x], r[y])), radius)
+        # Every iteration ends within its tolerance. It is amiss only if it starts there.
+        return b.apply("and", near, b.apply("eq", r[loop.index], r[loop.start])) if loop else near
+
+    def _is_tolerance(self, value: Value, r: Rewriter) -> Value:
+        b = r.b
+        if isinstance(value, Const):
+            return constant(0 < _slack(value) <= TINY, BOOL)
+        if not self.activity.varies(value):
+            return b.apply("within", b.apply("abs", r[value]), constant(TINY, value.type))
+        sizes = applied(value, "mul") or ()
+        if any(applied(each, "abs", "sqrt", "hypot", "maximum", "add", "select") for each in sizes):
+            relative = (self._is_tolerance(each, r) for each in sizes if not self.activity.varies(each))
+            return next(relative, FALSE)
+        if terms := applied(value, "add", "maximum"):
+            return b.all_of(self._is_tolerance(term, r) for term in terms)
+        return FALSE
+
+    def _loop_ended_by(self, condition: Value) -> Loop | None:
+        loop = next((x.owner for x in condition.block.outward() if isinstance(x.owner, Loop)), None)
+        if loop is None or not loop.exits or loop.reverse:
+            return None
+        pending = [loop.body.yields[-1]]
+        for value in pending:
+            op = value.op
+            if value is condition:
+                return loop
+            if isinstance(op, Scalar) and op.name in ("not", "and", "or", "select"):
+                pending += [arg for arg in op.args if arg not in pending]
+            elif isinstance(op, If):
+                pending += [*op.args, *(block.yields[op.results.index(value)] for block in op.blocks)]
+        return None
+
+    # Searches
+
+    def _of_search(self, op: Scalar, x: Value, y: Value) -> list[Event]:
+        if op not in self._steering:
+            return []
+        return [Event(SEARCH, functools.partial(self._has_closed_in, x, y))]
+
+    def _has_closed_in(self, x: Value, y: Value, r: Rewriter) -> Value:
+        b = r.b
+        if y is filler(y.type) or x is filler(x.type):
+            residual = x if y is filler(y.type) else y
+            if factors := applied(residual, "mul"):
+                return b.apply("or", *(self._has_closed_in(each, filler(each.type), r) for each in factors))
+            if not (sides := applied(residual, "sub", "add")):
+                return constant(True, BOOL)  # nothing gives the scale
+            gap, (x, y) = r[residual], sides
+        else:
+            gap = b.apply("sub", r[x], r[y])
+        size = b.apply("add", b.apply("abs", r[x]), b.apply("abs", r[y]))
+        return b.apply("within", b.apply("abs", gap), b.apply("mul", constant(CONVERGED, x.type), size))
+
+    @functools.cached_property
+    def _steering(self) -> set[Op]:
+        """The comparisons that steer a cycle of real values which they read, and which no derivative enters."""
+        activity, node = self.activity, self.activity.node
+        tests = [
+            op
+            for op in self.function.body.walk()
+            if isinstance(op, Scalar) and op.name in (*ORDERINGS, "sign") and any(map(activity.varies, op.args))
+            if any(block.owner is not None and block.owner.repeats for block in op.block.outward())
+        ]
+        if not tests:
+            return set()
+        deciding = [(node(source), node(target)) for source, target in self._decisions()]
+        found = set[Op]()
+        for cycle in _cycles(activity.edges):
+            if any(self._enters(source, target, cycle) for source, target in activity.edges if target in cycle):
+                continue
+            read = reach(cycle, activity.edges)
+            for op in tests:
+                if any(node(arg) in read for arg in op.args) and not cycle.isdisjoint(reach(op.results, deciding)):
+                    found.add(op)
+        return found
+
+    def _enters(self, source: Value, target: Value, cycle: set[Value]) -> bool:
+        """Whether a derivative joins the cycle on its way round. Where it starts from does not count."""
+        if source in cycle or not self.activity.varies(source):
+            return False
+        if target.type.is_array:
+            stores = (use for use in self.users.get(source, ()) if isinstance(use, Store))
+            return any(self._is_in_a_repeat(op, cycle) for op in stores if self.activity.node(op.array) is target)
+        return not (target.op is None and isinstance(target.block.owner, (Loop, Recursion)))
+
+    def _is_in_a_repeat(self, store: Store, cycle: set[Value]) -> bool:
+        """Whether the loop around a store also reads the cycle's arrays."""
+        loop = next((x.owner for x in store.block.outward() if isinstance(x.owner, Loop)), None)
+        loads = (op for op in (loop.walk() if loop else ()) if isinstance(op, Load))
+        return any(self.activity.node(op.array) in cycle for op in loads)
+
+    def _decisions(self) -> Iterable[tuple[Value, Value]]:
+        """The ways in which a value that carries no derivative, such as a condition, affects others."""
+        edges = list(flows(self.function))
+        for op in self.function.body.walk():
+            if isinstance(op, Scalar):
+                edges += [(arg, op.result) for arg in op.args]
+            elif isinstance(op, Load):
+                edges.append((op.array, op.result))
+            elif isinstance(op, Store):
+                edges.append((op.value, op.array))
+            elif isinstance(op, If):
+                chosen = [*op.results, *(each.array for each in op.walk() if isinstance(each, Store))]
+                chosen += [arg for each in op.walk() if isinstance(each, Recur) for arg in each.args]
+                edges += [(op.args[0], value) for value in chosen]
+        return (edge for edge in edges if not self.activity.varies(edge[0]))
+
+
+def _slack(bound: Const) -> float:
+    """How far a constant is from a whole number, as 1e-12 and 1 - 1e-9 are."""
+    return float(abs(bound.value - round(bound.value))) if abs(bound.value) < 4 else np.inf
+
+
+def _is_positive(value: Value) -> bool:
+    """As a softened distance is, but for underflow."""
+    if isinstance(value, Const):
+        return bool(value.value.real > 0)
+    if applied(value, "exp", "cosh"):
+        return True
+    if terms := applied(value, "add"):
+        return any(map(_is_positive, terms)) and all(map(is_never_negative, terms))
+    return any(map(_is_positive, applied(value, "maximum") or ()))
+
+
+def _cycles(edges: Sequence[tuple[Value, Value]]) -> list[set[Value]]:
+    """The strongly connected components that have more than one value."""
+    numbers = {value: k for k, value in enumerate(dict.fromkeys(x for edge in edges for x in edge))}
+    ends = np.array([[numbers[x] for x in edge] for edge in edges], int).reshape(-1, 2)
+    graph = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(numbers),) * 2)
+    groups: dict[int, set[Value]] = {}
+    for value, label in zip(numbers, csgraph.connected_components(graph, connection="strong")[1]):
+        groups.setdefault(label, set()).add(value)
+    return [group for group in groups.values() if len(group) > 1]
