@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg._linalg import QRResult, SVDResult
 
 from adjoin.compiler.library.common import only
-from adjoin.compiler.library.core import Routine, allocate, invoke, is_static, static
+from adjoin.compiler.library.core import Index, Routine, allocate, at, build, invoke, is_static, static
 from adjoin.compiler.library.matrices import (
     as_matrices,
     as_real_matrices,
@@ -208,7 +208,18 @@ def _pseudoinverse(a: Any, ratio: Any) -> Any:
     is_small = ratio is None or is_static(ratio) and ratio <= 1e-14
     if not is_small and np.any(~kept & (s > 4 * _default_ratio(a) * largest)):
         return product(u, s, v), s, kept
-    return tied(PINV, (a,), product(constant(u), constant(s), constant(v))), s, kept
+    # The rule has products as large as the square of the width, so a wide matrix is transposed for it.
+    (m, n), p = a.shape[-2:], product(constant(u), constant(s), constant(v))
+    long, short = max(m, n), min(m, n)
+    tall = tied(PINV, (_turned(a, long, short, m < n),), _turned(p, short, long, m < n))
+    return _turned(tall, n, m, m < n), s, kept
+
+
+def _turned(a: Any, rows: Any, columns: Any, is_transposed: Any) -> Any:
+    def element(i: Index) -> Any:
+        return at(a, (*i[:-2], i[-1], i[-2])) if is_transposed else at(a, i)
+
+    return build((*a.shape[:-2], rows, columns), element)
 
 
 def _default_ratio(a: Any) -> Any:

@@ -225,14 +225,20 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: 
     return written_over(b, overwrite_b, x)
 
 
+def _right_transposed(packed: Any) -> Any:
+    """The upper factor for a derivative. That does not depend on the last pivot, which is 0 in a singular matrix."""
+    last = packed.shape[-1] - 1
+    return np.where(build(packed.shape, lambda i: i[0] == last and i[1] == last), 1, lower(packed.mT))
+
+
 def _lu_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
-    left, right = _unit_lower(outputs[0]), lower(outputs[0].mT)
+    left, right = _unit_lower(outputs[0]), _right_transposed(outputs[0])
     inner = substituted(right, substituted(left, tangents[0].mT).mT)
     return (gemm(left, lower(inner, 0)) + gemm(np.triu(inner), right.mT),)
 
 
 def _lu_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
-    left, right, (d_lu,) = _unit_lower(outputs[0].conj()), lower(adjoint(outputs[0])), cotangents
+    left, right, (d_lu,) = _unit_lower(outputs[0].conj()), _right_transposed(outputs[0].conj()), cotangents
     inner = lower(gemm(left.mT, d_lu), 0) + np.triu(gemm(d_lu, right))
     return substituted(right, substituted(left, inner.mT, True).mT, True), None
 

@@ -53,6 +53,7 @@ class SparseMatrix(Model):
     def __init__(self, entries: Any, shape: Index, format: Any, is_matrix: Any, exact: Any = False) -> None:
         self._data, self._row, self._col = entries
         self.shape, self._format, self._is_matrix, self._exact = shape, format, is_matrix, exact
+        self._starts: Any = None  # `indptr`, which a matrix from outside the function comes with
 
     def _real_class(self) -> Any:
         return getattr(sp, self.format + ("_matrix" if static(self._is_matrix) else "_array"))
@@ -117,7 +118,7 @@ class SparseMatrix(Model):
     @property
     def row(self) -> Any:
         self._need("coo")
-        return maybe_shared(self._row.astype(np.int64), self._row, SHARED)
+        return maybe_shared(self._row.copy(), self._row, SHARED)
 
     @property
     def col(self) -> Any:
@@ -127,13 +128,14 @@ class SparseMatrix(Model):
     def indices(self) -> Any:
         self._need("csr", "csc")
         minor = self._col if self.format == "csr" else self._row
-        return maybe_shared(minor.astype(np.int64), minor, SHARED)
+        return maybe_shared(minor.copy(), minor, SHARED)
 
     @property
     def indptr(self) -> Any:
         self._need("csr", "csc")
         rows = self if self.format == "csr" else self.T
-        return maybe_shared(triplets.pointers(rows._row, rows.shape[0]), rows._row, SHARED)
+        starts = triplets.pointers(rows._row, rows.shape[0]) if self._starts is None else self._starts
+        return maybe_shared(starts.astype(rows._row.dtype), rows._row, SHARED)
 
     # Conversions
 
@@ -340,11 +342,20 @@ class SparseMatrix(Model):
         entries = (gathered(data, old), *((gathered(row, old), new) if axis else (new, gathered(col, old))))
         return SparseMatrix(entries, (m, len(wanted)) if axis else (len(wanted), n), "", self._is_matrix)
 
+    def _element(self, i: Any, j: Any) -> Any:
+        first, last, line = 0, len(self._row), i if self._format == "csr" else j
+        if self._starts is not None:
+            first, last = int(at(self._starts, (line,))), int(at(self._starts, (line + 1,)))
+        (data, row, col), total = self._entries(), self.dtype.type(0)
+        for k in range(first, last):
+            if at(row, (k,)) == i and at(col, (k,)) == j:
+                total = total + at(data, (k,))
+        return total
+
     def __getitem__(self, key: Any) -> Any:
         (i, j), (m, n) = index_pair(key), self.shape
         if is_index(i) and is_index(j):
-            here = (self._row == positions(i, m)) & (self._col == positions(j, n))
-            return self._data[here].sum()
+            return self._element(positions(i, m), positions(j, n))
         if (is_index(i) or is_index(j)) and not static(self._is_matrix):
             refuse("sparse arrays with one axis are not supported", "Keep both axes, as in A[[i], :].")
         ranks: Index = tuple([0 if isinstance(each, slice) else np.ndim(each) for each in (i, j)])

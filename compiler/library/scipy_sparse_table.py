@@ -15,6 +15,7 @@ class SparseTable(SparseMatrix):
 
     def __init__(self, entries: Any, shape: Index, format: Any, is_matrix: Any) -> None:
         self.shape, self._format, self._is_matrix, self._exact = shape, format, is_matrix, False
+        self._starts = None
         self._fill(entries)
 
     def _fill(self, entries: Any) -> None:

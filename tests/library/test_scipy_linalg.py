@@ -94,3 +94,8 @@ def test_a_tridiagonal_matrix_is_not_made_dense():
     d, e = np.linspace(0, 1, 200_000), np.ones(199_999)
     gradient = differentiate(lambda d: la.eigh_tridiagonal(d, e, True, "i", (0, 0))[0]).grad(d)
     np.testing.assert_allclose(gradient, la.eigh_tridiagonal(d, e, False, "i", (0, 0))[1][:, 0] ** 2, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+def test_the_factors_of_a_singular_matrix_have_derivatives():
+    check(lambda a: la.lu_factor(a)[0], np.array([[4.0, 2.0], [2.0, 1.0]]), higher=True)

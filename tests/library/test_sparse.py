@@ -184,3 +184,28 @@ def test_refusals():
     refused(lambda a: a.sum(), GLOBAL, wrt=0, match="no gradient of its own")
     refused(assigned, DATA, match="tolil")
     refused(moved, DATA, match="same memory")
+
+
+def by_rows_and_elements(x, a):
+    total = a[2, 1] * a[0, 2] + a.T[1, 2] * a[-1, -1]
+    for i in range(a.shape[0]):
+        for k in range(a.indptr[i], a.indptr[i + 1]):
+            total += a.data[k] * x[a.indices[k]] * x[i]
+    return total * x[0]
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+def test_a_loop_over_the_arrays_of_a_given_matrix(kind):
+    a = kind(np.array([[2.0, 0.0, 1.0], [0.0, 0.0, 0.0], [4.0, 3.0, 5.0]]))
+    check(lambda x: by_rows_and_elements(x, a), normal(3))
+
+
+def test_the_ordering_decides_whether_a_matrix_is_found_singular():
+    n = 400
+    ring = sp.csr_array(64.0 * sp.diags([1.0, 1.0, -2.0, 1.0, 1.0], [1 - n, -1, 0, 1, n - 1], shape=(n, n)))
+    wave = np.sin(np.arange(n)) - np.mean(np.sin(np.arange(n)))
+
+    def roughness(charge):
+        return np.sum(np.diff(linalg.spsolve(ring, charge * wave, permc_spec="MMD_AT_PLUS_A")) ** 2)
+
+    check(roughness, 1.5)
