@@ -67,9 +67,8 @@ class Session:
     position: int = 0
     objects: list[Any] = field(default_factory=list)  # what compiled code has only a number for
     lent: list[Loan] = field(default_factory=list)  # for the call that is being made
-    kept: list[tuple[Any, Any, str]] = field(default_factory=list)  # copies that a call held on to, as they were then
+    kept: dict[int, tuple[Any, Any, str]] = field(default_factory=dict)  # by id, what calls held on to, as it was then
     stand_ins: dict[Hashable, Any] = field(default_factory=dict)  # the one copy of each object that has a name
-    emptied: set[Hashable] = field(default_factory=set)  # the names of those that hold nothing between calls
     ready: dict[int, Any] = field(default_factory=dict)  # copies of overlapping arrays, by their positions in `lent`
     live: dict[int, Any] = field(default_factory=dict)  # each shared result and its snapshot, by the id of that
     managers: list[Any] = field(default_factory=list)  # that have been entered and not left
@@ -89,7 +88,7 @@ class Session:
             raise
         finally:
             _session.reset(token)
-        for copy, before, place in self.kept:
+        for copy, before, place in self.kept.values():
             if not _same(copy, before):
                 what = "an array" if isinstance(copy, np.ndarray) else f"a {type(copy).__name__}"
                 raise AdjoinError(f"{place}: this call kept {what}, which was changed through it. Pass a copy.")
@@ -214,11 +213,14 @@ def lend(value: Any, watched: bool = True, name: Hashable = None, order: Any = "
         session.lent.append(Loan(copy, value.astype(copy.dtype, copy=False), watched, name))
         return copy
     copy = session.stand_ins.get(name, value)
-    if name in session.emptied:
-        lending.refill(copy, value)
-        session.emptied.remove(name)
-    elif name is not None:
+    if name is not None:
         session.stand_ins[name] = copy
+    if copy is not value and not any(copy is loan.copy for loan in session.lent):
+        record = session.kept.get(id(copy))
+        if record is None or _same(copy, record[1]):  # otherwise the run is refused at its end
+            session.kept.pop(id(copy), None)
+            lending.empty(copy)
+            lending.refill(copy, value)
     session.lent.append(Loan(copy, lending.contents(copy), watched, name))
     return copy
 
@@ -231,7 +233,7 @@ def lent(position: int) -> Any:
 def known_as(name: Hashable, originals: Mapping[Hashable, Any], copy: Any = None) -> Any:
     """What to look for in a container: an object from outside itself, unless a call has kept a copy of it."""
     session = _session.get()
-    is_kept = name in session.stand_ins and any(each[0] is session.stand_ins[name] for each in session.kept)
+    is_kept = name in session.stand_ins and id(session.stand_ins[name]) in session.kept
     return session.stand_ins[name] if is_kept else originals.get(name, copy)
 
 
@@ -395,7 +397,8 @@ def _observed(
         is_array = isinstance(loan.copy, np.ndarray)
         if position in held_on and loan.watched:
             kept.append(position)
-            session.kept.append((loan.copy, np.array(loan.copy) if is_array else lending.contents(loan.copy), line))
+            now = np.array(loan.copy) if is_array else lending.contents(loan.copy)
+            session.kept.setdefault(id(loan.copy), (loan.copy, now, line))
             if loan.name is not None:
                 session.stand_ins[loan.name] = loan.copy
         if is_array and (loan.copy.shape, loan.copy.dtype) != (loan.before.shape, loan.before.dtype):
@@ -410,7 +413,6 @@ def _observed(
     for position, loan in enumerate(loans):
         if loan.name is not None and position not in held_on and not isinstance(loan.copy, np.ndarray):
             lending.empty(loan.copy)  # only its address has to last
-            session.emptied.add(loan.name)
     return (kind, tuple(written), tuple(kept)), [_snapshot(session, kind, results[0]), *finals]
 
 

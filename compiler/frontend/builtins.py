@@ -54,7 +54,8 @@ from adjoin.compiler.frontend.values import (
 )
 from adjoin.compiler.ir.nodes import TRUE
 from adjoin.compiler.library import iterators
-from adjoin.compiler.site import Unsupported
+from adjoin.compiler.site import Unsupported, refusal
+from adjoin.runtime.structures import is_trusted
 
 T = TypeVar("T")
 ITERATORS: dict[str, type] = {
@@ -199,6 +200,10 @@ def _is_method(bound: Bound) -> bool:
 def _agreed(t: Tracer, value: Any, ask: Callable[[type], T]) -> T:
     """What `ask` says of the value's class. A traced set or iterator may stand for one of several."""
     answer = ask(_class_of(t, value))
+    leaf = t.inputs.leaves.get(value.ir) if isinstance(value, Number) and not t.frame.library else None
+    if leaf and not is_trusted(type(leaf.example)) and ask(type(leaf.example)) != answer:
+        reason = f"{leaf.origin.name} is a {type(leaf.example).__name__}, and compiled code has only its number"
+        raise refusal(t.site, reason, "Test its class outside the function.")
     if isinstance(value, frozenset) and ask(set) != answer:
         sets.need_real(t)
     kind = iteration.kind_of_iterator(t, value)
@@ -358,8 +363,7 @@ def _as_dict(t: Tracer, record: Any) -> Object:
 def _print(t: Tracer, *values: Any, **options: Any) -> None:
     if options.get("file") is not None or t.redirected:
         raise Unsupported("printing to a file is not compiled")
-    spelled = ", ".join([*"\0" * len(values), *(f"{key}=\0" for key in options)])
-    text.host_call(t, "print", f"print({spelled})", [*values, *options.values()])
+    text.host_call(t, "print", text.call_code(values, options, "print"), [*values, *options.values()])
 
 
 @native(warnings.warn)
@@ -377,5 +381,4 @@ for _builtin in (str, repr, format):
 
 @native_method(str, "format")
 def _format(t: Tracer, template: str, /, *values: Any, **named: Any) -> Any:
-    spelled = ", ".join([*"\0" * len(values), *(f"{key}=\0" for key in named)])
-    return text.make(t, f"\0.format({spelled})", [template, *values, *named.values()])
+    return text.make(t, text.call_code(values, named, "\0.format"), [template, *values, *named.values()])

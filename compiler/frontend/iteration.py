@@ -162,8 +162,11 @@ def walk(t: Tracer, value: Any) -> Walk:
         if containers.may_lack_keys(t, viewed[0]) or not containers.is_ordered(t, viewed[0]):
             return _by_rank(t, *viewed)
         keys = _over(t, containers.keys(t, viewed[0]))
+        before = t.state.get(viewed[0])
 
         def same_size() -> None:
+            if t.state.get(viewed[0]) is before:
+                return
             size = ranks.count(t, _presence(t, viewed[0]).values())
             t.check(RuntimeError, "dictionary changed size during iteration", b.apply("ne", size, keys.stop))
 

@@ -246,10 +246,6 @@ def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
     return target
 
 
-def identical(t: Tracer, left: Any, right: Any) -> Any:
-    return identity.identical(t, left, right)
-
-
 def contains(t: Tracer, container: Any, item: Any) -> Any:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return _for_options(t, functools.partial(contains, t), container, item)

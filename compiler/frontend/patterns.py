@@ -5,7 +5,17 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.frontend import attributes, calls, choices, containers, control, expressions, operators, statements
+from adjoin.compiler.frontend import (
+    attributes,
+    calls,
+    choices,
+    containers,
+    control,
+    expressions,
+    identity,
+    operators,
+    statements,
+)
 from adjoin.compiler.frontend.syntax import statements as statements_of
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import Choice, Maybe, Range, is_dict, is_list, number
@@ -54,7 +64,7 @@ def _test(t: Tracer, pattern: Any, value: Any) -> Value:
     if isinstance(value, (Choice, Maybe)):
         return t.scalar(_each_way(t, value, lambda option: number(_test(t, pattern, option), True)), BOOL)
     if isinstance(pattern, cst.MatchSingleton):
-        return operators.truth(t, operators.identical(t, value, expressions.evaluate(t, pattern.value)))
+        return operators.truth(t, identity.identical(t, value, expressions.evaluate(t, pattern.value)))
     if isinstance(pattern, cst.MatchValue):
         return operators.truth(t, _equal(t, value, expressions.evaluate(t, pattern.value)))
     if isinstance(pattern, cst.MatchOr):

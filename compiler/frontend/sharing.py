@@ -7,6 +7,7 @@ A `Duplicate` is refused if it is written, and its source may be the very array 
 array is also refused, at run time, if the interpreter changes it and the copy is then read.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from adjoin.compiler.ir.contents import is_buffer, origin
@@ -63,14 +64,23 @@ class _Settle(Rewriter):
             self.b.check([self[op.args[2]]], AdjoinError, message)
 
     def _between(self, op: Shared) -> list[Op]:
-        """The calls that may reach the array in the interpreter, and after which its copy may be read."""
+        """The calls that may reach the array in the interpreter, and after which its copy may be read.
+
+        A loop stands for the calls in it, since comparing a large array in each iteration would take long.
+        """
         memory, (copy,) = self.memory, self.memory.buffers(op.args[0])
         reads = [memory.start[each] for each in self.readers.get(copy, ())]
         later = (each for each in op.block.walk() if memory.start[each] > memory.start[op])
         calls = (
             each for each in later if isinstance(each, Call) and each.callee.foreign and each.callee.foreign.recalls
         )
-        return [each for each in calls if copy in self.seen or memory.horizon(each, copy) <= max(reads, default=-1)]
+        found = dict[Op, None]()
+        for call in calls:
+            if copy in self.seen or memory.horizon(call, copy) <= max(reads, default=-1):
+                inner = itertools.takewhile(lambda block: block is not op.block, call.block.outward())
+                loops = [block.owner for block in inner if block.owner and block.owner.repeats]
+                found[loops[-1] if loops else call] = None
+        return list(found)
 
     def _verify(self, shared: Shared, call: Op) -> None:
         reason = f"this changes an array that compiled code was given at {shared.site.short if shared.site else '?'}"

@@ -33,6 +33,7 @@ from adjoin.compiler.frontend.values import (
 from adjoin.compiler.ir.nodes import Call, Callee, Value
 from adjoin.compiler.library.sets import Members
 from adjoin.compiler.site import Unsupported
+from adjoin.compiler.spelling import keyword_text
 from adjoin.runtime.entry import is_literal, literal
 from adjoin.runtime.structures import is_instance, is_trusted
 
@@ -56,7 +57,7 @@ def constant(t: Tracer, value: Any) -> Any:
 
 
 def call_code(args: Sequence[Any], keywords: Mapping[str, Any], callee: str = "\0") -> str:
-    named = (f"{key}=\0" if key.isidentifier() else f"**{{{key!r}: \0}}" for key in keywords)
+    named = (keyword_text(key, "\0") for key in keywords)
     return f"{callee}({', '.join([*chr(0) * len(args), *named])})"
 
 
@@ -179,8 +180,8 @@ class Spelling:
                 widening.observe(self.t, value)
             case Number(weak=True):
                 return f"{type(value.ir.type.dtype.type(0).item()).__name__}({self._param(self.t.scalar(value))})"
-            case Number():
-                return self._param(value.ir)
+            case Number():  # uncompiled code has Python's numbers for NumPy's
+                return f"np.{value.ir.type.dtype.type.__name__}({self._param(value.ir)})"
             case Array():
                 return self._lend(value, self._param(value.ir) + ".copy()" * self.copies)
             case Opaque():
