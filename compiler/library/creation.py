@@ -241,8 +241,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     if step == 0:
         raise ZeroDivisionError("division by zero")
     if kind.kind == "i":
-        start, stop, step = whole(start), whole(stop), whole(step)
-        return build((len(range(start, stop, step)),), lambda index: start + index[0] * step, dtype or kind)
+        count = len(range(0, whole(stop - start), whole(step)))
+        return build((count,), lambda index: whole(start) + index[0] * whole(step), dtype or kind)
     count = max(int(np.ceil((stop - start) / step)), 0)
     # NumPy steps by the distance between the first two elements, once they have the result's type.
     first = convert(start, np.dtype(dtype or kind))

@@ -10,6 +10,9 @@ import numpy as np
 from adjoin.compiler.library.common import whole
 from adjoin.compiler.library.core import convert, primitive, same_extent
 from adjoin.compiler.library.registry import implements
+from adjoin.runtime.errors import AdjoinError
+
+FITS = 9.2e18  # in 64 bits, with room for the rounding of an estimate
 
 
 def _in_floats(name: str) -> Any:
@@ -109,36 +112,36 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return bool(a == b or math.isfinite(a - b) and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
+def _ways(n: Any, k: Any, is_ordered: Any) -> Any:
+    """Of picking k among n. A count beyond 64 bits is known to rounding, which serves where it meets a float."""
+    n, k = whole(n), whole(k)
+    if n < 0 or k < 0:
+        raise ValueError("n and k must not be negative")
+    count, estimate = int(k <= n), 1.0
+    for i in range(count * k if is_ordered else min(k, n - k)):
+        divisor = 1 if is_ordered else i + 1
+        estimate *= (n - i) / divisor
+        if estimate == math.inf:
+            raise AdjoinError("this integer is too large even for a float. Use math.lgamma, which gives its logarithm.")
+        if estimate < FITS:
+            # The remainder is taken apart, so that no number on the way exceeds the result.
+            count = count // divisor * (n - i) + count % divisor * (n - i) // divisor
+    return (count if estimate < FITS else 1) * int(1.0 if estimate < FITS else estimate)
+
+
 @implements(math.factorial)
 def factorial(n: Any) -> Any:
-    return perm(n)
+    return _ways(n, n, True)
 
 
 @implements(math.perm)
 def perm(n: Any, k: Any = None) -> Any:
-    n, k = whole(n), whole(n if k is None else k)
-    if n < 0 or k < 0:
-        raise ValueError("n and k must not be negative")
-    count = 1 if k <= n else 0
-    for i in range(k * count):
-        count = count * (n - i)
-    return count
+    return _ways(n, n if k is None else k, True)
 
 
 @implements(math.comb)
 def comb(n: Any, k: Any) -> Any:
-    n, k = whole(n), whole(k)
-    if n < 0 or k < 0:
-        raise ValueError("n and k must not be negative")
-    count = 1 if k <= n else 0
-    for i in range(min(k, n - k)):
-        if max(count, n) < 2**31:
-            count = count * (n - i) // (i + 1)
-        else:
-            # Dividing first keeps every number on the way below the result.
-            shared = gcd(count, i + 1)
-            count = count // shared * ((n - i) // ((i + 1) // shared))
-    return count
+    return _ways(n, k, False)
 
 
 @implements(math.isqrt)

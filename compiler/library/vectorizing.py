@@ -59,7 +59,8 @@ def call_vectorized(pyfunc: Any, options: Any, /, *args: Any, **keywords: Any) -
 
 
 def _number_type(otype: Any) -> Any:
-    dtype = np.dtype(otype)
+    """An array of Python's real numbers computes as one of floats does."""
+    dtype = np.dtype(np.float64 if np.dtype(otype).kind == "O" else otype)
     if dtype.kind not in "biufc":
         refuse("np.vectorize is supported only with numbers as its results", "Give otypes=[float].")
     return dtype
@@ -116,7 +117,7 @@ def _store(outputs: Any, index: Any, results: Any) -> None:
         elif np.ndim(result):
             raise ValueError("setting an array element with a sequence")
         elif np.iscomplexobj(result) and output.dtype.kind in "iuf":
-            raise TypeError("a complex result cannot be stored in an array of real numbers")
+            refuse("a complex result is stored in an array of real numbers", "Give otypes=[complex].")
         else:
             put(output, index, in_range(result, output.dtype))
 

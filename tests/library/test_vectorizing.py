@@ -30,6 +30,7 @@ test_options = table(
     (lambda x: np.vectorize(otypes=[float])(lambda t, by: t * by)(x, by=x[::-1]), X),
     (lambda x: np.vectorize(lambda t: t * t)(x), X.astype(np.float32)),
     (lambda x: np.vectorize(lambda t: t * t)(x[0]), X),
+    (lambda x: np.vectorize(halved, otypes=[object])(x - 1).astype(float), X),
     (lambda x: np.vectorize(lambda t: t * t, otypes=[float])(x[:0]), X),
     (lambda a: np.vectorize(np.linalg.norm, signature="(n)->()")(a), A),
     (lambda a, x: np.vectorize(lambda u, v: (np.convolve(u, v), u[0]), signature="(n), (m) -> (k), ()")(a, x), A, X),
