@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import as_shape, axis_index, axis_tuple, deliver, replaced
+from adjoin.compiler.library.common import as_shape, axis_index, axis_tuple, deliver, replaced, whole
 from adjoin.compiler.library.core import Index, Routine, allocate, at, build, invoke, primitive, static
 from adjoin.compiler.library.matrices import inexact, real_type
 from adjoin.compiler.library.registry import implements
@@ -88,7 +88,7 @@ def resized(a: Any, axis: int, n: Any) -> Any:
 def _along(routine: Routine, a: Any, n: Any, axis: int) -> Any:
     """One transform, and its number of points."""
     own = a.shape[axis]
-    points = n if n is not None else 2 * (own - 1) if routine is IRFFT else own
+    points = whole(n) if n is not None else 2 * (own - 1) if routine is IRFFT else own
     if points < 1:
         raise ValueError(NO_POINTS)
     if routine is RFFT and a.dtype.kind == "c":
@@ -136,7 +136,7 @@ def _many_axes(last: Routine, rest: Routine, scaled_by: str, usual_axes: Any) ->
 
 
 def _length(given: Any, own: Any) -> Any:
-    return own if given is not None and given == -1 else given
+    return None if given is None else own if given == -1 else whole(given)
 
 
 for _last, _rest, _scaled_by in (
@@ -163,13 +163,15 @@ def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = No
 def _spacing(n: Any, d: Any) -> Any:
     if not isinstance(n, (int, np.integer)):
         raise ValueError("n should be an integer")
+    if n == 0:
+        raise ZeroDivisionError("there must be at least one point")
     return 1.0 / (n * d)
 
 
 @implements(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
     spacing = _spacing(n, d)
-    return build(as_shape(n), lambda i: i[0] - n * int(2 * i[0] >= n), np.int64) * spacing
+    return build(as_shape(n), lambda i: i[0] - whole(n) * int(2 * i[0] >= n), np.int64) * spacing
 
 
 @implements(np.fft.rfftfreq)
