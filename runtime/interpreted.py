@@ -7,7 +7,6 @@ compiles again and starts anew, taking the outcomes so far from the session's lo
 import collections
 import contextvars
 import functools
-import gc
 import random
 import sys
 from array import ArrayType
@@ -18,10 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.runtime import lending
 from adjoin.runtime.entry import instance as instance
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
-from adjoin.runtime.structures import is_instance
+from adjoin.runtime.lending import Loans, is_unchanged
 
 # ("none",), ("number", dtype, weak), ("array", dtype, rank, shared), ("tuple", *kinds), ("object", family),
 # ("constant", value), ("callee", module, name), ("end",) of an iteration, or ("unused",).
@@ -50,30 +48,18 @@ class Repeated(AdjoinError):
 
 
 @dataclass
-class Loan:
-    """`before` is the original of an array, or the children that a structure had."""
-
-    copy: Any
-    before: Any
-    watched: bool
-    name: Hashable
-
-
-@dataclass
 class Session:
     """One call of a derivative, through all of its attempts."""
 
     log: list[tuple[str, Outcome, Any]] = field(default_factory=list)
     position: int = 0
     objects: list[Any] = field(default_factory=list)  # what compiled code has only a number for
-    lent: list[Loan] = field(default_factory=list)  # for the call that is being made
-    kept: dict[int, tuple[Any, Any, str]] = field(default_factory=dict)  # by id, what calls held on to, as it was then
-    stand_ins: dict[Hashable, Any] = field(default_factory=dict)  # the one copy of each object that has a name
-    ready: dict[int, Any] = field(default_factory=dict)  # copies of overlapping arrays, by their positions in `lent`
+    loans: Loans = field(default_factory=Loans)
     live: dict[int, Any] = field(default_factory=dict)  # each shared result and its snapshot, by the id of that
     managers: list[Any] = field(default_factory=list)  # that have been entered and not left
     messages: list[tuple[Any, list[Any]]] = field(default_factory=list)  # what each gave, and what it filled in
     delivered: int = 0  # how many of those this attempt has come past
+    last: list[Callable[[], object]] = field(default_factory=list)  # what waits for the attempt that succeeds
 
     def run(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         self.position, self.delivered, token = 0, 0, _session.set(self)
@@ -88,12 +74,11 @@ class Session:
             raise
         finally:
             _session.reset(token)
-        for copy, before, place in self.kept.values():
-            if not _same(copy, before):
-                what = "an array" if isinstance(copy, np.ndarray) else f"a {type(copy).__name__}"
-                raise AdjoinError(f"{place}: this call kept {what}, which was changed through it. Pass a copy.")
+        self.loans.check_kept()
         if self.position < len(self.log):
             raise Repeated(self.log[self.position][0])
+        for work in self.last:
+            work()
         return result
 
     def unwind(self, error: BaseException) -> None:
@@ -123,6 +108,11 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return run
+
+
+def afterwards(function: Callable[..., object], *args: Any) -> None:
+    """Puts off a change to what the function reads, which a later attempt must find as it was."""
+    _session.get().last.append(functools.partial(function, *args))
 
 
 def is_new() -> bool:
@@ -202,39 +192,22 @@ def lend(value: Any, watched: bool = True, name: Hashable = None, order: Any = "
     One that compiled code cannot reach again need not be `watched`, and the call is welcome to keep it. For one
     `name`, all calls get the same object. `order` and `swapped` say how NumPy would have an array in memory.
     """
-    session = _session.get()
+    loans = _session.get().loans
     if isinstance(value, np.ndarray):
-        dtype = value.dtype.newbyteorder() if swapped else value.dtype
-        copy = session.ready.pop(len(session.lent), None)
-        if name in session.stand_ins:
-            copy = session.stand_ins[name]
-        elif copy is None or swapped:
-            copy = np.array(value, dtype, order=order)
-        session.lent.append(Loan(copy, value.astype(copy.dtype, copy=False), watched, name))
-        return copy
-    copy = session.stand_ins.get(name, value)
-    if name is not None:
-        session.stand_ins[name] = copy
-    if copy is not value and not any(copy is loan.copy for loan in session.lent):
-        record = session.kept.get(id(copy))
-        if record is None or _same(copy, record[1]):  # otherwise the run is refused at its end
-            session.kept.pop(id(copy), None)
-            lending.empty(copy)
-            lending.refill(copy, value)
-    session.lent.append(Loan(copy, lending.contents(copy), watched, name))
-    return copy
+        return loans.array(value, watched, name, order, swapped)
+    return loans.structure(value, watched, name)
 
 
 def lent(position: int) -> Any:
     """What this call has been lent already."""
-    return _session.get().lent[position].copy
+    return _session.get().loans.lent[position].copy
 
 
 def known_as(name: Hashable, originals: Mapping[Hashable, Any], copy: Any = None) -> Any:
     """What to look for in a container: an object from outside itself, unless a call has kept a copy of it."""
-    session = _session.get()
-    is_kept = name in session.stand_ins and id(session.stand_ins[name]) in session.kept
-    return session.stand_ins[name] if is_kept else originals.get(name, copy)
+    loans = _session.get().loans
+    is_kept = name in loans.stand_ins and id(loans.stand_ins[name]) in loans.kept
+    return loans.stand_ins[name] if is_kept else originals.get(name, copy)
 
 
 @functools.cache
@@ -330,7 +303,7 @@ def call(
     session, wanted = _session.get(), outcomes[0][0][0] if outcomes else ""
     if pure or is_new():
         try:
-            session.ready = lending.mirrored(related) if related else {}
+            session.loans.begin(related or {})
             outcome, values = _observed(session, place, work, wanted, exact)
         except caught as error:
             reason = f"this raised {type(error).__name__}, and a handler that is decided at run time is not supported"
@@ -367,7 +340,7 @@ def fill(token: float, position: int, out: Any) -> None:
 def verify(token: float, position: int, message: str) -> None:
     """Compiled code is going to read its copy of a shared array, which the last call may have changed."""
     session, snapshot = _session.get(), held(int(token))[position]
-    if is_new() and not _same(session.live[id(snapshot)][0], snapshot):
+    if is_new() and not is_unchanged(session.live[id(snapshot)][0], snapshot):
         raise AdjoinError(message)
 
 
@@ -390,30 +363,17 @@ def _leaves(kind: Kind, value: Any) -> Iterator[tuple[Kind, Any]]:
 def _observed(
     session: Session, place: str, work: Callable[[], Any], wanted: str, exact: bool
 ) -> tuple[Outcome, list[Any]]:
-    session.lent = loans = list[Loan]()
     results, line = [work()], place.partition(" ")[0]
-    written, kept, finals, held_on = [], [], [], _held_on(session)
-    for position, loan in enumerate(loans):
-        is_array = isinstance(loan.copy, np.ndarray)
-        if position in held_on and loan.watched:
-            kept.append(position)
-            now = np.array(loan.copy) if is_array else lending.contents(loan.copy)
-            session.kept.setdefault(id(loan.copy), (loan.copy, now, line))
-            if loan.name is not None:
-                session.stand_ins[loan.name] = loan.copy
-        if is_array and (loan.copy.shape, loan.copy.dtype) != (loan.before.shape, loan.before.dtype):
-            raise AdjoinError(f"{line}: this call changes the shape or the type of an array.\nMake a new one instead.")
-        if not _same(loan.copy, loan.before):
-            finals.append(_changed(loan.copy, line))
-            written.append((position, kind_of(finals[-1])))
+    held_on = session.loans.held_on()
+    kept = session.loans.keep(held_on, line)
+    finals = {position: _changed(copy, line) for position, copy in session.loans.changed(line)}
     if wanted in ("unused", "constant"):
         kind = ("unused",) if wanted == "unused" else ("constant", _plain(results[0], line))
     else:
         kind = _kind_in(results, 0, exact)
-    for position, loan in enumerate(loans):
-        if loan.name is not None and position not in held_on and not isinstance(loan.copy, np.ndarray):
-            lending.empty(loan.copy)  # only its address has to last
-    return (kind, tuple(written), tuple(kept)), [_snapshot(session, kind, results[0]), *finals]
+    session.loans.end(held_on)
+    written = tuple((position, kind_of(final)) for position, final in finals.items())
+    return (kind, written, kept), [_snapshot(session, kind, results[0]), *finals.values()]
 
 
 def _changed(final: Any, line: str) -> Any:
@@ -429,42 +389,11 @@ def _changed(final: Any, line: str) -> Any:
     return np.array(final)
 
 
-def _held_on(session: Session) -> set[int]:
-    """The positions of the loans that are known to something other than the session, or are inside one that is."""
-    loans = session.lent
-    if any(callable(each.copy) and sys.getrefcount(each.copy) > 2 + (each.name is not None) for each in loans):
-        gc.collect()  # solvers leave their callbacks in cycles
-    ours, inside = collections.Counter(id(each.copy) for each in loans), dict[int, list[int]]()
-    ours.update({id(each.copy) for each in loans if each.name in session.stand_ins})
-    for each in loans:
-        if isinstance(each.before, dict):
-            # A structure refers to each of its members, and so does each record of what it held.
-            members = [id(x) for x in each.before.values()]
-            ours.update(members if id(each.copy) in inside else members * 2)
-            inside[id(each.copy)] = members
-    found = {id(each.copy) for each in loans if sys.getrefcount(each.copy) > 1 + ours[id(each.copy)]}
-    found.update(
-        id(x.copy) for x in loans if is_instance(x.copy) and sys.getrefcount(getattr(x.copy, "__dict__", {})) > 2
-    )
-    for each in reversed(loans):
-        if id(each.copy) in found:
-            found.update(inside.get(id(each.copy), ()))
-    return {position for position, each in enumerate(loans) if id(each.copy) in found}
-
-
 def _plain(value: Any, line: str) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, (str, bytes, int)):
         raise AdjoinError(f"{line}: a {type(value).__name__} is used as a key.\nUse a string or an integer.")
     return value
-
-
-def _same(copy: Any, before: Any) -> bool:
-    """`before` is an array, or the children that a structure had."""
-    if isinstance(before, np.ndarray):
-        return bool(copy.shape == before.shape and copy.tobytes() == before.tobytes())
-    after = lending.contents(copy)
-    return list(after) == list(before) and all(after[key] is x for key, x in before.items())
 
 
 def _snapshot(session: Session, kind: Kind, value: Any) -> Any:
