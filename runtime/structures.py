@@ -113,7 +113,7 @@ def numbers_in(value: Any) -> list[Any] | None:
     """The numbers of a vector, a matrix or the like that is written as lists. None for anything else."""
     if type(value) is not list or not value:
         return None
-    if all(type(item) in (int, float, np.float64, np.int64) for item in value):
+    if all(type(item) in (int, float, np.float64) or isinstance(item, np.integer) for item in value):
         return value
     rows = [numbers_in(item) if item is not value else None for item in value]
     return None if None in rows else [number for row in rows for number in row or ()]

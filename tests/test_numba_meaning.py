@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 from checks import BACKEND, check, fails_alike
-from numba import njit
+from numba import cuda, njit
 from numba.experimental import jitclass
 from numba.extending import overload, overload_attribute, overload_method, register_jitable
 
@@ -249,3 +249,27 @@ def test_integer_division_by_zero_follows_the_error_model():
 
 def test_arguments_that_no_signature_takes_fail_as_in_the_plain_call():
     fails_alike(lambda x: scaled(x, 1.0), np.ones((2, 2)))
+
+
+def test_a_kernel_has_numbas_types():
+    @cuda.jit
+    def total(x, out):
+        s = 0.0
+        for k in range(len(x)):
+            s += x[k] * 0.1
+        out[0] = s
+
+    def function(x):
+        out = np.zeros(1)
+        total[1, 1](x, out)
+        return out[0]
+
+    wanted = np.sum(SINGLE.astype(float) * 0.1)
+    assert differentiate(function, backend="python").vjp(SINGLE)[0] == pytest.approx(wanted, rel=1e-14)
+
+
+def test_a_function_that_is_compiled_inside_is_numbas():
+    def function(x):
+        return njit(lambda v: v * 0.1)(x[0]), njit("f8(i8)")(lambda n: n / 2)(x[2])
+
+    assert_same_value(function, SINGLE)

@@ -67,8 +67,9 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    """Of the constants, these are containers: a deque, or a typed list of Numba's."""
-    return isinstance(value, Collection) and not isinstance(value, enum.Enum) and holds_reals(value)
+    """Some of what passes for a constant is a container, or a callable model of the user's with a library's base."""
+    holds = isinstance(value, Collection) or not is_trusted(type(value))
+    return holds and not isinstance(value, enum.Enum) and holds_reals(value)
 
 
 def without_derivative(value: Any, name: str) -> Conflict:
@@ -167,7 +168,7 @@ class Inputs:
         if entry.is_literal(value) and not (active and holds_reals(value)):
             self._describe(value, origin)
             return value
-        if not _is_constant(value) or active and not callable(value) and _is_data(value):
+        if not _is_constant(value) or active and _is_data(value):
             return self._foreign(value, origin, active)
         first = self.origins.setdefault(id(value), origin)
         self.interface.guards += [Guard(origin, value, entry.describe(value)), Guard(origin, value)]
