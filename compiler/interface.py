@@ -66,7 +66,7 @@ class Guard:
 
 @dataclass
 class Slot:
-    """In a Tree, the IR input or result at `position`. `kind` is "weak", "strong", "array" or "list"."""
+    """In a Tree, the IR input or result at `position`. `kind` is "weak", "strong", "array", "list" or "rank"."""
 
     position: int
     kind: str
@@ -80,6 +80,7 @@ class Tree:
     cls: Any
     children: dict[Any, Any]
     like: str | None = None
+    ranks: list[Slot] = field(default_factory=list)  # by which a dict's keys are sorted, if a run decides their order
 
 
 @dataclass
@@ -109,14 +110,15 @@ class Interface:
 
 def slots(tree: Any) -> list[Slot]:
     if isinstance(tree, Tree):
-        return [slot for child in tree.children.values() for slot in slots(child)]
+        return [slot for child in tree.children.values() for slot in slots(child)] + tree.ranks
     return [tree] if isinstance(tree, Slot) else []
 
 
 def mapped(tree: Any, function: Callable[[Slot], Any]) -> Any:
     """The same structure, with `function` of each slot and None for each constant."""
     if isinstance(tree, Tree):
-        return Tree(tree.cls, {key: mapped(child, function) for key, child in tree.children.items()}, tree.like)
+        children = {key: mapped(child, function) for key, child in tree.children.items()}
+        return Tree(tree.cls, children, tree.like, [slot for slot in tree.ranks if function(slot) is slot])
     return function(tree) if isinstance(tree, Slot) else None
 
 

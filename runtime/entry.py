@@ -328,6 +328,10 @@ def instance(cls: Any, /, **values: Any) -> Any:
     return result
 
 
+def ordered(entries: dict[Any, Any], ranks: tuple[Any, ...]) -> dict[Any, Any]:
+    return dict(entry for _, entry in sorted(zip(map(int, ranks), entries.items()), key=lambda pair: pair[0]))
+
+
 def like(original: Any, /, **values: Any) -> Any:
     return instance(class_of(original), **values)
 

@@ -235,6 +235,9 @@ def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Opaque):
         hosting.apply(t, setattr, owner, name, value, guess=hosting.UNUSED)
         return
+    if isinstance(owner, Array) and name == "flat":
+        calls.call(t, get(t, get(t, owner, name), "__setitem__"), slice(None), value)
+        return
     if not isinstance(owner, Object) or issubclass(owner.cls, (list, dict)) or name in ("__class__", "__dict__"):
         raise Unsupported(f"`.{name}` of {kind_of(owner)} cannot be assigned to")
     if models.is_model(owner) and not t.frame.library and not getattr(_find(owner.cls, name)[0], "fset", None):

@@ -235,7 +235,10 @@ def _folded(node: Any) -> Any:
 
 def _short_circuit(t: Tracer, first: Any, is_and: bool, second: Callable[[], Any]) -> Any:
     known = isinstance(first, Number) and first.ir.type is BOOL
-    arms = [second, lambda: number(constant(not is_and, BOOL), first.weak) if known else first if is_and else t.definite(first)]
+    arms = [
+        second,
+        lambda: number(constant(not is_and, BOOL), first.weak) if known else first if is_and else t.definite(first),
+    ]
     return _chosen(t, control.branch(t, operators.truth(t, first), *(arms if is_and else arms[::-1])))
 
 

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import attributes, calls, choices, containers, hosting, iteration, models, operators
+from adjoin.compiler.frontend import (
+    attributes,
+    calls,
+    choices,
+    containers,
+    hosting,
+    iteration,
+    models,
+    operators,
+    ranks,
+)
 from adjoin.compiler.frontend.templates import Hole
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
@@ -120,8 +130,13 @@ def flatten(t: Tracer, value: Any, leaves: list[Value], strict: bool = True) -> 
         raise Unsupported(f"{kind_of(value)} cannot be {'returned' if strict else 'varied'}", "Use its arrays instead.")
     if is_dict(value) and containers.instances_in(tuple(t.contents(value))):
         raise Unsupported("a dict with instances as keys cannot be returned", "Use integers or strings as keys.")
-    if is_dict(value) and (t.nesting or not strict) and not containers.is_ordered(t, value):
-        raise Unsupported("the order of this dict's keys is known only at run time", "Add them in one order.")
+    if is_dict(value) and not containers.is_ordered(t, value):
+        if t.nesting or not strict:
+            raise Unsupported("the order of this dict's keys is known only at run time", "Add them in one order.")
+        found = tree(dict, t.contents(value).items())
+        order = (t.known(ranks.rank(t, value, key), TypeError, "") for key in found.children)
+        found.ranks = [slot(t.integer(rank), "rank") for rank in order]
+        return found
     if isinstance(value, Object) and not isinstance(value, Frame):
         return tree(dict if is_dict(value) else value.cls, t.contents(value).items())
     if not is_static(value) and (strict or not isinstance(value, (Closure, Bound, Opaque, Text))):
