@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
+from adjoin.runtime.mathlib import chain
 from adjoin.runtime.native import BYTES, WORD, call_c, fail_if, native
 
 PREFIXES = {types.float32: "s", types.float64: "d", types.complex64: "c", types.complex128: "z"}
@@ -104,15 +105,11 @@ def _chain_matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any
     a, b, out = (Stack(context, builder, kind, arg) for kind, arg in zip(signature.args, args))
     kind, (m, n) = out.dtype, out.shape[-2:]
     closed, zero = kind(kind, kind), context.get_constant_null(kind)
-    add, times = context.get_function(operator.add, closed), context.get_function(operator.mul, closed)
+    add, times = context.get_function(operator.add, closed), context.get_function(chain, closed)
     differ = context.get_function(operator.ne, types.boolean(kind, kind))
 
     def element(array: Stack, *index: Any) -> Any:
         return builder.load(array.address(index))
-
-    def term(x: Any, y: Any) -> Any:
-        counts = builder.and_(differ(builder, [x, zero]), differ(builder, [y, zero]))
-        return builder.select(counts, times(builder, [x, y]), zero)
 
     def total(length: Any, summand: Callable[[Any], Any]) -> Any:
         cell = cgutils.alloca_once_value(builder, zero)
@@ -125,11 +122,11 @@ def _chain_matmul(context: Any, builder: Any, signature: Any, args: Sequence[Any
     with builder.if_then(is_filled), each(builder, out.shape[:-2]) as at:
         # An operand that is not finite spoils a whole row or column, so the first of each will show it.
         edges = total(n, lambda j: element(out, *at, WORD(0), j)), total(m, lambda i: element(out, *at, i, WORD(0)))
-        probe = times(builder, [add(builder, edges), zero])
+        probe = context.get_function(operator.mul, closed)(builder, [add(builder, edges), zero])
         with builder.if_then(differ(builder, [probe, probe]), likely=False), each(builder, (m, n)) as (i, j):
             found = element(out, *at, i, j)
             with builder.if_then(differ(builder, [found, found])):
-                mended = total(a.shape[-1], lambda k: term(element(a, *at, i, k), element(b, *at, k, j)))
+                mended = total(a.shape[-1], lambda k: times(builder, [element(a, *at, i, k), element(b, *at, k, j)]))
                 builder.store(mended, out.address([*at, i, j]))
     return context.get_dummy_value()
 

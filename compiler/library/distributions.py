@@ -25,6 +25,8 @@ from scipy.special import (
     xlogy,
 )
 
+from adjoin.compiler.library.matrices import constant
+
 HALF_LOG_TAU, LOG_2, ROOT_2 = 0.5 * math.log(math.tau), math.log(2), math.sqrt(2)
 
 
@@ -73,9 +75,9 @@ def _student_cdf(z: Any, df: Any) -> Any:
     if df == np.inf:
         return ndtr(z)
     ratio = z * z / df
-    if ratio * (df + 1) < 1e-5:  # the incomplete beta function has no derivative at its ends
+    if constant(ratio * (df + 1)) < 1e-5:  # the incomplete beta function has no derivative at its ends
         return 0.5 + np.exp(_student(0.0, df)) * z * (1 - (df + 1) * ratio * (1 / 6 - (df + 3) * ratio / 40))
-    if abs(z) < 1:
+    if abs(constant(z)) < 1:
         return 0.5 + 0.5 * np.sign(z) * betainc(0.5, 0.5 * df, ratio / (1 + ratio))
     tail = 0.5 * betainc(0.5 * df, 0.5, 1 / (1 + ratio))
     return tail if z < 0 else 1 - tail
@@ -199,7 +201,7 @@ def _ways(n: Any, k: Any) -> Any:
 DISCRETE = {
     "poisson": Discrete(
         _poisson,
-        lambda k, mu: np.exp(_poisson(k, mu)) if mu > 0 else mu**k * np.exp(-mu - gammaln(k + 1)),
+        lambda k, mu: np.exp(_poisson(k, mu)) if constant(mu) > 0 else mu**k * np.exp(-mu - gammaln(k + 1)),
         lambda mu, loc=0: (loc, mu),
         lambda mu: mu >= 0,
     ),
@@ -212,14 +214,16 @@ DISCRETE = {
     ),
     "binom": Discrete(
         _binomial,
-        lambda k, n, p: np.exp(_binomial(k, n, p)) if 0 < p < 1 else _ways(n, k) * p**k * (1 - p) ** (n - k),
+        lambda k, n, p: np.exp(_binomial(k, n, p)) if 0 < constant(p) < 1 else _ways(n, k) * p**k * (1 - p) ** (n - k),
         lambda n, p, loc=0: (loc, n, p),
         lambda n, p: n >= 0 and np.floor(n) == n and 0 <= p <= 1,
         lambda n, p: n,
     ),
     "nbinom": Discrete(
         _negative_binomial,
-        lambda k, n, p: np.exp(_negative_binomial(k, n, p)) if p < 1 else _ways(n + k - 1, k) * p**n * (1 - p) ** k,
+        lambda k, n, p: (
+            np.exp(_negative_binomial(k, n, p)) if constant(p) < 1 else _ways(n + k - 1, k) * p**n * (1 - p) ** k
+        ),
         lambda n, p, loc=0: (loc, n, p),
         lambda n, p: n > 0 and 0 < p <= 1,
     ),

@@ -43,7 +43,7 @@ def as_square(a: Any) -> Any:
 
 
 def constant(a: Any) -> Any:
-    """A copy that carries no derivative."""
+    """A copy that carries no derivative. To compare one marks a guard or a pivot as no shortcut."""
     return elementwise(lambda x: primitive("stop", x), a)
 
 

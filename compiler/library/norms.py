@@ -6,13 +6,13 @@ import numpy as np
 
 from adjoin.compiler.library.common import axis_tuple
 from adjoin.compiler.library.core import Index, elementwise, is_static, primitive, static
-from adjoin.compiler.library.matrices import inexact, real_type
+from adjoin.compiler.library.matrices import constant, inexact, real_type
 from adjoin.compiler.library.reductions import with_axes
 from adjoin.compiler.library.registry import implements
 
 
 def _root(total: Any, root: Any) -> Any:
-    return elementwise(lambda x: primitive("select", x == 0, 0, root(x)), total)
+    return elementwise(lambda x: primitive("select", constant(x) == 0, 0, root(x)), total)
 
 
 def _euclidean(x: Any, axes: Index) -> Any:

@@ -199,14 +199,14 @@ def _pseudoinverse(a: Any, ratio: Any) -> Any:
     """With the singular values, and which of them are above `ratio` times the largest; the rest count as zero."""
     u, s, v = _decomposed(a)
     largest = np.max(constant(s), axis=-1, keepdims=True, initial=0)
-    kept = s > np.asarray(_default_ratio(a) if ratio is None else ratio)[..., None] * largest
+    kept = constant(s) > np.asarray(_default_ratio(a) if ratio is None else ratio)[..., None] * largest
 
     def product(u: Any, s: Any, v: Any) -> Any:
         return gemm(v * np.where(kept, 1 / s, 0)[..., None, :], u.mT)
 
     # The rule holds at repeated singular values, as the SVD's does not, but only if what is dropped is rounding error.
     is_small = ratio is None or is_static(ratio) and ratio <= 1e-14
-    if not is_small and np.any(~kept & (s > 4 * _default_ratio(a) * largest)):
+    if not is_small and np.any(~kept & (constant(s) > 4 * _default_ratio(a) * largest)):
         return product(u, s, v), s, kept
     # The rule has products as large as the square of the width, so a wide matrix is transposed for it.
     (m, n), p = a.shape[-2:], product(constant(u), constant(s), constant(v))
@@ -260,7 +260,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = 
     if np.ndim(A) < 2:
         return int(np.any(A))
     a = _read(A, hermitian)
-    s = svdvals(a)
+    s = svdvals(constant(a))
     if tol is None:
         tol = np.max(s, axis=-1, initial=0) * (_default_ratio(a) if rtol is None else np.asarray(rtol))
     return np.sum(s > np.asarray(tol)[..., None], axis=-1)

@@ -147,7 +147,7 @@ def polysub(a1: Any, a2: Any) -> Any:
 
 
 def _without_leading_zeros(p: Any) -> Any:
-    start = 0
+    p, start = np.pad(p, (0, int(len(p) == 0))), 0
     while start < len(p) - 1 and p[start] == 0:
         start += 1
     return p[start:]
@@ -158,14 +158,15 @@ def polymul(a1: Any, a2: Any) -> Any:
     return np.convolve(_without_leading_zeros(vector(a1)), _without_leading_zeros(vector(a2)))
 
 
-def _fit(x: Any, y: Any, deg: Any, rcond: Any, w: Any, complaint: str) -> Any:
+def _fit(x: Any, y: Any, deg: Any, rcond: Any, w: Any, least: Any, complaint: str) -> Any:
+    """The powers of `x` have at least the precision of the type `least`."""
     x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
     if deg < 0:
         raise ValueError("expected deg >= 0")
     if x.ndim != 1 or y.ndim not in (1, 2) or len(x) == 0 or len(x) != len(y) or w is not None and len(w) != len(x):
         raise TypeError("expected a non-empty vector x, and y and w of the same length")
-    rows = (slice(None),) + (None,) * (y.ndim - 1)
-    powers = build((len(x), max(deg + 1, 0)), lambda index: at(x, index[:1]) ** index[1], x.dtype)
+    rows, dtype = (slice(None),) + (None,) * (y.ndim - 1), np.result_type(x, least)
+    powers = build((len(x), max(deg + 1, 0)), lambda index: convert(at(x, index[:1]), dtype) ** index[1], dtype)
     if w is not None:
         powers, y = powers * vector(w)[:, None], y * vector(w)[rows]
     # Columns of one size condition the problem.
@@ -180,9 +181,9 @@ def _fit(x: Any, y: Any, deg: Any, rcond: Any, w: Any, complaint: str) -> Any:
 
 @implements(polynomial.polyfit)
 def ascending_fit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    return _fit(x, y, deg, rcond, w, "The fit may be poorly conditioned")
+    return _fit(x, y, deg, rcond, w, np.float32, "The fit may be poorly conditioned")
 
 
 @implements(np.polyfit)
 def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    return _fit(x, y, int(deg), rcond, w, "Polyfit may be poorly conditioned")[::-1].copy()
+    return _fit(x, y, int(deg), rcond, w, np.float64, "Polyfit may be poorly conditioned")[::-1].copy()

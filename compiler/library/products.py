@@ -15,7 +15,6 @@ from adjoin.compiler.library.core import (
     invoke,
     is_static,
     on_device,
-    primitive,
     put,
     reshaped,
     same_extent,
@@ -23,7 +22,7 @@ from adjoin.compiler.library.core import (
     stretched,
     unit_axis,
 )
-from adjoin.compiler.library.matrices import constant, plus, tied
+from adjoin.compiler.library.matrices import chained, constant, plus, tied
 from adjoin.compiler.library.registry import implements
 from adjoin.runtime.errors import AdjoinError
 
@@ -74,17 +73,19 @@ def gemm(a: Any, b: Any, routine: Routine = GEMM) -> Any:
 
 def chain_gemm(a: Any, b: Any) -> Any:
     """A product in a derivative, where zero times anything is zero: a row of NaN that is left out does no harm."""
+
+    def term(i: Index, k: Any) -> Any:
+        return chained(at(a, (*i[:-1], k)), at(b, (*i[:-2], k, i[-1])))
+
+    if is_static(a.shape[-1]) and a.shape[-1] == 1:
+        return build((*a.shape[:-1], b.shape[-1]), lambda i: term(i, 0))
     if not on_device():
         return gemm(a, b, CHAIN_GEMM)
     # A kernel mends the product, since to look for a NaN first would keep the host waiting.
     found = gemm(a, b)
 
     def mended(i: Index) -> Any:
-        def term(k: Any) -> Any:
-            x, y = at(a, (*i[:-1], k)), at(b, (*i[:-2], k, i[-1]))
-            return primitive("select", (x == 0) | (y == 0), 0, x * y)
-
-        return _inner(a.shape[-1], term, a.dtype) if np.isnan(at(found, i)) else at(found, i)
+        return _inner(a.shape[-1], lambda k: term(i, k), a.dtype) if np.isnan(at(found, i)) else at(found, i)
 
     return tied(MENDED, (a, b), constant(build(found.shape, mended, a.dtype)))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from adjoin.compiler.library.common import as_tuple, axis_index
+from adjoin.compiler.library.common import as_tuple, axis_index, whole
 from adjoin.compiler.library.core import build, static
 from adjoin.compiler.library.fft import NO_POINTS, fftfreq, fftshift, ifftshift, resized, rfftfreq
 from adjoin.compiler.library.matrices import inexact
@@ -116,7 +116,7 @@ def _trigonometric(sine: bool, inverse: bool) -> Any:
             raise ValueError(NO_POINTS)
         y, (a, b, extra) = inexact(x), (SINES if sine else COSINES)[static(type) - 1]
         axis = axis_index(axis, y.ndim)
-        lines = np.moveaxis(y if n is None else resized(y, axis, n), axis, -1)
+        lines = np.moveaxis(y if n is None else resized(y, axis, whole(n)), axis, -1)
         scaling = 0.5 if norm == "ortho" else float((norm == "forward") != inverse)
         orthogonal = norm == "ortho" if orthogonalize is None else static(orthogonalize)
         result = _waves(lines, sine, (b, a, extra) if inverse else (a, b, extra), scaling, orthogonal)

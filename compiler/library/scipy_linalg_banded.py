@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from adjoin.compiler.library.core import allocate, at, put, static
-from adjoin.compiler.library.matrices import inexact
+from adjoin.compiler.library.matrices import constant, inexact
 from adjoin.compiler.library.overwriting import written_over
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.scipy_linalg import as_rows, checked, from_rows, matrix
@@ -22,7 +22,7 @@ def _pivot(band: Any, x: Any, below: Any, k: Any, rows_end: Any, columns_end: An
     """Bring the largest entry of column k to the diagonal."""
     best = k
     for i in range(k + 1, rows_end):
-        if abs(at(band, (i, k - i + below))) > abs(at(band, (best, k - best + below))):
+        if abs(constant(at(band, (i, k - i + below)))) > abs(constant(at(band, (best, k - best + below)))):
             best = i
     if best != k:
         for j in range(k, columns_end):

@@ -167,10 +167,11 @@ def lstsq(
 
 def _scaled_length(a: Any) -> Any:
     """As BLAS has it: a power of two keeps the squares in range, and changes no digit."""
-    wide = in_double(a)
-    largest = np.max(np.abs(constant(wide)), initial=0)
-    factor = 2.0**-600 if largest > 2.0**300 else 2.0**600 if 0 < largest < 2.0**-300 else 1.0
-    return real_type(a).type(np.linalg.norm(wide * factor) / factor)
+    length = np.linalg.norm(in_double(a))
+    if real_type(a) == np.float64 and not 2.0**-300 < constant(length) < 2.0**300:
+        factor = 2.0**-600 if constant(length) > 1 else 2.0**600
+        length = np.linalg.norm(a * factor) / factor
+    return real_type(a).type(length)
 
 
 @implements(linalg.norm)

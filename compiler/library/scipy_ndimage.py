@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from adjoin.compiler.library.common import axis_index, axis_tuple, merged, replaced, unit
 from adjoin.compiler.library.core import Index, primitive, refuse, static
-from adjoin.compiler.library.matrices import in_double
+from adjoin.compiler.library.matrices import constant, in_double
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding
 
@@ -93,7 +93,7 @@ def convolve1d(
 
 def _unless_masked(x: Any, weight: Any) -> Any:
     """SciPy skips weights of zero, so that they hide a NaN. Over a finite element they still have a derivative."""
-    return weight * primitive("select", (abs(weight) > EPSILON) | np.isfinite(x), x, 0)
+    return weight * primitive("select", (abs(constant(weight)) > EPSILON) | np.isfinite(x), x, 0)
 
 
 def _with_stencil(flip: bool) -> Any:

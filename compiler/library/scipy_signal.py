@@ -8,7 +8,7 @@ from scipy import fft, signal
 
 from adjoin.compiler.library.common import axis_index, axis_tuple, only, picked, replaced, size_of
 from adjoin.compiler.library.core import Index, Routine, allocate, at, indices, invoke, on_device, put, static
-from adjoin.compiler.library.matrices import inexact
+from adjoin.compiler.library.matrices import constant, inexact
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding, vector
 from adjoin.runtime.errors import AdjoinError
@@ -82,7 +82,7 @@ def _wants_fft(a: Any, v: Any, mode: Any, kept: Index) -> Any:
     points = size_of(tuple([n + m - 1 for n, m in zip(a.shape, v.shape)]))
     terms = float(size_of(tuple([count for _, count in kept]))) * min(a.size, v.size)
     is_long = terms > 16 * points * np.log2(points + 1)
-    if not is_long and (on_device() or np.all(np.isfinite(a)) and np.all(np.isfinite(v))):
+    if not is_long and (on_device() or np.isfinite(np.sum(constant(a)) + np.sum(constant(v)))):
         return False
     return invoke(CHOOSES_FFT, (np.array((a.shape, v.shape)), MODES.index(mode)), ())[0]
 
@@ -179,7 +179,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
 @implements(signal.sosfilt)
 def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     sos, axis = np.atleast_2d(sos), axis_index(axis, np.ndim(x))
-    if sos.ndim != 2 or sos.shape[1] != 6 or np.any(sos[:, 3] != 1):
+    if sos.ndim != 2 or sos.shape[1] != 6 or np.any(constant(sos[:, 3]) != 1):
         raise ValueError("sos must have the shape (n_sections, 6), and ones in sos[:, 3]")
     lines = _lines(x, axis, zi, sos)
     state = allocate((len(sos), *lines.shape[:-1], 3), lines.dtype, True)
@@ -240,7 +240,7 @@ def filtfilt(b: Any, a: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padle
 def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
     sos = np.atleast_2d(sos)
     steady = sosfilt_zi(sos)[(slice(None), *(None,) * (np.ndim(x) - 1))]
-    taps = 2 * len(sos) + 1 - min(np.sum(sos[:, 2] == 0), np.sum(sos[:, 5] == 0))
+    taps = 2 * len(sos) + 1 - min(np.sum(constant(sos[:, 2]) == 0), np.sum(constant(sos[:, 5]) == 0))
     return _there_and_back(lambda y: sosfilt(sos, y, -1, steady * y[..., :1]), x, axis, padtype, padlen, taps)
 
 

@@ -8,6 +8,7 @@ from scipy.spatial import distance
 
 from adjoin.compiler.library.common import only
 from adjoin.compiler.library.core import at, build, indices, primitive, refuse, same_extent
+from adjoin.compiler.library.matrices import constant
 from adjoin.compiler.library.registry import implements
 
 
@@ -25,7 +26,7 @@ def _between(a: Any, i: Any, b: Any, j: Any, metric: Any) -> Any:
     for (k,) in indices(a.shape[1:]):
         gap = at(a, (i, k)) - at(b, (j, k))
         total = total + (abs(gap) if metric == "cityblock" else gap * gap)
-    return primitive("select", total == 0, 0, np.sqrt(total)) if metric == "euclidean" else total
+    return primitive("select", constant(total) == 0, 0, np.sqrt(total)) if metric == "euclidean" else total
 
 
 @implements(distance.cdist, c_ordered=True)
@@ -58,6 +59,6 @@ def squareform(X: Any, *, checks: Any = True) -> Any:
         return result
     if x.ndim != 2 or x.shape[0] != x.shape[1]:
         raise ValueError("The argument must be a vector or a square matrix.")
-    if checks and (np.any(x != x.T) or np.any(np.diag(x) != 0)):
+    if checks and (np.any(constant(x) != constant(x.T)) or np.any(constant(np.diag(x)) != 0)):
         raise ValueError("A distance matrix must be symmetric, with zeros on its diagonal.")
     return _condensed(len(x), lambda i, j: at(x, (i, j)))

@@ -76,7 +76,7 @@ def _tail(family: Continuous, upper: bool, log: bool) -> Any:
         if log and exact is not None:
             return exact(z, *shapes)
         p = own(z, *shapes)
-        return p if not log else np.log(p) if p < 0.5 else np.log1p(-other(z, *shapes))
+        return p if not log else np.log(p) if stop_gradient(p) < 0.5 else np.log1p(-other(z, *shapes))
 
     return lambda x, *args, **keywords: _pointwise(one, x, *family.parameters(*args, **keywords))
 
@@ -151,8 +151,8 @@ def _normal_logpdf(mean: Any = None, cov: Any = 1, allow_singular: Any = False) 
         raise ValueError("the mean must be a vector, and the covariance must match it")
     factor = np.linalg.cholesky(cov if cov.ndim == 2 else np.diag(np.broadcast_to(cov, (n,))))
     # Only a small pivot is worth a look at the eigenvalues.
-    if cov.ndim > 0 and np.min(diagonal(factor)) ** 2 < 1e-5 * np.max(cov):
-        sizes = np.linalg.eigvalsh(stop_gradient(cov)) if cov.ndim == 2 else cov
+    if cov.ndim > 0 and stop_gradient(np.min(diagonal(factor)) ** 2 / np.max(cov)) < 1e-5:
+        sizes = np.linalg.eigvalsh(stop_gradient(cov)) if cov.ndim == 2 else stop_gradient(cov)
         if np.min(sizes) <= NEGLIGIBLE * np.max(sizes):
             raise np.linalg.LinAlgError("When `allow_singular is False`, the matrix must be positive definite.")
     constant = n * HALF_LOG_TAU + np.sum(np.log(diagonal(factor)))
@@ -177,9 +177,10 @@ def _dirichlet_logpdf(alpha: Any) -> Any:
         if x.ndim not in (1, 2) or not 0 <= len(alpha) - len(x) <= 1:
             raise ValueError("x must have as many entries as alpha, or one fewer")
         points = np.concatenate((x, 1 - np.sum(x, 0, keepdims=True)))[: len(alpha)].T
-        if np.any((points < 0) | (points > 1) | (points == 0) & (alpha < 1)):
+        fixed = stop_gradient(points)
+        if np.any((fixed < 0) | (fixed > 1) | (fixed == 0) & (stop_gradient(alpha) < 1)):
             raise ValueError("each entry of x must be between 0 and 1, and not 0 where alpha is less than 1")
-        if np.any(np.abs(np.sum(points, -1) - 1) > 1e-9):
+        if np.any(np.abs(np.sum(fixed, -1) - 1) > 1e-9):
             raise ValueError("x must lie within the normal simplex")
         constant = np.sum(special.gammaln(alpha)) - special.gammaln(np.sum(alpha))
         return _squeezed(np.sum(special.xlogy(alpha - 1, points), -1) - constant)

@@ -36,7 +36,7 @@ from adjoin.compiler.library.matrices import (
     tied,
     zero_rows_kept,
 )
-from adjoin.compiler.library.products import adjoint, chain_gemm, matmul, products
+from adjoin.compiler.library.products import adjoint, chain_gemm, gemm, matmul, products
 from adjoin.compiler.library.registry import implements
 
 MISALIGNED = "solve: the right-hand side does not match the matrix"
@@ -249,14 +249,14 @@ def slogdet(a: Any) -> Any:
 
 def _cholesky_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     factor = outputs[0]
-    half = _solve_change(factor, hermitian(tangents[0]).mT, (factor,), False)
-    return chain_gemm(factor, lower(_solve_change(factor, adjoint(half), (factor,), False).mT, 0.5)), None
+    half = solve_rows(factor, hermitian(tangents[0]).mT, (factor,))
+    return gemm(factor, lower(solve_rows(factor, adjoint(half), (factor,)).mT, 0.5)), None
 
 
 def _cholesky_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     factor = outputs[0]
-    half = _solve_change(factor.mT, hermitian(chain_gemm(adjoint(factor), cotangents[0])), (factor,), True)
-    return (lower(_solve_change(factor.mT, adjoint(half), (factor,), True), 0.5),)
+    half = solve_rows(factor.mT, hermitian(gemm(adjoint(factor), cotangents[0])), (factor,), True)
+    return (lower(solve_rows(factor.mT, adjoint(half), (factor,), True), 0.5),)
 
 
 POTRF = Routine("potrf", _cholesky_jvp, _cholesky_vjp, returns=(bool,))

@@ -9,9 +9,9 @@ from scipy import special
 
 from adjoin.compiler.library.common import only
 from adjoin.compiler.library.core import convert, dtype_of, elementwise, primitive, refuse, static
+from adjoin.compiler.library.matrices import constant
 from adjoin.compiler.library.registry import F, implements, kernel
 from adjoin.compiler.library.ufuncs import horner
-from adjoin.runtime.structures import stop_gradient
 
 EXPREL_SERIES = tuple(1 / math.factorial(k) for k in range(13, 0, -1))
 
@@ -81,7 +81,7 @@ def exprel(x: Any) -> Any:
 
 
 def _box_cox(log: Any, power: Any) -> Any:
-    exponent = 0.0 if power == 0 and np.isinf(log) else power * log
+    exponent = 0.0 if constant(power) == 0 and np.isinf(log) else power * log
     return log * horner(EXPREL_SERIES, exponent) if abs(exponent) < 0.25 else np.expm1(exponent) / power
 
 
@@ -97,7 +97,7 @@ def boxcox1p(x: Any, lmbda: Any) -> Any:
 
 def _times_log(x: Any, log: Any, y: Any) -> Any:
     """Where the logarithm is finite a zero `x` is no special case, and so keeps its derivative."""
-    return x * primitive("select", (x != 0) | np.isfinite(log) | np.isnan(y), log, 0.0)
+    return x * primitive("select", (constant(x) != 0) | np.isfinite(log) | np.isnan(y), log, 0.0)
 
 
 @_formula(special.xlogy)
@@ -118,13 +118,14 @@ def entr(x: Any) -> Any:
 @_formula(special.rel_entr)
 def rel_entr(x: Any, y: Any) -> Any:
     if x > 0 and y > 0:
-        return x * (np.log1p((x - y) / y) if 0.5 * y < x < 2 * y else np.log(x) - np.log(y))
+        return x * (np.log1p((x - y) / y) if 0.5 < constant(x / y) < 2 else np.log(x) - np.log(y))
     return 0.0 if x == 0 and y >= 0 else np.nan if np.isnan(x) or np.isnan(y) else np.inf
 
 
 @_formula(special.kl_div)
 def kl_div(x: Any, y: Any) -> Any:
-    return rel_entr(x, y) - x + y
+    relative = rel_entr(x, y)
+    return relative - x + y if x > 0 and y > 0 or np.isfinite(relative) else relative
 
 
 @_formula(special.huber)
@@ -187,9 +188,9 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, re
     else:
         dtype = np.result_type(*[x if np.isscalar(x) else np.asarray(x) for x in (a, b)], 1.0)
         a, b = np.broadcast_arrays(np.array(_real(a), dtype, copy=None, ndmin=1), np.asarray(_real(b), dtype))
-        top = _peak(np.where(b == 0, -np.inf, a), axis)
+        top = _peak(np.where(constant(b) == 0, -np.inf, a), axis)
         powers = np.exp(a - top)
-        terms = b * np.where((b != 0) | np.isfinite(powers), powers, 0)
+        terms = b * np.where((constant(b) != 0) | np.isfinite(powers), powers, 0)
     total = np.sum(terms, axis, keepdims=keepdims)
     top = top if static(keepdims) else np.sum(top, axis)
     return (np.log(np.abs(total)) + top, np.sign(total)) if static(return_sign) else np.log(total) + top
@@ -198,12 +199,12 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, re
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
     x = _real(np.asarray(x))
-    powers = np.exp(x - stop_gradient(np.max(x, axis, keepdims=True)))
+    powers = np.exp(x - constant(np.max(x, axis, keepdims=True)))
     return powers / np.sum(powers, axis, keepdims=True)
 
 
 @implements(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    x = _inexact(x)
-    shifted = x - _peak(x, axis)
+    x = _real(np.asarray(x))
+    shifted = x - (_peak(x, axis) if x.dtype.kind == "f" else np.max(x, axis, keepdims=True))
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
