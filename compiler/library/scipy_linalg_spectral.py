@@ -165,20 +165,23 @@ def lstsq(
     return (x, squares[0], rank, s) if b.ndim == 1 and len(squares) == 1 else (x, squares, rank, s)
 
 
-def _scaled_length(a: Any) -> Any:
+def _scaled_length(a: Any, check_finite: Any) -> Any:
     """As BLAS has it: a power of two keeps the squares in range, and changes no digit."""
-    length = np.linalg.norm(in_double(a))
-    if real_type(a) == np.float64 and not 2.0**-300 < constant(length) < 2.0**300:
-        factor = 2.0**-600 if constant(length) > 1 else 2.0**600
-        length = np.linalg.norm(a * factor) / factor
-    return real_type(a).type(length)
+    factor, fixed = 1.0, constant(in_double(a))
+    if not np.all(np.abs(fixed) < 2.0**300):
+        checked(a, check_finite)
+        factor = 2.0**-600
+    elif len(a) > 0 and abs(fixed[0]) < 2.0**-300 and 0 < np.max(np.abs(fixed)) < 2.0**-300:
+        factor = 2.0**600
+    return real_type(a).type(np.linalg.norm(in_double(a) * factor) / factor)
 
 
 @implements(linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
-    a = checked(inexact(a), check_finite)
+    a = inexact(a)
     if a.ndim == 1 and axis is None and not static(keepdims) and (ord is None or ord == 2):
-        return float(_scaled_length(a))
+        return float(_scaled_length(a, check_finite))
+    a = checked(a, check_finite)
     if a.ndim == 2 and axis is None and not static(keepdims) and static(ord) in (1, np.inf) and is_c_ordered(a):
         return float(np.linalg.norm(a, ord))  # SciPy asks LAPACK, and so has Python's type
     return np.linalg.norm(a, ord, axis, keepdims)

@@ -82,7 +82,7 @@ def _wants_fft(a: Any, v: Any, mode: Any, kept: Index) -> Any:
     points = size_of(tuple([n + m - 1 for n, m in zip(a.shape, v.shape)]))
     terms = float(size_of(tuple([count for _, count in kept]))) * min(a.size, v.size)
     is_long = terms > 16 * points * np.log2(points + 1)
-    if not is_long and (on_device() or np.isfinite(np.sum(constant(a)) + np.sum(constant(v)))):
+    if not is_long and (on_device() or np.all(np.isfinite(a)) and np.all(np.isfinite(v))):
         return False
     return invoke(CHOOSES_FFT, (np.array((a.shape, v.shape)), MODES.index(mode)), ())[0]
 
