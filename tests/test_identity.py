@@ -96,6 +96,7 @@ test_comparisons = table(
     (rows_apart, X),
     (from_outside, X),
     (sometimes_none, X),
+    (lambda x: x * flags((key := Labelled(1, x)).__eq__ == key.__eq__, key.__eq__ == Labelled(1, x).__eq__), X),
     (arrays_and_nans, X),
     (lambda x: x * [Sample(x[0]), Sample(x[1], 1)].index(Sample(x[1], 2)) * (Cell(1, 2) < Cell(1, 3)), X),
     (lambda x: x * flags({"a": x[0]} == {"a": x[0] + 0}, {"a": 1} == {"b": 1}, collections.deque([1]) == [1]), X),

@@ -183,18 +183,11 @@ def _class_of(t: Tracer, value: Any) -> type:
     if attributes.class_of(value) is containers.DictView:
         part = t.known(t.peek(value, "part"), TypeError, "")
         return type({}.keys() if part == 0 else {}.values() if part == 1 else {}.items())
-    if isinstance(value, Bound) and _is_method(value):
+    if isinstance(value, Bound) and identity.is_method(value):
         return types.MethodType
     kinds = {Array: np.ndarray, Range: range, Text: str, Closure: types.FunctionType, Bound: functools.partial}
     kinds[Derivable] = types.FunctionType
     return kinds.get(type(value)) or attributes.class_of(value)
-
-
-def _is_method(bound: Bound) -> bool:
-    if len(bound.args) != 1 or bound.keywords or not isinstance(bound.function, types.FunctionType):
-        return False
-    owner = bound.args[0] if isinstance(bound.args[0], type) else attributes.class_of(bound.args[0])
-    return bound.function.__qualname__.split(".")[-2:-1] in ([base.__name__] for base in owner.__mro__)
 
 
 def _agreed(t: Tracer, value: Any, ask: Callable[[type], T]) -> T:

@@ -18,7 +18,7 @@ import numpy as np
 from adjoin.compiler.frontend import identity, layout
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Bound, Closure, Object, Text
+from adjoin.compiler.frontend.values import Array, Bound, Closure, Number, Object, Text, is_static, type_of
 from adjoin.compiler.interface import Guard, Origin
 from adjoin.compiler.ir.contents import origin, surely_apart
 from adjoin.compiler.ir.nodes import View
@@ -26,8 +26,9 @@ from adjoin.compiler.site import Unsupported
 from adjoin.runtime.structures import is_trusted
 
 ID, BASE = "id()", ".base"  # a global of the one name, and an attribute of the other
-FLATTENS = {"ravel", "flatten", "reshape", "tobytes"}  # in memory order, if they are given "K" or "A"
-SEES_ORDER = {"nditer", "nested_iters", "isfortran", "resize"}
+MEMORY_ORDERS = "K", "A"
+FLATTENS = {"ravel", "flatten", "reshape", "tobytes"}  # in memory order, if they are given one of those
+SEES_ORDER = {"nditer", "nested_iters", "isfortran"}
 SEES_STRIDES = {"strides", "flags", "as_strided", "ctypes", "__array_interface__", "byte_bounds", "frombuffer"}
 SEES_OVERLAP = {"shares_memory", "may_share_memory"}
 # These give the bits of a number as integers or as bytes.
@@ -37,12 +38,12 @@ ENCODES = {*REINTERPRETS, "as_integer_ratio", "hash", "__hash__", "pack", "pack_
 
 
 def names_used(code: str, values: Sequence[Any]) -> set[str]:
-    """Of a call: its own name, the strings that it is given, and all that the user's functions in it mention."""
+    """Of a call: its own name, a memory order that it is given, and all that the user's functions in it mention."""
     found, seen = set(re.findall(r"\.(\w+)\(", code)), set[int]()
     if inspect.isroutine(values[0]) or isinstance(values[0], type):
         found.add(getattr(values[0], "__name__", ""))
     for value in values:
-        found.update([value] if isinstance(value, str) else _mentioned(value, seen))
+        found.update({value.upper()} & {*MEMORY_ORDERS} if isinstance(value, str) else _mentioned(value, seen))
     return found
 
 
@@ -61,6 +62,9 @@ def _mentioned(value: Any, seen: set[int]) -> Iterator[str]:
         names = set(_in_code(value.__code__))
         yield from names
         reached = [value.__globals__[name] for name in names if name in value.__globals__]
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is empty
+                reached.append(cell.cell_contents)
         for each in (*reached, getattr(value, "__wrapped__", None)):
             yield from _mentioned(each, seen)
 
@@ -71,14 +75,25 @@ def _in_code(code: types.CodeType) -> Iterator[str]:
             yield from _in_code(each.argval)
         elif each.opname == "LOAD_GLOBAL" and each.argval == "id":
             yield ID
-        elif each.opname == "LOAD_ATTR" and each.argval == "base" and last.argval not in ("self", "cls"):
-            yield BASE
-        elif isinstance(each.argval, str) and "FAST" not in each.opname and "DEREF" not in each.opname:
+        elif each.opname in ("LOAD_ATTR", "LOAD_METHOD") and last.argval not in ("self", "cls"):
+            if each.argval != "ndarray":  # which is mostly there for `isinstance`
+                yield BASE if each.argval == "base" else each.argval
+        elif (
+            each.opname in ("LOAD_GLOBAL", "IMPORT_FROM")
+            or each.opname == "LOAD_CONST"
+            and each.argval in MEMORY_ORDERS
+        ):
             yield each.argval
 
 
 def encodes(names: set[str], values: Sequence[Any]) -> bool:
-    return not names.isdisjoint(ENCODES) or any(isinstance(value, Text) for value in values)
+    return not names.isdisjoint(ENCODES) or any(isinstance(value, Text) and _has_reals(value) for value in values)
+
+
+def _has_reals(value: Any) -> bool:
+    if isinstance(value, (Text, tuple)):
+        return any(map(_has_reals, value.values if isinstance(value, Text) else value))
+    return type_of(value).inexact if isinstance(value, (Number, Array)) else not is_static(value)
 
 
 def note_byte_order(t: Tracer, given: Sequence[Any], result: Any) -> None:
@@ -99,7 +114,7 @@ def options(t: Tracer, array: Array, names: set[str], is_part: bool) -> str:
     if ID in names and not is_part or BASE in names:
         raise Unsupported("this call may ask which object an array is, and gets a copy", "Pass it an index.")
     text = ""
-    in_memory_order = not names.isdisjoint(FLATTENS) and not names.isdisjoint("KAka")
+    in_memory_order = not names.isdisjoint(FLATTENS) and not names.isdisjoint(MEMORY_ORDERS)
     if in_memory_order or not names.isdisjoint(SEES_ORDER | SEES_STRIDES):
         text += f", order={_order(t, array, names)!r}"
     if not names.isdisjoint(SEES_BYTES) and _is_swapped(t, array):

@@ -44,6 +44,14 @@ def is_instance(value: Any) -> bool:
     return isinstance(value, Object) and attributes.has_user_class(value) and not models.is_model(value)
 
 
+def is_method(bound: Bound) -> bool:
+    """And not a partial application."""
+    if len(bound.args) != 1 or bound.keywords or not isinstance(bound.function, types.FunctionType):
+        return False
+    owner = bound.args[0] if isinstance(bound.args[0], type) else attributes.class_of(bound.args[0])
+    return bound.function.__qualname__.split(".")[-2:-1] in ([base.__name__] for base in owner.__mro__)
+
+
 def is_known_by_address(value: Any) -> bool:
     """Whether Python hashes it, or a part of it, by where it is in memory."""
     if isinstance(value, Maybe):
@@ -218,7 +226,9 @@ def default_equality(t: Tracer, left: Any, right: Any) -> Any:
     if all(issubclass(cls, dict) for cls in classes):
         return calls.call(t, python.equal_dicts, left, right) if dict in classes else UNBOUND
     if classes == {Bound}:
-        return UNBOUND
+        if not all(map(is_method, sides)):
+            return UNBOUND
+        return left.function is right.function and identical(t, left.args[0], right.args[0])
     if any(map(is_instance, sides)) or classes & {Closure, types.SimpleNamespace, dict}:
         return identical(t, left, right)
     return UNBOUND

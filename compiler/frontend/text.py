@@ -198,6 +198,8 @@ class Spelling:
                 return self.fill(call_code(value, {}), [type(value), *value])
             case Derivable() if value.function is not None:
                 return self._spell(value.function)
+            case Bound() if identity.is_method(value):
+                return self.fill("__import__('types').MethodType(\0, \0)", [value.function, *value.args])
             case Bound():
                 given = dict(value.keywords)
                 code = call_code([value.function, *value.args], given, "__import__('functools').partial")
