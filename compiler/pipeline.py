@@ -38,6 +38,7 @@ class Derivative:
     outputs: list[int]
     kept: list[int]
     repeatable: bool  # whether the function may run more than once without anyone noticing
+    blames: bool = False  # whether it raises for a NaN
     watch: Watch | None = None  # with one, further results follow the `kept` ones
     forward: Function | None = None
     reverse: Function | None = None
@@ -66,7 +67,7 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
     if request.backend == "python" or "spread" in stages.disabled or not _wants_threads(function, interface):
         stages = replace(stages, disabled=stages.disabled | {"spread"})
     repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
-    derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable)
+    derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable, request.blame)
     if not (request.blame or interface.on_device):
         order = 2 if mode in SECOND else request.order
         function, derivative.watch = count_events(function, active, outputs, kept, order)

@@ -3,7 +3,7 @@
 Nothing here imports the compiler or LibCST.
 """
 
-from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, singular, special
+from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, singular, special, sweeps
 from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
 from adjoin.runtime.blas import chain_matmul, matmul
 from adjoin.runtime.errors import AdjoinError
@@ -48,5 +48,6 @@ __all__ = [
     "schedules",
     "singular",
     "special",
+    "sweeps",
     *(name for name, value in vars().items() if not name.startswith("_") and callable(value)),
 ]

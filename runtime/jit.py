@@ -9,6 +9,7 @@ Unless a function is `exact`, it may also fuse multiplications with additions an
 
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -19,7 +20,7 @@ from numba.core.cpu_options import FastMathOptions
 
 from adjoin.runtime.host import annotated_result
 from adjoin.runtime.loops import LoopHints
-from adjoin.runtime.native import F, array_struct, native
+from adjoin.runtime.native import UNMASKED, F, array_struct, native
 from adjoin.runtime.stored import cache_for
 
 RELAXED = {"arcp", "contract"}
@@ -34,6 +35,7 @@ class _Lower(lowering.Lower):
         self.hints = LoopHints(self.module, self.func_ir, self.fndesc.typemap)
         self.labels = {id(block): label for label, block in self.blocks.items()}
         # The function that Python calls comes first, and its routines are lowered into the same library.
+        vars(self.library).setdefault(UNMASKED, hasattr(self.func_ir.func_id.func, UNMASKED))
         size = sum(len(block.body) for block in self.blocks.values())
         self.in_a_long_function = self.library.__dict__.setdefault("_adjoin_size", size) > LONG
 
@@ -163,6 +165,15 @@ def compiled(*, exact: bool = False) -> Callable[[Callable[..., Any]], Any]:
         return dispatcher
 
     return decorate
+
+
+def unmasked(dispatcher: Any) -> Any:
+    """A compiled function over again, with each `chain` a plain product. Neither is compiled until it is called."""
+    function = dispatcher.py_func
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__)
+    twin.__qualname__ = f"{function.__qualname__}_unmasked"  # which keeps their machine code apart
+    setattr(twin, UNMASKED, True)
+    return compiled(exact=not dispatcher.targetoptions["fastmath"])(twin)
 
 
 def routine(*, exact: bool = False, disjoint: bool = False) -> Callable[[F], F]:

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from adjoin.runtime import elementary, series
-from adjoin.runtime.native import WORD, Codegen, call_c, native
+from adjoin.runtime.native import UNMASKED, WORD, Codegen, call_c, native
 
 DOUBLE = ir.DoubleType()
 
@@ -33,6 +33,9 @@ def _select(comparison: str) -> Codegen:
 def _chain(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     kind = signature.return_type
     zero = context.get_constant_null(kind)
+    if getattr(context.active_code_library, UNMASKED, False):
+        is_real = isinstance(kind, types.Float)
+        return builder.fmul(*args) if is_real else context.get_function(operator.mul, signature)(builder, args)
     if isinstance(kind, types.Float):
         # Masking the factors, not the product, leaves the product free to fuse with the sum that follows.
         factors = [builder.select(builder.fcmp_ordered("==", x, zero), zero, y) for x, y in (args[::-1], args)]

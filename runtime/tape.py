@@ -66,7 +66,7 @@ class Tape:
         self.boxes: list[tuple[Any, ...]] = []
         self.log: list[Any] = []  # what the calls of checkpointed loops delivered
         self.bar: Any = None
-        self.doubt: Any = None  # what `singular` keeps of a forward sweep that met an event
+        self.start: Any = None  # what `sweeps` keeps of a forward sweep, to run it again
         self.limit: int | None = None
         self.filled = 0  # bytes of the blocks before the current one, or of the arrays of uncompiled code
         self._start = 0  # of the current block
@@ -95,7 +95,7 @@ class Tape:
         self.values.clear()
         self.boxes.clear()
         self.log.clear()
-        self.doubt = None
+        self.start = None
         self.end_bar()
         self._marks.clear()
         self._used = self.filled = self._start = 0

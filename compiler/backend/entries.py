@@ -12,13 +12,14 @@ from adjoin.compiler.backend.functions import write_functions
 from adjoin.compiler.backend.literals import constant_text, structure_text
 from adjoin.compiler.backend.module import Line, Module, Suite, quoted
 from adjoin.compiler.backend.origins import can_raise
+from adjoin.compiler.backend.repeats import starts_unmasked, sweep_decorators
 from adjoin.compiler.backend.statements import uses_tape
 from adjoin.compiler.backend.wrapping import WIDTH
 from adjoin.compiler.interface import Slot, Tree, mapped, real_part, slots
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.types import FLOAT, Type
 from adjoin.compiler.pipeline import Derivative
-from adjoin.compiler.request import DIRECTED, SECOND, Request
+from adjoin.compiler.request import DIRECTED, Request
 
 TITLES = {
     "grad": "The gradient",
@@ -46,11 +47,11 @@ class _Entry(Arguments):
         super().__init__(module, request, derivative.interface)
         self.derivative, self.tape = derivative, self.names.fresh("tape")
         self.wrt = Tree(tuple, dict(enumerate(self.interface.wrt))) if not request.single else self.interface.wrt[0]
-        self.lanes = range(request.width or 1)
+        self.lanes, self.unmasked = range(request.width or 1), starts_unmasked(module, derivative)
 
     def write(self, name: str, fallback: str) -> None:
         request, module, mode = self.request, self.module, self.request.mode
-        module.dynamic, module.probed = self.interface.dynamic, self.derivative.watch is not None
+        module.dynamic, module.repeats = self.interface.dynamic, self.unmasked or self.derivative.watch is not None
         stem = f"_{name.lstrip('_')}"
         self.forward = self.kernels(self.derivative.forward, stem)
         self.reverse = self.kernels(self.derivative.reverse, stem)
@@ -87,35 +88,8 @@ class _Entry(Arguments):
             return []
         functions = finish(function, idioms=not self.module.device)
         wishes = [stem + suffix for suffix in (("_forward", "_reverse") if functions[1:] else ("_sweeps",))]
-        decorators = self.watching(stem, functions) if self.derivative.watch else []
+        decorators = sweep_decorators(self.module, self.request, self.derivative, stem, len(functions), self.unmasked)
         return list(zip(write_functions(self.module, functions, wishes, decorators), functions))
-
-    def watching(self, stem: str, functions: Sequence[Function]) -> list[str]:
-        """The decorators that confirm the derivative where these sweeps meet an event."""
-        derivative, watch, request = self.derivative, self.derivative.watch, self.request
-        assert watch is not None
-        results = [*derivative.kept, *watch.results]
-        options: dict[str, Any] = {
-            "leaves": len(self.leaves),
-            "moved": derivative.active,
-            "kept": len(derivative.kept),
-            "results": len(results),
-            "values": [results.index(position) for position in derivative.outputs],
-        }
-        unusual = {
-            "written": [k for k, leaf in enumerate(self.leaves) if leaf.written],
-            "order": 2 if request.mode in SECOND else request.order if request.order > 1 else 0,
-            "nested": watch.nested,
-            "communicates": self.interface.communicates,
-        }
-        options |= {key: value for key, value in unusual.items() if value}
-        events = (
-            tuple_text(map(quoted, [kind, *(text for site in sites for text in (site.short, site.text))]))
-            for kind, sites in watch.events
-        )
-        given = ", ".join([*(f"{key}={value}" for key, value in options.items()), f"events=[{', '.join(events)}]"])
-        name = self.module.constant(f"{stem.strip('_').upper()}_WATCH", f"{self.module.use('singular.Watch')}({given})")
-        return [f"@{name}.forward", f"@{name}.reverse"] if functions[1:] else [f"@{name}.whole"]
 
     # Running
 
@@ -132,7 +106,7 @@ class _Entry(Arguments):
                 args[k] = self.names.fresh(leaf.name)
                 lines.append(f"{args[k]} = {leaf.name}.copy()")
         self.held = [arg for arg, leaf in zip(args, leaves) if leaf.type.is_array]
-        taped = uses_tape(function.body.ops) or bool(self.derivative.watch) and not own_tape
+        taped = uses_tape(function.body.ops) or self.module.repeats and not own_tape
         line = f"{name}({', '.join([*args, *more, *[self.tape] * taped])})"
         line = f"{', '.join(results)} = {line}" if results else line
         contexts = [f"{self.opened()} as {self.tape}"] * (taped and own_tape)

@@ -124,7 +124,12 @@ class Expressions:
     def linear(self, form: Affine) -> Text:
         terms = [(factor, self.operand(atom).at(PRODUCT + (abs(factor) > 1))) for atom, factor in reversed(form.terms)]
         if not self.module.compiled:
-            terms = [(k, self.call("np.int64", text).text if abs(k) >= 2**16 else text) for k, text in terms]
+            # Python's integers would not wrap: not a large product, nor one that a loop multiplies again and again.
+            wraps = [
+                abs(k) >= 2**16 or abs(k) > 1 and atom in atom.block.params[1:] and atom.block.depth > 0
+                for atom, k in reversed(form.terms)
+            ]
+            terms = [(k, self.call("np.int64", text).text if wrap else text) for (k, text), wrap in zip(terms, wraps)]
         parts = [(k > 0, text if abs(k) == 1 else f"{abs(k)} * {text}") for k, text in terms]
         parts += [(form.offset >= 0, str(abs(form.offset)))] * (form.offset != 0 or not terms)
         leader = next((part for part in parts if part[0]), parts[0])

@@ -138,11 +138,16 @@ class Writer:
             lines = self.define("NAME", "routine", [*body.params, *self.captures(loop)], body.ops, body.yields, loop)
         code = "\n".join(line for line in render(lines) if not line.lstrip().startswith("#"))
         numbers: dict[str, int] = {}
+        functions = set(self.module.shared.values())
         outline = re.sub(
             r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.\w+|\d[\w.]*|\w+(?=\())|\w+""",
             lambda m: (
                 m[0]
-                if m[1] or m[0] in self.module.reserved or m[0] in self.module.constants or m[0] in OPTIONS
+                if m[1]
+                or m[0] in self.module.reserved
+                or m[0] in self.module.constants
+                or m[0] in functions
+                or m[0] in OPTIONS
                 else f"v{numbers.setdefault(m[0], len(numbers))}"
             ),
             code,
@@ -181,8 +186,8 @@ class Writer:
             module.use(name)
         if module.dynamic and callee.lasts and not callee.foreign and not callee.message:
             body = [Suite("if interpreted.is_new():", body)]
-        elif module.probed and callee.lasts and not callee.foreign and not callee.message:
-            body = [Suite(f"if not {module.use('singular.is_probing')}():", body)]
+        elif module.repeats and callee.lasts and not callee.foreign and not callee.message:
+            body = [Suite(f"if not {module.use('sweeps.is_repeat')}():", body)]
         if module.dynamic:
             module.use("interpreted")
         key = module.share((*render(body), *callee.params, *(result.type for result in results)), body)

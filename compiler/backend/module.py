@@ -72,7 +72,7 @@ class Module:
     def __init__(self, target: str, avoid: Iterable[str] = (), standalone: bool = False) -> None:
         self.compiled, self.device, self.standalone = target == "cpu", target == "cuda", standalone
         self.dynamic = False  # whether the entry that is being written has a session of `runtime.interpreted`
-        self.probed = False  # whether that entry may run again at nearby points, which must have no effects
+        self.repeats = False  # whether its sweeps may run again, which must have no effects
         self.reserved = RESERVED | DEVICE_NAMES if self.device else RESERVED
         self.names = Names({*self.reserved, *avoid})
         self.entry = "entry" if "entry" not in avoid else self.names.fresh("entry")

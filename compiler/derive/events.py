@@ -45,7 +45,7 @@ CONVERGED = 1e-4  # the relative gap between the two sides of a comparison, once
 # The primitives that have a kink or an infinite slope where their arguments are zero, or where they are 1 in size.
 AT_ZERO, AT_ONE = ("sqrt", "cbrt", "abs", "sign", "hypot", "arctan2"), ("arcsin", "arccos", "arccosh")
 # The position of the eigenvalues or singular values among what each routine fills.
-SPECTRA = {"syevd": 0, "gesdd": 1, "geev": 0}
+SPECTRA = {"syevd": 0, "gesdd": 1, "geev": 0, "tridiagonal_pairs": 0}
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class _Finder:
 
     @functools.cached_property
     def _steering(self) -> set[Op]:
-        """The comparisons that steer a cycle of real values which they read, and which no derivative enters."""
+        """The comparisons that steer a bracket: a cycle of linear steps which they read, and no derivative enters."""
         activity, node = self.activity, self.activity.node
         tests = [
             op
@@ -214,6 +214,8 @@ class _Finder:
         deciding = [(node(source), node(target)) for source, target in self._decisions()]
         found = set[Op]()
         for cycle in _cycles(activity.edges):
+            if not all(self._is_linear(value, cycle) for value in cycle):
+                continue
             if any(self._enters(source, target, cycle) for source, target in activity.edges if target in cycle):
                 continue
             read = reach(cycle, activity.edges)
@@ -221,6 +223,18 @@ class _Finder:
                 if any(node(arg) in read for arg in op.args) and not cycle.isdisjoint(reach(op.results, deciding)):
                     found.add(op)
         return found
+
+    def _is_linear(self, value: Value, cycle: set[Value]) -> bool:
+        if not isinstance(op := value.op, Scalar):
+            return not isinstance(op, Call)
+        if op.name == "mul" and all(
+            applied(use.result, "sqrt") for use in self.users[value] if isinstance(use, Scalar)
+        ):
+            if any(isinstance(use, Scalar) for use in self.users[value]):
+                return True  # a geometric mean
+        if op.name in ("mul", "div"):
+            return op.args[1] not in cycle or op.name == "mul" and op.args[0] not in cycle
+        return op.name in ("add", "sub", "neg", "cast", "select", "sqrt")
 
     def _enters(self, source: Value, target: Value, cycle: set[Value]) -> bool:
         """Whether a derivative joins the cycle on its way round. Where it starts from does not count."""

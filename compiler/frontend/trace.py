@@ -95,7 +95,7 @@ def _is_further(mixed: Exception, first: Exception, hosted: Hosted) -> bool:
 def _settled(
     request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted, specialise: bool, mixed: bool
 ) -> tuple[Function, Interface]:
-    heap, exact_joins = Heap(), set[Site | None]()
+    heap, exact_joins = Heap(bounded=request.memory is not None), set[Site | None]()
     for _ in range(MOST_TRACES):
         t = Tracer(Builder(tracing=True), hopeful, specialise, heap)
         t.recursion_limit, t.stages = request.recursion_limit, Stages(request.disabled, request.backend == "cuda")
@@ -131,7 +131,7 @@ def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[F
     for param in written:
         leaf = t.inputs.leaves[param]
         leaf.written = writers[param][0].site
-        if leaf.origin.is_lasting and not request.in_place:
+        if leaf.origin.is_lasting and not request.in_place and type(leaf.example) is not list:
             traced.observed |= {interface.leaves.index(leaf)}
     _check_borrowed(t)
     interface.sees_types |= any(each.type.dtype.char in "fF" for op in traced.body.walk() for each in op.results)

@@ -26,6 +26,7 @@ from adjoin.compiler.frontend.values import (
     Opaque,
     Raised,
     Rank,
+    Text,
     is_dict,
     is_integer,
     is_number,
@@ -321,7 +322,7 @@ class Tracer:
             return self.static(tuple(items))
         if isinstance(value, Number) and (fixed := self.extents.fix(self.scalar(value))) is not None:
             return fixed
-        if isinstance(value, (Number, Array, Object, Maybe, Choice, Opaque)):
+        if isinstance(value, (Number, Array, Object, Maybe, Choice, Opaque, Text)):
             cure = "Make it a constant, or an argument of the differentiated function."
             raise Unsupported("this needs a value that is known before the code runs", cure)
         return int(value) if is_integer(value) else value

@@ -235,7 +235,7 @@ def _erfcx(x: Term, r: Term) -> Term:
 def _rgamma(x: Term, r: Term) -> Term:
     """The reflection formula has no poles on the left."""
     reflected = gamma(1 - x) * (cos(math.pi * x) - digamma(1 - x) * sin(math.pi * x) / math.pi)
-    return select(x > 0.5, -r * digamma(x), reflected)
+    return select(x > 0.5, -chain(r, digamma(x)), reflected)
 
 
 def _binom(n: Term, x: Term, y: Term, r: Term) -> Term:
@@ -244,7 +244,7 @@ def _binom(n: Term, x: Term, y: Term, r: Term) -> Term:
 
 
 def _gamma_density(a: Term, x: Term) -> Term:
-    return exp(chain(a - 1, log(x)) - x - lgamma(a))
+    return select(x.equals(math.inf), 0, exp(chain(a - 1, log(x)) - x - lgamma(a)))
 
 
 # Error functions and the normal distribution
