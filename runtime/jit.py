@@ -35,7 +35,7 @@ class _Lower(lowering.Lower):
         self.hints = LoopHints(self.module, self.func_ir, self.fndesc.typemap)
         self.labels = {id(block): label for label, block in self.blocks.items()}
         # The function that Python calls comes first, and its routines are lowered into the same library.
-        vars(self.library).setdefault(UNMASKED, hasattr(self.func_ir.func_id.func, UNMASKED))
+        self.library.__dict__.setdefault(UNMASKED, hasattr(self.func_ir.func_id.func, UNMASKED))
         size = sum(len(block.body) for block in self.blocks.values())
         self.in_a_long_function = self.library.__dict__.setdefault("_adjoin_size", size) > LONG
 

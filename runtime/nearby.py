@@ -153,4 +153,5 @@ class Judge:
 
 
 def _extrapolated(far: Rung, near: Rung, ratio: float) -> Vector:
-    return near.mean + (near.mean - far.mean) / (np.where(near.one_sided, ratio, ratio**2) - 1)
+    shrinks: Vector = np.where(near.one_sided, ratio, ratio**2)
+    return np.add(near.mean, (near.mean - far.mean) / (shrinks - 1))

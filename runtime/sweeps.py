@@ -169,7 +169,7 @@ def _has_nan(values: Sequence[Any]) -> bool:
 
 
 def _count_nans(values: Sequence[Any]) -> int:
-    return sum(np.count_nonzero(np.isnan(value)) for value in values)
+    return sum(int(np.isnan(value).sum()) for value in values)
 
 
 def _new_tape(args: Sequence[Any]) -> Tape:
