@@ -91,6 +91,9 @@ def lookup(t: Tracer, name: str) -> Any:
     while frame is not None:
         if (value := t.peek(frame, name)) is not UNBOUND:
             return t.known(value, UnboundLocalError, f"cannot access local variable {name!r}")
+        is_outermost = frame.parent is None or frame.parent.syntax is not frame.syntax
+        if is_outermost and frame.syntax is not None and name in frame.syntax.assigned:
+            t.fail(UnboundLocalError, f"cannot access local variable {name!r}")
         frame = frame.parent
     function, code = t.frame.actual, t.frame.actual.__code__
     if name in code.co_varnames or name in code.co_cellvars:

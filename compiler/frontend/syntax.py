@@ -81,6 +81,9 @@ class Syntax:
         self.is_generator = any(isinstance(each, cst.Yield) for each in own)
         self.nonlocals = {item.name.value for each in own if isinstance(each, cst.Nonlocal) for item in each.names}
         self.globals = {item.name.value for each in own if isinstance(each, cst.Global) for item in each.names}
+        targets = (each.target for each in own if isinstance(each, (cst.AssignTarget, cst.AugAssign, cst.For)))
+        # Names that hide those of the scopes around it, even before they are bound.
+        self.assigned = {each.value for each in targets if isinstance(each, cst.Name)} - self.nonlocals - self.globals
         self._reads: dict[cst.CSTNode, frozenset[str]] = {}
         self._exposures: dict[cst.CSTNode, frozenset[str]] = {}
         late = [each for each in descendants(node.body) if isinstance(each, SCOPES[:3])]
