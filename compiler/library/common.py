@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.core import Index, convert, dtype_of, in_loop, on_device, refuse, static
+from adjoin.compiler.library.core import Index, convert, dtype_of, in_loop, on_device, primitive, refuse, static
 
 
 def axis_index(axis: Any, rank: int) -> Any:
@@ -43,6 +43,11 @@ def in_range(x: Any, dtype: Any) -> Any:
     if dtype is not None and np.dtype(dtype).kind in "iu" and np.dtype(dtype) != np.int64 and isinstance(x, int):
         return np.add(convert(0, np.dtype(dtype)), x)  # which makes the same test
     return x
+
+
+def settled(x: Any) -> Any:
+    """A number to compare where either outcome of a tie gives the right derivative, so that none needs confirming."""
+    return primitive("stop", x) if dtype_of(x).kind in "fc" else x
 
 
 def whole(n: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import whole
+from adjoin.compiler.library.common import settled, whole
 from adjoin.compiler.library.core import Index, allocate, at, dtype_of, is_sized, put, refuse, same_extent, static
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import interval_of, vector
@@ -56,8 +56,8 @@ def _counted(columns: Index, edges: Index, weights: Any, density: Any, dtype: An
         same_extent(len(each), len(columns[0]), "the coordinates and the weights must have the same length")
     counts = allocate(tuple([max(len(each) - 1, 0) for each in edges]), dtype, True)
     for k in range(len(columns[0]) if counts.size else 0):
-        point = tuple([at(column, (k,)) for column in columns])
-        if all([at(each, (0,)) <= x <= at(each, (len(each) - 1,)) for x, each in zip(point, edges)]):
+        point = tuple([settled(at(column, (k,))) for column in columns])
+        if all([settled(at(each, (0,))) <= x <= settled(at(each, (len(each) - 1,))) for x, each in zip(point, edges)]):
             place = tuple([interval_of(x, each) for x, each in zip(point, edges)])
             put(counts, place, 1 if weights is None else at(weights, (k,)), True)
     if not static(density):

@@ -14,6 +14,7 @@ from adjoin.compiler.library.common import (
     picked,
     replaced,
     require_cast,
+    settled,
     size_of,
 )
 from adjoin.compiler.library.core import (
@@ -23,6 +24,7 @@ from adjoin.compiler.library.core import (
     build,
     convert,
     elementwise,
+    highest_order,
     indices,
     on_device,
     primitive,
@@ -230,11 +232,16 @@ def _extreme(choose: Any, a: Any, axis: Any, out: Any, keepdims: Any, initial: A
             best = choose(best, element(index))
         if dtype.kind not in "fc":
             return best
-        best, ties, total = primitive("stop", best), 0, dtype.type(0)
+        best, ties, total = settled(best), 0, dtype.type(0)
         for index in indices(shape):
             x = element(index)
-            ties, total = ties + (x == best), total + primitive("select", x == best, x, 0)
-        return primitive("graft", best, total / int(ties))
+            is_best = settled(x) == best
+            ties, total = ties + is_best, total + primitive("select", is_best, x, 0)
+        shared = total / int(ties)
+        if highest_order() > 1 and dtype.kind == "f":
+            # Sharing is right only to first order. A tie of two numbers has higher derivatives confirmed.
+            shared = np.maximum(shared, primitive("select", ties > 1, shared, shared - 1))
+        return primitive("graft", best, shared)
 
     result = over(_masked(a, where, worst), axis, keepdims, reduce, dtype)
     return deliver(result if initial is None else choose(result, dtype.type(initial)), out)

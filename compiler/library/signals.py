@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import only, whole
+from adjoin.compiler.library.common import only, settled, whole
 from adjoin.compiler.library.core import Index, at, build, convert, elementwise, indices, same_extent, static
 from adjoin.compiler.library.registry import implements
 
@@ -98,7 +98,7 @@ def interval_of(x: Any, knots: Any) -> Any:
     low, high = 0, len(knots) - 1
     while high - low > 1:
         middle = (low + high) >> 1
-        low, high = (middle, high) if at(knots, (middle,)) <= x else (low, middle)
+        low, high = (middle, high) if settled(at(knots, (middle,))) <= settled(x) else (low, middle)
     return low
 
 
@@ -127,9 +127,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     last = len(xp) - 1
 
     def one(point: Any) -> Any:
-        if point > at(xp, (last,)):
+        if settled(point) > settled(at(xp, (last,))):
             return at(fp, (last,)) if right is None else convert(right, dtype)
-        if point < at(xp, (0,)):
+        if settled(point) < settled(at(xp, (0,))):
             return at(fp, (0,)) if left is None else convert(left, dtype)
         low = interval_of(point, xp)
         high = min(low + 1, last)

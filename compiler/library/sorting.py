@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_index, inserted, only, replaced
+from adjoin.compiler.library.common import axis_index, inserted, only, replaced, settled
 from adjoin.compiler.library.core import Index, allocate, at, build, dtype_of, elementwise, indices, put, static
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.selection import along, confined
@@ -107,6 +107,8 @@ def _by_keys(keys: Any, shape: Index, axis: int) -> Any:
 @implements(np.lexsort, c_ordered=True)
 def lexsort(keys: Any, axis: Any = -1) -> Any:
     keys = keys if isinstance(keys, np.ndarray) else tuple([np.asarray(key) for key in keys])
+    if len(keys) == 0:
+        raise TypeError("lexsort needs at least one key")
     shape = keys[0].shape
     for key in keys:
         if key.shape != shape:
@@ -124,12 +126,12 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         low, high = 0, len(table)
         while low < high:
             middle = (low + high) // 2
-            entry = at(table, (middle,))
+            entry = settled(at(table, (middle,)))
             beyond = precedes(entry, x) if side == "left" else ~precedes(x, entry)
             low, high = (middle + 1, high) if beyond else (low, middle)
         return np.int64(low)
 
-    return elementwise(place, np.asarray(v))
+    return elementwise(lambda x: place(settled(x)), np.asarray(v))
 
 
 @implements(np.digitize, c_ordered=True)

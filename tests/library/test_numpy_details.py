@@ -82,6 +82,19 @@ def test_equal_numbers_have_a_deviation_of_slope_zero(backend):
     np.testing.assert_array_equal(gradient, [[0, 0], [-0.5, 0.5]])
 
 
+@pytest.mark.parametrize("square, hessian", [(lambda x: np.std(x) ** 2, 0.5), (lambda x: np.ptp(x) ** 2, 2.0)])
+def test_the_square_of_a_spread_is_smooth(square, hessian):
+    found = differentiate(square, backend=BACKEND).hessian(np.array([2.0, 2.0]))
+    np.testing.assert_allclose(found, hessian * np.array([[1, -1], [-1, 1]]), atol=1e-6)
+
+
+def test_a_maximum_is_no_shortcut():
+    """Its element ties with it in every call, which must not make each call confirm its derivative."""
+    ordinary = differentiate(lambda x: np.max(x) * x[0]).source("grad", X)
+    shortcut = differentiate(lambda x: x[0] if x[1] == 0 else x[0] + x[1]).source("grad", X)
+    assert "tie_count" in shortcut and "tie_count" not in ordinary
+
+
 def test_a_perfect_correlation_is_no_kink():
     times = np.array([0.0, 1.0, 2.0])
     check(lambda x: np.corrcoef(x, times)[0, 1], 2 * times, higher=True)
