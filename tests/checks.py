@@ -90,12 +90,12 @@ def random_like(value, rng):
 
 
 def assert_same(got, want, tolerance):
-    """The same structure, shapes, kinds of number and values. Integers may be wider."""
+    """The same structure, shapes, types of number and values."""
     if isinstance(want, (np.ndarray, np.generic, int, float, complex)):
         assert isinstance(got, np.ndarray) == isinstance(want, np.ndarray), (got, want)
         got, want = np.asarray(got), np.asarray(want)
         assert got.shape == want.shape
-        assert got.dtype == want.dtype or {got.dtype.kind, want.dtype.kind} <= set("iu"), (got.dtype, want.dtype)
+        assert got.dtype == want.dtype, (got.dtype, want.dtype)
         scale = np.abs(want[np.isfinite(want)].astype(complex)).max(initial=1.0)
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
     elif children(want):

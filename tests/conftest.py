@@ -1,6 +1,10 @@
+import builtins
 import gc
 import os
+import symtable
 import tempfile
+
+import pytest
 
 # Every pass is verified, and no test sees another run's cache.
 _cache = tempfile.TemporaryDirectory(prefix="adjoin-tests-")
@@ -14,3 +18,31 @@ os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 def pytest_collection_finish():
     """Each compilation ends in a collection, which need not walk all the libraries and tests again."""
     gc.freeze()
+
+
+def undefined_names(text, given=()):
+    """The globals that a module reads, and neither defines nor is given."""
+    top = symtable.symtable(text, "emitted", "exec")
+    known = {each.get_name() for each in top.get_symbols() if each.is_assigned() or each.is_imported()}
+    tables, read = [top], set()
+    for table in tables:
+        tables += table.get_children()
+        read |= {each.get_name() for each in table.get_symbols() if each.is_referenced() and each.is_global()}
+    return read - known - set(given) - set(vars(builtins))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_undefined_names():
+    """Of all text that the tests emit, also on lines that they never run."""
+    from adjoin.compiler.backend.module import Module
+
+    unchecked = Module.text
+
+    def text(self, *args, **keywords):
+        found = unchecked(self, *args, **keywords)
+        assert not undefined_names(found, () if self.standalone else self.externals), found
+        return found
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Module, "text", text)
+        yield

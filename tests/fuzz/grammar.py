@@ -52,13 +52,34 @@ EXPRESSIONS = {
         {leaf} | {leaf} | {leaf} | {leaf} | {leaf} | {element} | {element} | {element} | ({leaf} + {element})
         ({scalar} + {scalar}) | ({scalar} - 0.5 * {scalar}) | {leaf} * {scalar} | np.sin({scalar} * {leaf})
         np.tanh({scalar}) * {scalar} | {scalar} / (2.0 + ({scalar}) ** 2) | np.exp(-({scalar}) ** 2) | {kinked}
-        {reduced}
+        {reduced} | {counted} | {shortcut} | {alike}
         (0.5 * {vector=a}[{inner=b} - 1] - {vector=a}[{inner=b}] * {leaf} + 0.3 * {vector=a}[{inner=b} + 1])
         ({matrix=a}[{inner=b} - 1, {inner=c}] * {matrix=a}[{inner=b}, {inner=c} + 1] - {matrix=a}[{inner=b}, {inner=c}])
         {call}""",
     "kinked": """
         abs({scalar}) | max({scalar}, {leaf}) | min({leaf}, 0.123) | ({scalar} if {test} else {leaf})
         ({vector}[{whole=a} + 1] if {whole=a} + 1 < len(x) else {leaf})""",
+    # Integers of every width, which wrap, and Python's, which do not.
+    "counted": """
+        (octets[{index}] {wrapping} shorts[{index}]) * {leaf} / 2.0**15 | {leaf} * 10**23 / 6e22
+        {leaf} * ({narrow=a}[{index}] {wrapping} {narrow=a}[{index}] > {narrow=a}[0])
+        {leaf} / 2 ** (60 + 3 * n) * 1e18
+        {leaf} * (({narrow=a}[{index}] {wrapping} {narrow=a}[1]) % 7) | (n + 3) ** 41 / (n + 3.0) ** 41 * {leaf}
+        {leaf} * np.sum(({narrow=a} {wrapping} {narrow=a}[::-1]) % 3) | {leaf} * (n * 2**61 * 5 % 16 + 1) / 8
+        {leaf} * int(1e20 * (n + 1)) / 1e20 | np.full(2, 1 if {test} else 0.5).itemsize * 0.1 * {leaf}
+        {leaf} * isinstance(n if {test} else 0.5, int)""",
+    "narrow": "octets | shorts | words | keys",
+    "wrapping": "+ | - | * | ^",
+    # Smooth functions of `zeros`, which are differentiated, and exactly zero.
+    "shortcut": """
+        (0.0 if zeros[{index=a}] == 0 else zeros[{index=a}] * {leaf})
+        np.sum(np.where(zeros != 0, zeros * {vector}, 0))
+        (np.expm1(zeros[{index=a}]) / zeros[{index=a}] if zeros[{index=a}] else 1.0) * {leaf}
+        np.cos(np.linalg.norm(zeros)) * {leaf} | np.sign(zeros[0]) * abs(zeros[0]) * {leaf}
+        np.sum(np.sqrt(np.maximum({vector} - 0.123, 0)) ** 3) | np.exp(-np.inf * (1 + ({leaf}) ** 2))""",
+    "alike": """
+        {leaf} * (box is boxes[{third} % 2]) | {leaf} * boxes.count(box) | {leaf} * (box in boxes) | boxes[0].gain
+        {leaf} * len(set(boxes)) | {leaf} * (Box(x, s) != box) | {leaf} * (id(boxes[1]) == id(box))""",
     "reduced": """
         0.3 * np.sum({array:any}) | 0.3 * np.dot({array}, {place}) | 0.1 * np.sum({grid:any}) | np.max({array:all})
         np.prod(np.cos({place:any})) | 0.3 * np.sum({vector}[:{whole}]) | 0.3 * np.sum({vector}[{vector} > 0.123])
@@ -66,7 +87,8 @@ EXPRESSIONS = {
         {vector}[np.argmax({vector} + 0.123 * ramp)] | np.linalg.norm({place:all} + 0.123)""",
     "call": """
         mix({vector}, {leaf}) | descend({place:all}, {leaf}, n) | nested({leaf}) | box.step({vector})
-        helper({place:all}, {vector}, m, {leaf}, n, c, ramp, order, steps) | nested({leaf})""",
+        helper({place:all}, {vector}, m, {leaf}, n, c, ramp, order, steps) | nested({leaf})
+        jitted({vector}, {leaf}, n) | settled({leaf})""",
     "array": """
         {place} | {place} | {place} | {place} | {place} | {place} * {leaf} | ({place} + {place})
         ({array} + {array}) | ({array} - 0.5 * {array}) | np.sin({array} * {place}) | np.tanh({array}) * {array}
@@ -142,6 +164,7 @@ STATEMENTS = {
         {new} = len(x); while True:;     {new} -= 1;     if {new} < 0:;         break; {block:whole}
         for {new}, q in enumerate({vector}):; {block:whole} | for u in {matrix}:; {block:again}
         for p, q in zip({place}, {array}):; {block:again} | for v in rows[-2:]:; {block:again}
+        {new} = 0; while True:;     {new} += 1; {block:again};     if {new} > n:;         q *= 0.9;         break;     q = s
         for {new} in order:; {block:whole} | for {new} in range(n):; {block:whole}; else:; {block}""",
     "branch": """
         if {test}:; {block} | if {test}:; {block}; else:; {block} | if {test}:;     {leave}
@@ -212,6 +235,7 @@ LOCALS = {
     "kept": "kept = [s]",
     "rows": "rows = [u, 0.5 * y]",
     "table": "table = dict(values=x * 0.5, gain=s)",
+    "boxes": "boxes = [Box(x * 0.5, s), box]",
 }
 ARGUMENTS = {
     "x": "rng.uniform(-1, 1, size)",
@@ -222,9 +246,29 @@ ARGUMENTS = {
     "c": "rng.uniform(-1, 1, size)",
     "ramp": "np.linspace(0.3, 1.9, size)",
     "order": "rng.integers(0, size, size)",
+    "zeros": "np.zeros(size)",
+    "octets": "rng.integers(0, 2**8, size, np.uint8)",
+    "shorts": "rng.integers(-(2**15), 2**15, size, np.int16)",
+    "words": "rng.integers(0, 2**32, size, np.uint32)",
+    "keys": "rng.integers(0, 2**64, size, np.uint64)",
 }
 DEFINITIONS = {
     "prange": "from numba import prange",
+    "njit": "from numba import njit",
+    "jitted": """@njit
+def jitted(a, b, count):
+    total, code = 0, np.uint8(200)
+    for i in range(count + 1):
+        total += np.sin(a[i] * b)
+        code = code * 31 + i
+    return 0.3 * total * (code % 5)""",
+    "settled": """def settled(a):
+    root = target = 2.0 + np.sin(a)
+    while True:
+        better = 0.5 * (root + target / root)
+        if abs(better - root) < 1e-13:
+            return better
+        root = better""",
     "Box": """class Box:
     def __init__(self, values, gain):
         self.values, self.gain = values, gain
@@ -252,7 +296,8 @@ DEFINITIONS = {
 
 # Each program does without some of these groups of words, so that what is left meets more often.
 FEATURES = lines("""
-    v | y | w | c | z | matrix patch grid | small tiny triple | box Box | table | rows | kept | trail | k | flag | q
+    v | y | w | c | z | matrix patch grid | small tiny triple | box Box boxes | table | rows | kept | trail | k
+    flag | q
     call scaled split | routine | odd | reduced | kinked | kernel | risky
-    order | rebinding | overwrite""")
+    counted | shortcut | alike | order | rebinding | overwrite""")
 GRAMMAR = {symbol: lines(text) for symbol, text in (NAMES | EXPRESSIONS | STATEMENTS).items()}

@@ -219,12 +219,14 @@ def programs(draw, seed, length):
     scope = Scope(banned, pair)
     body, functions = _body(draw, scope, 3, uses), []
     if "helper" in named(body):
-        inside = replace(scope.without({"helper", "nested", "box"}), pair=False, depth=1)
+        inside = replace(
+            scope.without({"helper", "nested", "box", "boxes", "counted", "shortcut"}), pair=False, depth=1
+        )
         functions.append(f"def helper({HELPER}):\n{_body(draw, inside, 2, uses)}")
     assume(max(map(len, [body, *functions])) <= length)
     known = ARGUMENTS | {"n": "n", "steps": "steps"}
     arguments = {name: value for name, value in known.items() if name == "x" or name in named(body)}
-    wrt = tuple(name for name in arguments if name in ("x", "y", "m", "s", "box") and name not in constant)
+    wrt = tuple(name for name in arguments if name in ("x", "y", "m", "s", "box", "zeros") and name not in constant)
     functions.append(f"def program({', '.join(arguments)}):\n{body}")
     functions.append(
         "def arguments(seed, size, n, steps):\n    rng = np.random.default_rng(seed)\n"

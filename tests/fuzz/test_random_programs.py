@@ -20,15 +20,22 @@ from adjoin.compiler.rules import scalar
 PROGRAMS = int(os.environ.get("ADJOIN_FUZZ_PROGRAMS", "50"))
 FIRST_SEED = int(os.environ.get("ADJOIN_FUZZ_SEED", "0"))
 LENGTH = int(os.environ.get("ADJOIN_FUZZ_LENGTH", "450"))
-NUMBA = float(os.environ.get("ADJOIN_FUZZ_NUMBA", "1"))
+NUMBA = float(os.environ.get("ADJOIN_FUZZ_NUMBA", "20"))
 # The percentage of programs that get each slow comparison.
 SHARES = {"numba": NUMBA, "memory": 3, "hvp": 2, "taylor": 2, "jacobian": 2, "nested": 1, "autodiff": 2}
 ENOUGH_FOR_SHARES = 50
 
 
 def samples_of(seed):
-    """Spread evenly over the seeds, each kind from another start."""
-    return tuple(kind for k, (kind, share) in enumerate(SHARES.items()) if (seed + 7 * k) * share % 100 < share)
+    """Spread evenly over the seeds, each kind from another start.
+
+    A compiled program is compiled in every mode: in a short run, in one further mode, by turns.
+    """
+    kinds = tuple(kind for k, (kind, share) in enumerate(SHARES.items()) if (seed + 7 * k) * share % 100 < share)
+    if "numba" not in kinds:
+        return kinds
+    numba, *modes = SHARES
+    return (numba, *modes) if "ADJOIN_FUZZ_PROGRAMS" in os.environ else (numba, modes[seed // 5 % len(modes)])
 
 
 def with_program(seed, use, shrink=True):

@@ -74,7 +74,7 @@ class Trial:
         self.program, self.function, self.samples, self.done = program, function, samples, []
         self.args, self.wrt = tuple(arguments.values()), tuple(map(list(arguments).index, wrt))
         self.point, self.rng = tuple(self.args[k] for k in self.wrt), np.random.default_rng(0)
-        self.direction = random_like(self.point, self.rng)
+        self.direction, self.backend = random_like(self.point, self.rng), "python"
 
     def run(self):
         """One of "compared", "raised alike", "unsettled" and "refused: ...", unless there is a fault."""
@@ -100,9 +100,9 @@ class Trial:
 
     def plain(self, *args):
         try:
-            with np.errstate(over="raise"):
+            with np.errstate(over="ignore"):  # narrow integers are meant to
                 value = self.function(*copy.deepcopy(args))
-        except (FloatingPointError, OverflowError):
+        except OverflowError:
             raise Unsettled from None
         if not np.abs(flat(value, value)).max(initial=0.0) < LARGEST:
             raise Unsettled
@@ -123,7 +123,7 @@ class Trial:
         return at
 
     def derivative(self, **options):
-        return differentiate(self.function, self.wrt, **{"backend": "python"} | options)
+        return differentiate(self.function, self.wrt, **{"backend": self.backend} | options)
 
     def raise_alike(self):
         f = self.derivative(backend="cpu" if "numba" in self.samples else "python")
@@ -165,8 +165,9 @@ class Trial:
         with mock.patch.dict(os.environ, ADJOIN_DISABLE=",".join(program.disabled)):
             assert_close(self.gradient(self.derivative()), gradient, ROUNDING, "optimisations off against on")
         for sample in self.samples:
-            if sample == "numba":
-                compiled = self.derivative(backend="cpu")
+            if sample == "numba":  # and so are the modes that follow
+                self.backend = "cpu"
+                f = compiled = self.derivative()
                 with mock.patch.multiple(threads, LEAST=1, COPYING=0):  # every loop that can be shared, is
                     assert_close(self.gradient(compiled), gradient, ROUNDING, "Numba's gradient against Python's")
                 assert_close(self.tangent(compiled, "numba"), tangent, ROUNDING, "Numba's tangent against Python's")
@@ -209,7 +210,7 @@ class Trial:
             if kind == "hvp" and isinstance(self.value, float):
                 got = flat(f.hvp(args, direction), point) * self.weights
             else:  # reverse over reverse: a Hessian is symmetric
-                outer = differentiate(pulled, tuple(k + 1 for k in self.wrt), backend="python")
+                outer = differentiate(pulled, tuple(k + 1 for k in self.wrt), backend=self.backend)
                 got = flat(outer.vjp(self.weights, *args)[1](direction), point)
         assert_close(got, want, DIFFERENCES, f"the second derivative by {kind}")
         self.done.append(kind)
@@ -233,7 +234,7 @@ class Trial:
             Duplicated(arg, shadows[k]) if k in shadows else Active(arg) if k in self.wrt else arg
             for k, arg in enumerate(args)
         ]
-        active = autodiff(Reverse, self.function, *marked, seed=self.weights, backend="python")
+        active = autodiff(Reverse, self.function, *marked, seed=self.weights, backend=self.backend)
         found = tuple(shadows.get(k, active[k]) for k in self.wrt)
         assert_close(flat(args, plain), flat(plain, plain), ROUNDING, "what autodiff leaves in the arguments")
         assert_close(flat(found, self.point), gradient, ROUNDING, "autodiff against the gradient")
