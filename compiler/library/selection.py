@@ -160,7 +160,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 @implements(np.put, method="put")
 def put_flat(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     places, size = confined(ind, a.size, mode).flatten(), a.size
-    if np.size(v):
+    if np.size(v) or size == 0:
         if np.any((places < -size) | (places >= size)):
             raise IndexError("index is out of bounds")
         a[np.unravel_index(np.where(places < 0, places + size, places), a.shape)] = np.resize(v, places.shape)

@@ -137,7 +137,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         weight = (point - x0) / (x1 - x0)
         value = f0 + weight * (f1 - f0)
         if np.isnan(value):  # an empty interval, or an end that is not finite
-            return f1 if point == x1 else f0 if point == x0 else f0 + f1 + weight
+            return f1 if point == x1 or last == 0 else f0 if point == x0 else f0 + f1 + weight
         return value
 
     return elementwise(one, x, dtype=dtype)

@@ -92,7 +92,7 @@ def test_a_maximum_is_no_shortcut():
     """Its element ties with it in every call, which must not make each call confirm its derivative."""
     ordinary = differentiate(lambda x: np.max(x) * x[0]).source("grad", X)
     shortcut = differentiate(lambda x: x[0] if x[1] == 0 else x[0] + x[1]).source("grad", X)
-    assert "tie_count" in shortcut and "tie_count" not in ordinary
+    assert "singular.Watch" in shortcut and "singular.Watch" not in ordinary
 
 
 def test_a_perfect_correlation_is_no_kink():
