@@ -142,7 +142,7 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
 @implements(np.dot, method="dot", c_ordered=True)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return deliver(np.multiply(a, b), out)
+        return deliver(np.multiply(np.asarray(a), np.asarray(b)), out)
     if np.ndim(b) <= 2 or np.ndim(a) == 1:
         return matmul(a, b, out)
     return deliver(tensordot(a, b, (-1, -2)), out)

@@ -81,3 +81,7 @@ def test_errors():
     fails_alike(lambda a: np.einsum("ii", a), A)
     fails_alike(lambda a: np.einsum("ij->k", a), A)
     fails_alike(lambda a: np.einsum("i", a), A)
+
+
+def test_a_python_number_becomes_an_array_first():
+    check(lambda v: (np.dot(1.5, v), np.inner(1.5, v), np.kron(1.5, v), np.outer(1.5, v)), normal(3).astype(np.float32))
