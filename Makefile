@@ -6,10 +6,12 @@ PROGRAMS ?= 5000
 SEED ?= 1000
 LENGTH ?= 450
 NUMBA ?= 1
+CALLS ?= 20
+FUNCTIONS ?=
 GPU := .venv/$(CUDA)
 TORCH := .venv/torch
 
-.PHONY: demo test fuzz test-gpu test-torch lint format bench
+.PHONY: demo test fuzz fuzz-programs fuzz-functions test-gpu test-torch lint format bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -22,10 +24,17 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2
 
+fuzz: fuzz-programs fuzz-functions
+
 # Random programs from this seed on, NUMBA percent of them also compiled. It stops at the first fault, and shrinks it.
-fuzz: $(READY)
+fuzz-programs: $(READY)
 	ADJOIN_FUZZ_PROGRAMS=$(PROGRAMS) ADJOIN_FUZZ_SEED=$(SEED) ADJOIN_FUZZ_LENGTH=$(LENGTH) ADJOIN_FUZZ_NUMBA=$(NUMBA) \
 		$(BIN)/pytest --quiet --capture=no --tb=short tests/fuzz/test_random_programs.py::test_random_programs
+
+# So many random calls of each supported function whose name matches the regular expression FUNCTIONS.
+fuzz-functions: $(READY)
+	ADJOIN_FUZZ_CALLS=$(CALLS) ADJOIN_FUZZ_SEED=$(SEED) ADJOIN_FUZZ_FUNCTIONS='$(FUNCTIONS)' \
+		$(BIN)/pytest --quiet --capture=no --tb=short tests/fuzz/test_functions.py::test_functions
 
 # An environment of its own, since `dev` pins a toolkit that may not suit the driver.
 $(GPU)/.installed: pyproject.toml
