@@ -168,3 +168,20 @@ def test_a_key_of_a_shared_dict_is_not_deleted():
         return x[0] * ("p" in rows[0])
 
     refused(drop, POINTS[0], match="deleted from a dict that is shared")
+
+
+@pytest.mark.parametrize("backend", ["python", "cpu"])
+def test_a_result_has_its_own_order(backend):
+    def function(x):
+        entries = {"low": 2 * x} if x < 0 else {}
+        entries["high"] = x * x
+        entries["low"] = 3 * x
+        return entries
+
+    f = differentiate(function, backend=backend)
+    for x in (-1.0, 2.0):
+        value, tangent = f.jvp((x,), 1.0)
+        assert list(value.items()) == list(function(x).items())
+        assert list(tangent) == list(value) and tangent == {"high": 2 * x, "low": 3.0}
+        assert f.vjp(x)[1]({"high": 1.0, "low": 1.0}) == 2 * x + 3
+        assert f.jacobian(x) == tangent

@@ -142,7 +142,9 @@ class _Entry(Arguments):
             literal = constant_text(self.module, tree)
             return self.module.constant("CONSTANT", literal) if re.match(r"np\.|\w+\(", literal) else literal
         children = {key: self.build(child, text, ready) for key, child in tree.children.items()}
-        return structure_text(self.module, tree.cls, children, tree.like)
+        structure = structure_text(self.module, tree.cls, children, tree.like)
+        ranks = [self.on_host(str(text(slot)), slot.type) for slot in tree.ranks]
+        return self.call("ordered", structure, tuple_text(ranks)) if ranks else structure
 
     def from_device(self, value: str, slot: Slot) -> str:
         """Arrays and NumPy's numbers go where the arguments were, and Python's own objects to the host."""
@@ -235,7 +237,8 @@ class _Entry(Arguments):
         if request.mode == "hvp":
             return [*lines, f"return {self.with_aux(self.built_gradient(found[0]), values)}"]
         value = self.built(self.interface.result, values)
-        derivatives = [self.built(real_part(self.interface.result), names) for names in found]
+        tangent = mapped(self.interface.result, lambda slot: slot if slot.type.inexact or slot.kind == "rank" else None)
+        derivatives = [self.built(tangent, values | names) for names in found]
         if order:
             return [*lines, f"return {self.with_aux(f'{tuple_text([value, *derivatives])}[: {order} + 1]', values)}"]
         aux = [self.built(self.interface.aux, values)] * request.aux
