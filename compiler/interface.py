@@ -84,6 +84,14 @@ class Tree:
 
 
 @dataclass
+class Variation:
+    """A result whose type depends on the run. The IR result at `which` says which of the `options` it really is."""
+
+    which: int
+    options: list[Slot]
+
+
+@dataclass
 class Interface:
     leaves: list[Leaf] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
@@ -105,6 +113,7 @@ class Interface:
     wrt: list[Any] = field(default_factory=list)
     result: Any = None
     aux: Any = None
+    variations: dict[int, Variation] = field(default_factory=dict)  # by position; its slot has the widest type
     return_site: Site | None = None
 
 

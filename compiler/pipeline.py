@@ -62,6 +62,7 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
     outputs = [slot.position for slot in slots(interface.result) if slot.type.inexact]
     returned = None if mode in ("grad", "hvp", "hessian") else interface.result
     kept = [slot.position for tree in (returned, interface.aux) for slot in slots(tree)]
+    kept = sorted(kept + [variation.which for variation in interface.variations.values()])
     lines = list({(op.site.file, op.site.line): op.site for op in function.body.walk() if op.site}.values())
     function = stages.optimise(stages.checked("trace", function), BEFORE)
     if request.backend == "python" or "spread" in stages.disabled or not _wants_threads(function, interface):

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from adjoin.compiler.backend.arguments import BLOCKS, Arguments
@@ -168,13 +169,33 @@ class _Entry(Arguments):
     def built(self, tree: Any, names: Named) -> str:
         return self.build(tree, lambda slot: names[slot.position])
 
+    def built_result(self, tree: Any, names: Named, values: Named, is_derivative: bool = False) -> str:
+        """The result, a part of it or its derivative, with each number and array in the type of this run."""
+
+        def narrowed(wide: Slot, option: Slot) -> str:
+            name, option = names[wide.position], wide if is_derivative and not option.type.inexact else option
+            part = f"{name}.real" if wide.type.is_complex and not option.type.is_complex else name
+            if option.kind == "array" and option.type.dtype == wide.type.dtype:
+                return self.build(option, lambda _: name)
+            if option.kind == "array":
+                return self.build(option, lambda _: f"{part}.astype({quoted(option.type.dtype.name)})")
+            strong = self.build(replace(option, kind="strong"), lambda _: part)
+            return f"{strong}.item()" if option.kind == "weak" else strong
+
+        ready = dict[int, str]()
+        for wide in slots(tree):
+            if variation := self.interface.variations.get(wide.position):
+                texts = [narrowed(wide, option) for option in variation.options]
+                ready[wide.position] = _by_option(texts, values[variation.which])
+        return self.build(tree, lambda slot: names[slot.position], ready)
+
     def built_gradient(self, names: Named) -> str:
         """The code serves Python's floats and NumPy's alike, and a gradient has the class of its argument."""
         typed = {k: f"{cls}({self.on_host(names[k], FLOAT)})" for k, cls in self.classes.items() if k in names}
         return self.build(self.wrt, lambda slot: names[slot.position], typed)
 
     def with_aux(self, first: str, values: Named) -> str:
-        return f"({first}, {self.built(self.interface.aux, values)})" if self.request.aux else first
+        return f"({first}, {self.built_result(self.interface.aux, values, values)})" if self.request.aux else first
 
     def batch(self, texts: Sequence[str]) -> str:
         return tuple_text(texts) if self.request.width else texts[0]
@@ -213,7 +234,8 @@ class _Entry(Arguments):
         gradient = self.built_gradient(gradients)
         if self.request.mode == "grad":
             return [*lines, f"return {self.with_aux(gradient, values)}"]
-        return [*lines, f"return {self.with_aux(self.built(self.interface.result, values), values)}, {gradient}"]
+        value = self.built_result(self.interface.result, values, values)
+        return [*lines, f"return {self.with_aux(value, values)}, {gradient}"]
 
     def directed(self, direction: str, order: str = "") -> list[Line]:
         leaves, derivative, request = self.leaves, self.derivative, self.request
@@ -236,12 +258,12 @@ class _Entry(Arguments):
         )
         if request.mode == "hvp":
             return [*lines, f"return {self.with_aux(self.built_gradient(found[0]), values)}"]
-        value = self.built(self.interface.result, values)
+        value = self.built_result(self.interface.result, values, values)
         tangent = mapped(self.interface.result, lambda slot: slot if slot.type.inexact or slot.kind == "rank" else None)
-        derivatives = [self.built(tangent, values | names) for names in found]
+        derivatives = [self.built_result(tangent, values | names, values, True) for names in found]
         if order:
             return [*lines, f"return {self.with_aux(f'{tuple_text([value, *derivatives])}[: {order} + 1]', values)}"]
-        aux = [self.built(self.interface.aux, values)] * request.aux
+        aux = [self.built_result(self.interface.aux, values, values)] * request.aux
         return [*lines, f"return {', '.join([value, self.batch(derivatives), *aux])}"]
 
     def taped(self, more: Sequence[str], values: Named, define: Callable[[str], Suite]) -> tuple[list[Line], str]:
@@ -266,8 +288,9 @@ class _Entry(Arguments):
             return Suite(f"def {name}({cotangent}):", body)
 
         lines, pullback = self.taped([], values, define)
-        aux = [self.built(self.interface.aux, values)] * self.request.aux
-        return [*lines, f"return {', '.join([self.built(self.interface.result, values), pullback, *aux])}"]
+        value = self.built_result(self.interface.result, values, values)
+        aux = [self.built_result(self.interface.aux, values, values)] * self.request.aux
+        return [*lines, f"return {', '.join([value, pullback, *aux])}"]
 
     def blocks(self, sparsity: str = "") -> list[Line]:
         """Jacobians and Hessians, which the runtime assembles from batches of directions."""
@@ -279,7 +302,9 @@ class _Entry(Arguments):
         width, extras, blocks = fresh("width"), fresh("extras"), fresh("blocks")
         values, columns = self.value_names(derivative.kept, "value"), list(self.gradient_names().values())
         seeds = list(self.value_names(positions, "d_value").values())
-        aux = self.built(self.interface.aux, values)
+        aux, variations = self.built_result(self.interface.aux, values, values), self.interface.variations
+        if variations:
+            aux = tuple_text([aux, *(values[each.which] for each in variations.values())])
 
         def sent(names: Sequence[str]) -> list[str]:
             """Blocks are assembled on the host."""
@@ -319,6 +344,10 @@ class _Entry(Arguments):
 
         def block(row: Slot, column: Slot) -> Slot:
             texts.append(f"{blocks}[{positions.index(row.position)}][{derivative.active.index(column.position)}]")
+            if not second and row.position in variations and row.type.is_complex:
+                variation = variations[row.position]
+                parts = [texts[-1] if each.type.is_complex else f"{texts[-1]}.real" for each in variation.options]
+                texts[-1] = _by_option(parts, values[variation.which])
             return Slot(
                 len(texts) - 1,
                 "array" if row.type.rank or column.type.rank or not module.device else "strong",
@@ -327,8 +356,16 @@ class _Entry(Arguments):
 
         tree = mapped(rows, lambda row: mapped(self.wrt, lambda column: block(row, column)))
         result = blocks if sparsity else self.built(tree, dict(enumerate(texts)))
-        lines += ["", f"{extras if self.request.aux else '_'}, {blocks} = {assemble}"]
+        target = extras if self.request.aux else "_"
+        if variations:
+            target = tuple_text([target, *(values[each.which] for each in variations.values())])
+        lines += ["", f"{target}, {blocks} = {assemble}"]
         return [*lines, f"return {result}{f', {extras}' * self.request.aux}"]
+
+
+def _by_option(texts: Sequence[str], which: str) -> str:
+    cases = [f"{text} if {which} == {k} else " for k, text in enumerate(texts[:-1])]
+    return f"({''.join(cases)}{texts[-1]})"
 
 
 def _interleaved(lanes: Sequence[Named], positions: Sequence[int] | None = None) -> list[str]:

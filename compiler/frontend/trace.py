@@ -113,6 +113,10 @@ def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[F
     interface, traced = t.inputs.interface, t.b.function
     try:
         result = _call(t, request, arguments)
+        if request.mode in trees.SCALAR_MODES and not request.aux:
+            result = trees.real_option(t, result)
+        elif request.mode in trees.SCALAR_MODES and type(result) is tuple and result:
+            result = trees.real_option(t, result[0]), *result[1:]
         writers = Memory(traced).writers
         written = [param for param in t.inputs.leaves if param in writers]
         interface.result = trees.results_tree(t, result)

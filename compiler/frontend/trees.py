@@ -10,6 +10,7 @@ from adjoin.compiler.frontend import (
     calls,
     choices,
     containers,
+    control,
     hosting,
     iteration,
     models,
@@ -22,6 +23,7 @@ from adjoin.compiler.frontend.values import (
     UNBOUND,
     Array,
     Bound,
+    Choice,
     Closure,
     Conflict,
     Frame,
@@ -41,14 +43,17 @@ from adjoin.compiler.frontend.values import (
     is_weak,
     kind_of,
     number,
+    type_of,
 )
-from adjoin.compiler.interface import Origin, Slot, Tree, slots
+from adjoin.compiler.interface import Origin, Slot, Tree, Variation, slots
 from adjoin.compiler.ir.builder import zeros_like
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime import entry, foreign
 from adjoin.runtime.errors import AdjoinError
+
+SCALAR_MODES = "grad", "value_and_grad", "hvp", "hessian"
 
 
 def _kind(value: Any) -> str:
@@ -93,28 +98,64 @@ def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] =
 
 def results_tree(t: Tracer, value: Any) -> Any:
     """The structure of a result, whose numbers and arrays become the IR function's results."""
-    return flatten(t, value, t.b.function.body.yields)
+    return flatten(t, value, t.b.function.body.yields, variations=t.inputs.interface.variations)
 
 
-def flatten(t: Tracer, value: Any, leaves: list[Value], strict: bool = True) -> Any:
-    """The structure of a value; its numbers and arrays are added to `leaves`. Unless `strict`, it may hold anything."""
+def real_option(t: Tracer, result: Any) -> Any:
+    """The result of a gradient, which is refused on the runs where it is complex."""
+    if not _differs_in_type(result):
+        return result
+
+    def checked(option: Any) -> Any:
+        if type_of(option).is_complex:
+            t.fail(AdjoinError, "a gradient needs a real scalar result, and this function returns a complex number")
+        return option
+
+    return control.for_options(t, result, checked)
+
+
+def _differs_in_type(value: Any) -> bool:
+    """Whether it is one of several arrays of one rank, or a number that may be real or complex."""
+    if not isinstance(value, Choice):
+        return False
+    if all(map(is_number, value.options)):
+        return len({type_of(each).is_complex for each in value.options}) > 1
+    return all(isinstance(each, Array) and each.ndim == value.options[0].ndim for each in value.options)
+
+
+def flatten(
+    t: Tracer, value: Any, leaves: list[Value], strict: bool = True, variations: dict[int, Variation] | None = None
+) -> Any:
+    """The structure of a value; its numbers and arrays are added to `leaves`. Unless `strict`, it may hold anything.
+
+    Those whose type depends on the run are noted in `variations`, and all are given the type that holds them.
+    """
 
     def slot(ir: Value, kind: str) -> Slot:
         leaves.append(ir)
         return Slot(len(leaves) - 1, kind, ir.type)
 
     def tree(cls: Any, entries: Iterable[tuple[Any, Any]]) -> Tree:
-        return Tree(cls, {key: flatten(t, each, leaves, strict) for key, each in entries if not isinstance(key, Key)})
+        return Tree(
+            cls,
+            {key: flatten(t, each, leaves, strict, variations) for key, each in entries if not isinstance(key, Key)},
+        )
 
     if isinstance(value, Conflict) and not strict and not value.places:
         return value
-    value = choices.common(t, t.known(value, TypeError, ""))
+    value = t.known(value, TypeError, "")
+    if variations is not None and _differs_in_type(value):
+        wide = flatten(t, value, leaves)
+        options = [Slot(wide.position, _kind(each), type_of(each)) for each in value.options]
+        variations[wide.position] = Variation(slot(value.index, "weak").position, options)
+        return wide
+    value = value if isinstance(value, (tuple, Maybe)) else choices.common(t, value)
     if isinstance(value, Maybe):
         reason = "the function returns None on this path, and a value on another"
         t.check(
             AdjoinError, reason if strict else "this is None, and has no derivative", t.b.apply("not", value.present)
         )
-        return flatten(t, value.value, leaves, strict)
+        return flatten(t, value.value, leaves, strict, variations)
     if is_number(value) or isinstance(value, Array):
         return slot(value.ir if isinstance(value, Array) else t.scalar(value), _kind(value))
     if isinstance(value, tuple):
@@ -208,7 +249,7 @@ def checked_result(result: Any, mode: str, has_aux: bool, wrt: Sequence[Any]) ->
         result, aux = result.children.values()
     if mode in ("jacobian", "hessian") and any(slot.type.is_complex for tree in wrt for slot in slots(tree)):
         raise Unsupported(f"a {mode.title()} needs real arguments", "Pass the real and imaginary parts, or use jvp.")
-    if mode not in ("grad", "value_and_grad", "hvp", "hessian"):
+    if mode not in SCALAR_MODES:
         return result, aux
     if isinstance(result, Slot) and not result.type.inexact:
         raise Unsupported(
