@@ -69,7 +69,7 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
         stages = replace(stages, disabled=stages.disabled | {"spread"})
     repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
     derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable, request.blame)
-    if not (request.blame or interface.on_device):
+    if not request.blame:
         order = 2 if mode in SECOND else request.order
         function, derivative.watch = count_events(function, active, outputs, kept, order)
         function = stages.checked("events", function)

@@ -100,6 +100,28 @@ def whole(x: Any) -> int:
     return 2**62 if x >= 2.0**63 else truncate(x)
 
 
+def _shift(left: bool) -> Codegen:
+    def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        bits, count = args
+        within = builder.icmp_unsigned("<", count, WORD(64))
+        if left:
+            return builder.select(within, builder.shl(bits, count), WORD(0))
+        return builder.ashr(bits, builder.select(within, count, WORD(63)))
+
+    return codegen
+
+
+@native(_same, _shift(left=True))
+def left_shift(bits: int, count: int) -> Any:
+    """As NumPy's, which shifts all bits out. Numba's takes the count modulo 64."""
+    return np.left_shift(bits, count)
+
+
+@native(_same, _shift(left=False))
+def right_shift(bits: int, count: int) -> Any:
+    return np.right_shift(bits, count)
+
+
 def _intrinsic(name: str) -> Codegen:
     return lambda context, builder, signature, args: call_c(
         builder, f"llvm.{name}.{args[0].type.intrinsic_name}", args[0].type, *args

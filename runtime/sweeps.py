@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.runtime import interpreted, jit, singular
+from adjoin.runtime.placement import is_device_array
 from adjoin.runtime.tape import Tape
 
 Sweep = Callable[..., Any]
@@ -45,7 +46,7 @@ class Sweeps:
     """Decorates the sweeps of one derivative, which take its `leaves` first and give its `kept` results first.
 
     `written` has the positions of the leaves that they change. With `unmasked`, they first run without tests for zero.
-    With a `watch`, its results follow the kept ones.
+    With a `watch`, its results follow the kept ones. For a device, `transfers` take an array to the host and back.
     """
 
     leaves: int
@@ -53,6 +54,7 @@ class Sweeps:
     written: Sequence[int] = ()
     unmasked: bool = False
     watch: singular.Watch | None = None
+    transfers: tuple[Callable[[Any], Any], Callable[[Any], Any]] | None = None
 
     def __post_init__(self) -> None:
         self._structural = collections.Counter[tuple[int, ...]]()
@@ -142,12 +144,31 @@ class Sweeps:
         counts = tuple(map(int, found[self._counts]))
         if self.watch is None or not any(counts) or self._structural[counts] >= TRUSTED:
             return found
-        found, is_structural = self.watch.confirmed(leaves, found, repeat, seeds)
+        found, is_structural = self._confirmed(self.watch, leaves, found, repeat, seeds)
         if is_structural:  # such events, as of each particle with itself, happen wherever the point is
             if len(self._structural) >= MOST_REMEMBERED:
                 self._structural.clear()
             self._structural[counts] += 1
         return found
+
+    def _confirmed(
+        self, watch: singular.Watch, leaves: Sequence[Any], found: list[Any], run: singular.Run, seeds: singular.Seeds
+    ) -> tuple[list[Any], bool]:
+        if self.transfers is None:
+            return watch.confirmed(leaves, found, run, seeds)
+        to_host, to_device = self.transfers
+
+        def fetched(values: Sequence[Any]) -> list[Any]:
+            return [to_host(value) if is_device_array(value) else value for value in values]
+
+        def sent(values: Sequence[Any], likes: Sequence[Any]) -> list[Any]:
+            return [to_device(x) if is_device_array(like) else x for x, like in zip(values, likes)]
+
+        seeds = seeds._replace(arrays=fetched(seeds.arrays))
+        results, is_structural = watch.confirmed(
+            fetched(leaves), fetched(found), lambda moved: fetched(run(sent(moved, leaves))), seeds
+        )
+        return sent(results, found), is_structural
 
 
 def _without_effects(again: Again, leaves: Sequence[Any], unmasked: bool) -> list[Any]:
@@ -177,7 +198,7 @@ def _new_tape(args: Sequence[Any]) -> Tape:
 
 
 def _copied(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value.copy() if isinstance(value, np.ndarray) or is_device_array(value) else value
 
 
 def _listed(results: Any) -> list[Any]:

@@ -398,7 +398,7 @@ def test_stop_gradient():
         (lambda: differentiate(lambda x: None).grad(1.0), "returns nothing"),
         (lambda: differentiate(helper, aux=True).grad(1.0), "aux"),
         (lambda: differentiate(dot).grad(X, np.ma.array(Y)), "MaskedArray"),
-        (lambda: differentiate(weighted).grad(X, 1.0, 2**70), "64 bits"),
+        (lambda: differentiate(lambda x, n, m: x * (n % m)).grad(1.0, 2**70, 3), "64 bits"),
     ],
 )
 def test_mistakes(call, message):

@@ -167,7 +167,8 @@ def test_differences_know_their_error():
 
 
 def test_a_branch_that_serves_one_point():
-    assert "path taken" in failure(lambda x: 0.0 if x == 0 else np.sin(x), 0.0)
+    assert checked(lambda x: 0.0 if x == 0 else np.sin(x), 0.0).endswith("ok")
+    assert "path taken" in failure(lambda x: 0.0 if adjoin.stop_gradient(x) == 0 else np.sin(x), 0.0)
 
 
 def test_a_mode_that_is_refused_is_left_out():
@@ -183,7 +184,7 @@ def test_a_mode_that_is_refused_is_left_out():
 
 
 def distance(x, y):
-    return np.sqrt(np.sum((x - y) ** 2))
+    return np.sqrt(np.sum(x - y))
 
 
 def troubled(x, centre, limit):
@@ -216,7 +217,7 @@ def test_a_nan_in_compiled_float32_code_and_through_a_rule():
 
 
 def test_a_nan_that_only_forward_mode_meets():
-    assert "the tangent along x[0]" in failure(lambda x: np.sqrt(x[0]) * x[1], np.zeros(2))
+    assert "the tangent along x[0]" in failure(lambda x: np.sqrt(x[0] + x[1]) - np.sqrt(x[1] + x[0]), np.zeros(2))
 
 
 MODEL = """\

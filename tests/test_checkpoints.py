@@ -186,7 +186,7 @@ def test_the_online_schedule_keeps_its_states_evenly_spread(slots, period):
 def test_an_emitted_file_is_checkpointed():
     command = ["emit", f"{__file__}:leapfrog", "--example", "X, 0.1, 5", "--backend", "python", "--memory", "2.5kB"]
     exec(text := CliRunner().invoke(main, command).stdout, module := {})
-    assert "schedules.begin" in text and "--memory 2.5kB" in text
+    assert "schedules.begin" in text and "--memory 2.5kB" in text.replace("\n# ", " ")
     assert_same(module["leapfrog_grad"](X[1:], 0.1, 60), differentiate(leapfrog, backend="python").grad(X[1:], 0.1, 60))
 
 

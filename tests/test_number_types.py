@@ -75,6 +75,7 @@ SIZED = [
     (lambda x, keys: x * (keys % 7) + (keys > 5) + (keys >> 60) + keys / 2**64 + (keys > np.int64(-1)), X, KEYS),
     (lambda x, keys: x * int(keys[0]) / 1e19 + (keys * 1.0).astype(np.uint64)[1], X, KEYS),
     (lambda x, n: x * (n + np.int8(100)), X, np.int8(100)),
+    (lambda x, a: x * ((a << a) + (-a >> a) + 1), X, np.array([3, 100, 64])),
 ]
 
 
@@ -83,7 +84,7 @@ def test_integers_have_their_own_meaning(row):
     check(*row, wrt=(0,), higher=False)
 
 
-@pytest.mark.parametrize("row", [WIDE[3], WIDE[8], WIDE[11], *SIZED[:4], SIZED[6]])
+@pytest.mark.parametrize("row", [WIDE[3], WIDE[8], WIDE[11], *SIZED[:4], SIZED[6], SIZED[-1]])
 def test_compiled_integers_have_it_too(row):
     value, _ = differentiate(row[0], backend="cpu").jvp(row[1:], row[1])
     np.testing.assert_allclose(value, row[0](*row[1:]), rtol=1e-13)

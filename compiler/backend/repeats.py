@@ -51,6 +51,8 @@ def sweep_decorators(
         options["written"] = written
     if unmasked:
         options["unmasked"] = True
+    if module.device:
+        options["transfers"] = f"({module.use('to_host')}, {module.use('to_device')})"
     if derivative.watch:
         options["watch"] = _watch(module, request, derivative)
     # A Jacobian's two modes learn apart whether they need the tests for zero.

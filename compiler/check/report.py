@@ -26,8 +26,8 @@ MOST_SINGLE = 16  # up to so many numbers are each moved alone
 CLASS_RATIO, MOST_CLASSES = 1e3, 4  # of the sizes of the numbers that move together
 RULES = {"reverse": "vjp rule", "forward": "jvp rule"}
 ONLY_HERE = """\
-They agree at a point nearby. A derivative is that of the path taken, so look for a branch, in the function or in a
-rule, that serves this very point, such as `if x == 0`."""
+They agree at a point nearby. In a rule, and behind stop_gradient, a derivative is that of the path taken. So look there
+for a branch that serves this very point, such as `if x == 0`."""
 NO_RULE = """\
 No rule of yours takes part. Look for stop_gradient, an iterative solver with a loose tolerance, or rounding that
 swallows every step. If there is none, this is a fault in adjoin."""

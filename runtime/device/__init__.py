@@ -7,7 +7,7 @@ Importing this needs numba-cuda or Numba's simulator. A GPU is looked for only w
 from adjoin.runtime.device.toolkit import SIMULATED, cuda
 
 # isort: split
-from adjoin.runtime import interpreted, jacobians, progress, schedules
+from adjoin.runtime import interpreted, jacobians, progress, schedules, singular, sweeps
 from adjoin.runtime.arrays import clear, copy_to, reshape
 from adjoin.runtime.device import entry
 from adjoin.runtime.device.fourier import fft, ifft, irfft, rfft
