@@ -70,7 +70,7 @@ def _components(t: Tracer, array: Array, index: Any) -> list[Any]:
         item = item if item is None else t.definite(item)
         if isinstance(item, (tuple, Range)) or is_list(item):
             item = calls.call(t, selection.index_array, item)
-        if is_number(item) and type_of(item) is BOOL:
+        if (is_number(item) or isinstance(item, Array) and not item.ndim) and type_of(item).element is BOOL:
             raise Unsupported("a single boolean is used as an index", "Write int(...) for 0 or 1.")
         items.append(item)
     used = sum(x.ndim if isinstance(x, Array) and x.dtype == bool else x is not None and x is not ... for x in items)

@@ -223,7 +223,7 @@ def _constructor(dtype: Any) -> Any:
     def construct(x: Any = 0) -> Any:
         if np.isscalar(x):
             return convert(in_range(x, dtype), dtype)
-        converted = np.array(x, dtype)
+        converted = np.asarray(x, dtype)
         return converted if converted.ndim else converted[()]
 
     return construct

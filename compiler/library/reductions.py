@@ -9,6 +9,7 @@ from adjoin.compiler.library.common import (
     axis_tuple,
     caution,
     deliver,
+    in_range,
     merged,
     others,
     picked,
@@ -104,7 +105,7 @@ def sum_(
 ) -> Any:
     a = _masked(np.asarray(a, dtype), where, 0)
     dtype, axes = summed_type(a.dtype, dtype, out), reduced_axes(axis, a.ndim)
-    initial = initial if out is None else convert(initial, out.dtype)
+    initial = in_range(initial, dtype) if out is None else convert(initial, out.dtype)
     if a.ndim - 1 in axes or not axes or dtype.kind == "b":
         # One running total in single precision would lose what NumPy's pairwise sum keeps. Threads have many.
         wide = dtype.kind in "fc" and not on_device()
@@ -129,8 +130,8 @@ def prod(
     where: Any = True,
 ) -> Any:
     a = _masked(np.asarray(a, dtype), where, 1)
-    initial = initial if out is None else convert(initial, out.dtype)
-    start = convert(initial, summed_type(a.dtype, dtype, out))
+    dtype = summed_type(a.dtype, dtype, out)
+    start = convert(in_range(initial, dtype) if out is None else convert(initial, out.dtype), dtype)
     return deliver(over(a, axis, keepdims, folding(np.multiply, start)), out)
 
 

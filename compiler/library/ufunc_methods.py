@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.common import axis_index, deliver, replaced
+from adjoin.compiler.library.common import axis_index, deliver, in_range, replaced
 from adjoin.compiler.library.core import Index, at, build, convert, dtype_of, indices, static, stretched
 from adjoin.compiler.library.reductions import as_rows, over, reduced_axes, running, summed_type, with_axes
 from adjoin.compiler.library.registry import method_of
@@ -51,7 +51,7 @@ def reduce(
         return (np.max if ufunc is np.maximum else np.min)(a, axes, out, keepdims, initial, where)
     if len(axes) > 1 and ufunc.identity is None and ufunc is not np.fmax and ufunc is not np.fmin:
         raise ValueError("this reduction is not reorderable, so at most one axis may be specified")
-    start, rows = ufunc.identity if initial is None else initial, as_rows(a, axes)
+    start, rows = ufunc.identity if initial is None else in_range(initial, a.dtype), as_rows(a, axes)
     if start is None and (where is not True or rows.shape[-1] == 0):
         raise ValueError("a reduction that has no identity needs initial= for no elements, and with where=")
 

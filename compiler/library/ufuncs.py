@@ -222,7 +222,7 @@ def gcd(x: Any, y: Any) -> Any:
 
 @kernel(np.lcm)
 def lcm(x: Any, y: Any) -> Any:
-    return abs(x // max(gcd(x, y), 1) * y)
+    return x * y if x == 0 else abs(x) // gcd(x, y) * abs(y)
 
 
 @kernel(np.bitwise_count)

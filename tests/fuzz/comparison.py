@@ -112,7 +112,7 @@ def _verdicts(call, fills, plain, compiled):
             continue
         got = _outcome(compiled, list(fill.values()))
         try:
-            verdicts.append(_verdict(got, want, fill, _is_pointwise(call)))
+            verdicts.append(_verdict(got, want, fill, call))
         except AssertionError as error:
             raise AssertionError(f"{call.text} with {fill}: {error}") from got.error
         if verdicts[-1] == "refused":
@@ -120,7 +120,7 @@ def _verdicts(call, fills, plain, compiled):
     return verdicts
 
 
-def _verdict(got, want, fill, pointwise):
+def _verdict(got, want, fill, call):
     if isinstance(got.error, AdjoinError):
         return "refused"
     if want.error:
@@ -130,8 +130,8 @@ def _verdict(got, want, fill, pointwise):
         assert isinstance(got.error, public), f"{got.error!r} in place of {want.error!r}"
         return "raised"
     assert not got.error, f"raised {got.error!r}"
-    single = any(np.asarray(each).dtype.char in "fF" for each in fill.values())
-    _assert_same(got.value, want.value, functools.partial(_are_close, single=single, pointwise=pointwise))
+    single = "float32" in call.text or any(np.asarray(each).dtype.char in "fF" for each in fill.values())
+    _assert_same(got.value, want.value, functools.partial(_are_close, single=single, pointwise=_is_pointwise(call)))
     # NumPy also warns of lost imaginary parts when it only reads `out` into a buffer.
     spurious = {np.exceptions.ComplexWarning} if "out" in fill else set()
     assert got.warned - spurious == want.warned - spurious, (

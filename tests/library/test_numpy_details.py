@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from checks import BACKEND, check, fails_alike, normal, positive, table
+from checks import BACKEND, check, fails_alike, normal, positive, refused, table
 
 from adjoin import AdjoinError, differentiate
 
@@ -35,6 +35,19 @@ test_complex_order = table(
     (lambda z: (np.maximum(z[0], z[1]), np.fmin(z, 0.1j), z[0] < z[1], np.sort(z), np.clip(z, -0.5, 0.5)), Z),
     (lambda x: np.max(np.array([1 + 1j * x[0], 1 + 2j * x[0], 9j * x[1]])), X),
 )
+
+
+def test_a_conversion_to_an_array_of_that_type_is_no_copy():
+    def f(x):
+        y = 2 * x
+        np.float64(y)[0] = x[1] ** 2
+        return y
+
+    check(f, X)
+
+
+def test_a_mask_without_axes_is_refused():
+    refused(lambda x, flag: x[flag], X, np.array(True), match="a single boolean")
 
 
 def test_compiled():
