@@ -110,6 +110,8 @@ class Interface:
     sees_types: bool = False  # whether it matters which of Python's and NumPy's numbers an argument is
     sees_integers: bool = False  # whether that matters for integer arguments
     moderate: set[Leaf] = field(default_factory=set)  # the integers that are taken to be far from overflow
+    nudge: int | None = None  # the leaf that moves the points of inner derivatives, if they may meet events
+    inner_order: int = 0  # the highest of those derivatives
     wrt: list[Any] = field(default_factory=list)
     result: Any = None
     aux: Any = None

@@ -70,8 +70,9 @@ def derive(request: Request, arguments: Mapping[str, Any], hopeful: bool = True)
     repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
     derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable, request.blame)
     if not request.blame:
-        order = 2 if mode in SECOND else request.order
-        function, derivative.watch = count_events(function, active, outputs, kept, order)
+        order = (2 if mode in SECOND else request.order) + interface.inner_order
+        moved = active if interface.nudge is None else [*active, interface.nudge]
+        function, derivative.watch = count_events(function, moved, outputs, kept, order)
         function = stages.checked("events", function)
         kept = [*kept, *derivative.watch.results] if derivative.watch else kept
     if request.blame:

@@ -44,8 +44,9 @@ class Watch:
     """What is needed to confirm one derivative, of this `order`, in the leaves at the positions `moved`.
 
     So many `results` come before the derivatives. The function's own are at `values`, and the last are the counts. Each
-    of `events` is a count's kind, and then the place and the text of its lines. In a `nested` function the values may
-    be derivatives too. One that `communicates` cannot run again, since the other ranks would not.
+    of `events` is a count's kind, and then the place and the text of its lines. A function that takes derivatives
+    itself has a leaf to `nudge` their points by, and its values are judged too. One that `communicates` cannot run
+    again, since the other ranks would not.
     """
 
     moved: Sequence[int]
@@ -53,8 +54,12 @@ class Watch:
     values: Sequence[int]
     events: Sequence[Sequence[str]]
     order: int = 1
-    nested: bool = False
+    nudge: int | None = None
     communicates: bool = False
+
+    @property
+    def nested(self) -> bool:
+        return self.nudge is not None
 
     def confirmed(self, leaves: Sequence[Any], found: list[Any], run: Run, seeds: Seeds) -> tuple[list[Any], bool]:
         """The results, and whether their events are part of the function's structure and do no harm."""
@@ -63,7 +68,7 @@ class Watch:
             return point.confirmed(seeds), point.is_structural
 
     def counts(self, results: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(map(int, results[self.results - len(self.events) : self.results]))
+        return tuple(np.asarray(count).item() for count in results[self.results - len(self.events) : self.results])
 
     def happened(self, kind: str, counts: Sequence[int]) -> list[Sequence[str]]:
         return [event for event, count in zip(self.events, counts) if count and event[0] == kind]
@@ -117,6 +122,8 @@ class _Point:
             for k, along in zip(self.watch.moved, direction):
                 shifted = np.asarray(moved[k] + step * along, np.result_type(moved[k]))
                 moved[k] = shifted if isinstance(moved[k], np.ndarray) else shifted[()]
+            if self.watch.nudge is not None:
+                moved[self.watch.nudge] = np.float64(step)
             try:
                 found = self.run(moved)
             except Exception:  # the function may refuse a point in any way that it likes
@@ -165,7 +172,7 @@ class _Point:
 
     def _fits_differences(self, derivatives: Sequence[Any], seeds: Seeds) -> bool:
         """The error of a difference falls with its step. That of a wrong derivative does not."""
-        if self.watch.order > 1 or self.watch.communicates:
+        if self.watch.order > 1 or self.watch.communicates or self.watch.nested:
             return False
         values, direction = self._values(self.results), self._direction(0)
         if seeds.forward:

@@ -141,7 +141,7 @@ class Sweeps:
             found = [*found[:first], *repeat(leaves)[first:]]
             if _count_nans(found[first:]) < _count_nans(hasty):
                 self.unmasked = False  # the next call is likely to need the tests too
-        counts = tuple(map(int, found[self._counts]))
+        counts = tuple(int(count.item()) if is_device_array(count) else int(count) for count in found[self._counts])
         if self.watch is None or not any(counts) or self._structural[counts] >= TRUSTED:
             return found
         found, is_structural = self._confirmed(self.watch, leaves, found, repeat, seeds)

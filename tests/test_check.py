@@ -217,7 +217,7 @@ def test_a_nan_in_compiled_float32_code_and_through_a_rule():
 
 
 def test_a_nan_that_only_forward_mode_meets():
-    assert "the tangent along x[0]" in failure(lambda x: np.sqrt(x[0] + x[1]) - np.sqrt(x[1] + x[0]), np.zeros(2))
+    assert "the tangent along x[0]" in failure(lambda x: (y := 1e200 * (1e200 * x[0])) - y + x[1], np.zeros(2))
 
 
 MODEL = """\

@@ -62,6 +62,7 @@ WIDE = [
     (lambda x, n: x * ((n + 1) / 1e18) + (n - 1 > 0), X, sys.maxsize),
     (lambda x, atoms: x * int(atoms) / atoms, X, 6.02e23),
     (lambda x, stop: x[: int(stop)] * 2, X, 1e30),
+    (lambda x: x * (2**53 + len(x) - 2 > 9007199254740992.0) + (float(2**60 + len(x)) == 2**60 + len(x)), X),
     (squares_that_cancel, X, 2 * 10**9),
     (masked_hash, X, 7),
 ]
@@ -84,7 +85,7 @@ def test_integers_have_their_own_meaning(row):
     check(*row, wrt=(0,), higher=False)
 
 
-@pytest.mark.parametrize("row", [WIDE[3], WIDE[8], WIDE[11], *SIZED[:4], SIZED[6], SIZED[-1]])
+@pytest.mark.parametrize("row", [WIDE[3], WIDE[8], WIDE[-1], *SIZED[:4], SIZED[6], SIZED[-1]])
 def test_compiled_integers_have_it_too(row):
     value, _ = differentiate(row[0], backend="cpu").jvp(row[1:], row[1])
     np.testing.assert_allclose(value, row[0](*row[1:]), rtol=1e-13)
@@ -110,6 +111,10 @@ def fibonacci(x, n):
 def test_a_python_integer_is_refused_when_it_overflows(function, most, backend):
     assert differentiate(function, backend=backend).grad(1.0, most) == pytest.approx(function(1.0, most))
     refused(function, 1.0, most + 1, match="64 bits", backend=backend)
+
+
+def test_a_remainder_needs_the_digits_of_an_integer_that_may_be_a_float():
+    refused(lambda x: x * ((3 if x > 0 else 0.5) ** 40 % 7), 0.7, match="64 bits")
 
 
 def test_another_kind_of_integer_gets_code_of_its_own():

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 
+import numba
 import numpy as np
 import pytest
 from checks import check, normal
@@ -99,6 +100,25 @@ def newton(p):
     return x
 
 
+def exponential_series(x):
+    term, total, k = 1.0, 0.0, 0
+    while abs(term) > 1e-17:
+        total += term
+        k += 1
+        term *= x / k
+    return total
+
+
+def binomial_series(a):
+    term, total = 1.0, 0.0
+    for k in range(99):
+        if abs(term) < 1e-15:
+            break
+        total += term
+        term = term * 0.3 * (a - k) / (k + 1)
+    return total
+
+
 def softplus(x):
     return np.sum(np.where(x > 0, x, 0) + np.log1p(np.exp(-abs(x))))
 
@@ -143,6 +163,9 @@ SHORTCUTS = [
     (lambda x: np.maximum(x[0], x[1]) * np.minimum(x[0], x[1]), np.ones(2)),
     (log_strain, np.diag([1.5, 0.8, 0.8])),
     (lambda f: np.sum(np.linalg.eigvalsh(f.T @ f) ** 1.3), np.eye(3)),
+    (exponential_series, 0.0),
+    (exponential_series, 1e-9),
+    (binomial_series, 4.0),
     (polar_factor, np.linalg.qr(normal(3, 3))[0]),
 ]
 
@@ -283,3 +306,18 @@ def test_an_emitted_file_confirms_its_derivative(tmp_path):
     spec = importlib.util.spec_from_file_location("guarded_grad", output)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     assert module.loss_grad(0.0) == pytest.approx(2.0)
+
+
+def test_an_inner_derivative_is_confirmed_at_a_point_of_its_own():
+    def stiffness(modulus):
+        energy = adjoin.hessian(lambda f: modulus * np.sum(np.linalg.eigvalsh(f.T @ f) ** 2))
+        return energy(np.eye(2))[0, 1, 1, 0] + modulus * adjoin.grad(rotated)(np.zeros(3), POINT)[0]
+
+    assert derivable(stiffness).value_and_grad(2.0) == pytest.approx((2 * (4 - 6), 4 - 6))
+
+
+def test_a_call_from_numba_is_confirmed():
+    f = differentiate(skips_zeros)
+    caller, a = numba.njit(lambda x, a: f.value_and_grad(x, a)), normal(3, 3)
+    for x in (POINT, np.array([1.0, 0.0, 2.0])):
+        np.testing.assert_allclose(caller(x, a)[1], 2 * a.T @ a @ x, atol=1e-9)

@@ -74,8 +74,8 @@ def _watch(module: Module, request: Request, derivative: Derivative) -> str:
     }
     if (order := 2 if request.mode in SECOND else request.order) > 1:
         options["order"] = order
-    if watch.nested:
-        options["nested"] = True
+    if derivative.interface.nudge is not None:
+        options["nudge"] = derivative.interface.nudge
     if derivative.interface.communicates:
         options["communicates"] = True
     return module.constant("WATCH", _call(module, "singular.Watch", options))

@@ -5,7 +5,7 @@ The call is traced as one inside differentiated code is, so every method that ne
 
 import inspect
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numba
@@ -19,6 +19,7 @@ from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.functions import write_functions
 from adjoin.compiler.backend.module import Module
 from adjoin.compiler.backend.statements import uses_tape
+from adjoin.compiler.derive.singular import count_events
 from adjoin.compiler.emitting import example_of
 from adjoin.compiler.exclusive import compiling
 from adjoin.compiler.explain import interpreted
@@ -113,7 +114,34 @@ class _Call:
         traced, self.interface = trace(request, examples, hopeful)
         _refuse_what_needs_python(traced, self.interface)
         stages = Stages(request.disabled | {"spread"})  # the threads are the caller's to use
-        [self.function] = finish(stages.finished(stages.optimise(traced, BEFORE), None))
+        function, self.results = stages.optimise(traced, BEFORE), len(traced.body.yields)
+        if (nudge := self.interface.nudge) is not None:
+            outputs = [k for k, result in enumerate(function.body.yields) if result.type.inexact]
+            function, _ = count_events(function, [nudge], outputs, range(self.results), self.interface.inner_order)
+        [self.function] = finish(stages.finished(function, None))
+
+    def confirming(self) -> list[str]:
+        """Where the sweeps have counted an event, the method itself is called, which confirms its derivative."""
+        names = [f"__result_{k}__" for k in range(len(self.function.body.yields))]
+        if not (counts := names[self.results :]):
+            return []
+        request, result, types = self.request, self.interface.result, [x.type for x in self.function.body.yields]
+
+        def call(*arguments: Any) -> tuple[Any, ...]:
+            found = dict(_parts(result, request.call(arguments)))
+            return tuple(
+                np.array(found[k], types[k].dtype, order="C")[() if types[k].rank is None else ...]
+                for k in range(len(found))
+            )
+
+        kinds = [numba.from_dtype(x.dtype) for x in types]
+        kinds = [x if own.rank is None else numba.types.Array(x, own.rank, "C") for x, own in zip(kinds, types)]
+        declared = ", ".join(f"{name}={self.known(kind)}" for name, kind in zip(names[: self.results], kinds))
+        return [
+            f"if {' or '.join(counts)}:",
+            f"    with {self.known(numba.objmode)}({declared}):",
+            f"        {', '.join(names[: self.results])}, = {self.known(call)}({', '.join(self.examples)})",
+        ]
 
     def known(self, thing: Any) -> str:
         """A global name for it, which no parameter or leaf has."""
@@ -162,9 +190,19 @@ class _Call:
         lines.append(
             f"{results} = {self.known(self.kernel())}({', '.join(names + [f'{self.known(_open_tape)}()'] * taped)})"
         )
-        lines += [f"{self.known(_close_tape)}()"] * taped + [f"return {self.built(interface.result)}"]
+        lines += [f"{self.known(_close_tape)}()"] * taped
+        lines += [*self.confirming(), f"return {self.built(interface.result)}"]
         exec("\n    ".join([f"def call({parameters}):", *lines]), self.scope)
         return numba.njit(self.scope["call"])
+
+
+def _parts(tree: Any, value: Any) -> Iterator[tuple[int, Any]]:
+    """What a result has at each slot of its structure."""
+    if isinstance(tree, Slot):
+        yield tree.position, value
+    elif isinstance(tree, Tree):
+        for child, item in zip(tree.children.values(), value):
+            yield from _parts(child, item)
 
 
 def _refuse_what_needs_python(function: Function, interface: Interface) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import Alloc, Block, Call, Function, Load, Loop, Op, Store, Value
+from adjoin.compiler.ir.nodes import Alloc, Block, Call, Function, Load, Loop, Op, Role, Store, Value
 from adjoin.compiler.ir.rewrite import Rewriter
 
 FEW = 16  # so many terms lose nothing
@@ -36,11 +36,15 @@ def _repeats(store: Store, buffer: Value) -> bool:
     for block in store.block.outward():
         if block is buffer.block:
             break
-        if isinstance(loop := block.owner, Loop) and loop.index not in moving:
-            trips = (affine(loop.stop) - affine(loop.start)).constant
-            if trips is None or trips > FEW:
-                return True
+        if isinstance(loop := block.owner, Loop) and loop.index not in moving and is_long(loop):
+            return True
     return False
+
+
+def is_long(loop: Loop) -> bool:
+    """Whether it may add up many terms one by one. The threads of a block add theirs in pairs."""
+    trips = (affine(loop.stop) - affine(loop.start)).constant
+    return (trips is None or trips > FEW) and loop.role not in (Role.BLOCKS, Role.THREADS)
 
 
 class _Widen(Rewriter):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from adjoin.compiler.derive import checkpoints
+from adjoin.compiler.derive.accumulators import is_long
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.derive.checkpoints import Budget
 from adjoin.compiler.derive.partials import partial
@@ -182,9 +183,9 @@ class _Reverse:
         outer = self.calls.get(op.label) if isinstance(op, Recur) else None
         return [*op.args, *outer[0].captures()] if outer else op.operands()
 
-    def total(self, value: Value) -> Value:
+    def total(self, value: Value, loop: Loop) -> Value:
         """The cotangent so far of a value that a loop adds to. In single precision a long sum would lose digits."""
-        return self.b.cast(self.take(value), value.type.double)
+        return self.b.cast(self.take(value), value.type.double if is_long(loop) else value.type)
 
     @contextmanager
     def adding(self, values: Sequence[Value], totals: list[Value]) -> Iterator[None]:
@@ -254,7 +255,7 @@ class _Reverse:
         """Put a region here, with its reverse at the end of its own blocks."""
         b, outer, positions = self.b, self.captured(op), self.scalars(op.results)
         seeds = [self.take(op.results[k]) for k in positions]
-        before = [self.total(value) if isinstance(op, Loop) else self.take(value) for value in outer]
+        before = [self.total(value, op) if isinstance(op, Loop) else self.take(value) for value in outer]
         initial = [op.args[2 + k] for k in positions] if isinstance(op, Loop) else []
         for block in op.blocks:
             with b.inside(block):
@@ -334,7 +335,9 @@ class _Reverse:
             return [*cotangents, *totals, *(self.shadows[param] for param, _, _ in rotated)]
 
         carries = [Carry(self.take(end), end.type, derivative_name(end)) for _, _, _, end in carried]
-        carries += [Carry(total, total.type, derivative_name(x)) for x, total in zip(outer, map(self.total, outer))]
+        carries += [
+            Carry(total, total.type, derivative_name(x)) for x, total in zip(outer, [self.total(x, op) for x in outer])
+        ]
         carries += [
             Carry(self.shadows[end], p.type, derivative_name(each), range(len(p.shape))) for p, each, end in rotated
         ]

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from adjoin.compiler.derive.activity import Activity
+from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.flow import flows, reach, users
 from adjoin.compiler.ir.fold import is_never_negative
 from adjoin.compiler.ir.nodes import (
@@ -146,8 +147,40 @@ class _Finder:
         else:
             radius = b.apply("mul", constant(WARM if loop else 2, x.type), radius)
             near = b.apply("within", b.apply("abs", b.apply("sub", r[x], r[y])), radius)
-        # Every iteration ends within its tolerance. It is amiss only if it starts there.
-        return b.apply("and", near, b.apply("eq", r[loop.index], r[loop.start])) if loop else near
+        if loop is None:
+            return near
+        # Every iteration ends within its tolerance. It is amiss only if it starts there, or if it is a series that
+        # leaves out a term which is small but has a slope.
+        done, terms = (
+            b.linear(affine(r[loop.index]) - affine(r[loop.start])),
+            [z for z in op.args if self._is_term(z, loop)],
+        )
+        early = b.apply("le", done, constant(self.order if terms else 0))
+        for term in terms:
+            early = b.apply("or", early, b.apply("ties", r[term], filler(x.type)))
+        return b.apply("and", near, early)
+
+    def _is_term(self, value: Value, loop: Loop, seen: frozenset[Value] = frozenset()) -> bool:
+        """Whether it is a product, as a term of a series is, and not a difference, as a residual is."""
+        if not self.activity.varies(value):
+            return False
+        if value in seen:
+            return True
+        if not loop.body.defines(value):
+            return False
+        if value.op is None:
+            following = (after for _, param, after, _ in loop.carried() if param is value)
+            return any(self._is_term(after, loop, seen | {value}) for after in following)
+        if isinstance(value.op, If):
+            position = value.op.results.index(value)
+            factors = [block.yields[position] for block in value.op.blocks if block.yields[position] not in seen]
+        else:
+            factors = (
+                list(applied(value, "mul") or ()) or (applied(value, "div", "pow", "powi", "abs", "neg") or [])[:1]
+            )
+            factors += [arm for arm in (applied(value, "select") or [])[1:] if arm not in seen]
+        is_power = bool(applied(value, "pow")) and self.activity.varies(factors[0])
+        return is_power or any(self._is_term(factor, loop, seen) for factor in factors)
 
     def _is_tolerance(self, value: Value, r: Rewriter) -> Value:
         b = r.b

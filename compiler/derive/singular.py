@@ -20,7 +20,6 @@ from adjoin.compiler.ir.nodes import (
     Loop,
     Op,
     Recursion,
-    Scalar,
     Value,
     constant,
     filler,
@@ -38,12 +37,11 @@ FIRST_GAP, HIGHER_GAP = 1e-8, 1e-5
 class Watch:
     """`results` has the positions of the outputs that were not kept, and then of the counts.
 
-    `events` has the kind and the lines of each count. In a `nested` function, values may be derivatives themselves.
+    `events` has the kind and the lines of each count.
     """
 
     results: list[int]
     events: list[tuple[str, list[Site]]]
-    nested: bool
 
 
 def count_events(
@@ -51,14 +49,13 @@ def count_events(
 ) -> tuple[Function, Watch | None]:
     body = function.body
     activity = Activity(function, [body.params[k] for k in wrt], [body.yields[k] for k in outputs])
-    nested = any(isinstance(op, Scalar) and op.name == "chain" and op.site and op.site.reverse for op in body.walk())
-    found = find_events(function, activity, order + nested)
+    found = find_events(function, activity, order)
     if not found:
         return function, None
-    counter = _Counter(found, order + nested)
+    counter = _Counter(found, order)
     counted = counter.run(function)
     counts = range(len(body.yields), len(counted.body.yields))
-    return counted, Watch([*(k for k in outputs if k not in kept), *counts], counter.events, nested)
+    return counted, Watch([*(k for k in outputs if k not in kept), *counts], counter.events)
 
 
 class _Counter(Rewriter):

@@ -224,6 +224,8 @@ def operate(t: Tracer, name: str, operands: Sequence[Any]) -> Any:
         operands = _checked_integers(t, name, operands)
     elif name == "pow":
         _refuse_complex_root(t, *operands)
+    elif name in integers.COMPARISONS and (found := integers.compare_with_float(t, name, operands)) is not None:
+        return number(found, True)
     if all(type_of(each) is INT for each in operands) and (result := integers.operate(t, name, operands)) is not None:
         return result
     return number(t.scalar(apply_ufunc(t, OPERATORS[name], operands)), True)

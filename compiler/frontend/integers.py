@@ -38,7 +38,7 @@ WRAPPING = "add", "sub", "mul", "neg", "abs", "pow", "lshift"
 COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
 LARGE_FACTOR = 2**16
 PYTHON_LIBRARY = "python", "maths", "iterators", "queues"  # the rest of the library computes only indices
-CURE = "Use a float, as by starting from 1.0."
+CURE = "Use a float, as by starting from 1.0, or take a remainder or a mask at each step."
 
 
 @dataclass(frozen=True)
@@ -272,6 +272,23 @@ def _estimated(t: Tracer, name: str, operands: Sequence[Any]) -> Value:
     if name == "lshift":
         return b.apply("chain", floats[0], b.apply("exp2", floats[1]))
     return b.apply(name, *floats)
+
+
+def compare_with_float(t: Tracer, name: str, operands: Sequence[Any]) -> Value | None:
+    """Python compares an integer with a float exactly. None where rounding the integer comes to the same."""
+    types = [type_of(each) for each in operands]
+    if set(types) != {INT, FLOAT} or not is_checked(t):
+        return None
+    b, whole, real = t.b, operands[types.index(INT)], operands[types.index(FLOAT)]
+    rounds = size(t, whole) > 2 * COUNTER if isinstance(real, Number) else EXACT_FLOATS <= abs(real) < FULL
+    if not rounds or _is_huge(whole):
+        return None
+    floats = [t.scalar(each, FLOAT) for each in operands]
+    exact = [_low_bits(t, each) if each is whole else b.cast(t.scalar(each), INT) for each in operands]
+    fits = b.apply("within", b.apply("abs", t.scalar(real)), constant(SAFE, FLOAT))
+    return b.apply(
+        "select", b.apply("and", b.apply("ties", *floats), fits), b.apply(name, *exact), b.apply(name, *floats)
+    )
 
 
 # NumPy's integers

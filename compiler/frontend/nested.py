@@ -17,6 +17,7 @@ from adjoin.compiler.frontend.effects import Effects
 from adjoin.compiler.frontend.inputs import without_derivative
 from adjoin.compiler.frontend.natives import Native, native
 from adjoin.compiler.frontend.nopython import calling
+from adjoin.compiler.frontend.nudges import nudged
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import (
     Array,
@@ -193,9 +194,10 @@ class _Inner:
                 reason = "this derivative writes to an array that may share memory with another"
                 raise Unsupported(reason, "Pass it a copy.")
         self.kept = range(len(function.body.yields))
-        self.args = [_copy(t, x) for x in self.inputs.values()]
-        self.args += [_copy(t, x) if copy_all or x in written else x for x in captured]
         self.function = self.stages.optimise(sharing.settle(function), BEFORE)
+        point = nudged(t, self.function, list(self.inputs.values()), self.outputs, self.order)
+        self.args = [_copy(t, x) for x in point]
+        self.args += [_copy(t, x) if copy_all or x in written else x for x in captured]
 
     # Running
 

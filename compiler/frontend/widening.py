@@ -129,6 +129,8 @@ def _is_alike(ufunc: np.ufunc, kind: Kind, kept: Type) -> bool:
     type, weak = kind
     if type is kept:
         return True
+    if type is INT and ufunc in (np.remainder, np.floor_divide):  # these need every digit
+        return False
     if kept.is_complex and not type.is_complex and ufunc not in ALIKE_ON_REALS:
         return False
     # A narrower type would round or wrap.

@@ -234,3 +234,10 @@ def test_with_no_gpu_code_is_emitted_and_running_it_is_refused(tmp_path):
     program = "import numpy as np, out; print(out.loss_grad(np.zeros(4) + np.pi / 2).round(9))"
     assert run("-c", program, NUMBA_ENABLE_CUDASIM="1").stdout == "[1. 1. 1. 0.]\n"
     assert "AdjoinError" in run("-c", program).stderr
+
+
+def test_a_shortcut_is_confirmed(cp):
+    f, x = differentiate(lambda x: np.sum(np.where(x == 0, 0, np.sin(x)))), np.array([0.0, 1.0])
+    assert_allclose(f.grad(cp.asarray(x)).get(), np.cos(x))
+    assert_allclose(f.vjp(cp.asarray(x))[1](1.0).get(), np.cos(x))
+    assert_allclose(f.jvp((cp.asarray(x),), cp.ones(2))[1].get(), np.sum(np.cos(x)))

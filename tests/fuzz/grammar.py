@@ -164,7 +164,7 @@ STATEMENTS = {
         {new} = len(x); while True:;     {new} -= 1;     if {new} < 0:;         break; {block:whole}
         for {new}, q in enumerate({vector}):; {block:whole} | for u in {matrix}:; {block:again}
         for p, q in zip({place}, {array}):; {block:again} | for v in rows[-2:]:; {block:again}
-        {new} = 0; while True:;     {new} += 1; {block:again};     if {new} > n:;         q *= 0.9;         break;     q = s
+        {new} = 0; while True:;     {new} += 1; {block:again};     if {new} > n:;         break;     q *= s
         for {new} in order:; {block:whole} | for {new} in range(n):; {block:whole}; else:; {block}""",
     "branch": """
         if {test}:; {block} | if {test}:; {block}; else:; {block} | if {test}:;     {leave}
