@@ -154,4 +154,5 @@ class Judge:
 
 def _extrapolated(far: Rung, near: Rung, ratio: float) -> Vector:
     shrinks: Vector = np.where(near.one_sided, ratio, ratio**2)
-    return np.add(near.mean, (near.mean - far.mean) / (shrinks - 1))
+    limit: Vector = near.mean + (near.mean - far.mean) / (shrinks - 1)
+    return limit

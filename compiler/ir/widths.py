@@ -53,7 +53,8 @@ def cast(b: "Builder", value: Value, type: Type) -> Value | None:
             number = b.apply("sub", number, b.apply("select", large, constant(2.0**64, FLOAT), filler(FLOAT)))
         return b.cast(b.cast(number, INT), type)
     source = applied(value, "cast")
-    if source and source[0].type.is_integer and value.type.dtype.itemsize >= type.dtype.itemsize:
+    holds_all_bits = value.type.is_integer and value.type.dtype.itemsize >= type.dtype.itemsize
+    if source and source[0].type.is_integer and holds_all_bits:
         return b.cast(source[0], type)
     return None
 
