@@ -15,7 +15,7 @@ from adjoin.compiler.library import ufuncs
 from adjoin.compiler.library.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS, lookup
 
 PAGE = Path(__file__).with_name("supported.md")
-SCIENTIFIC = """numpy numpy.linalg numpy.fft numpy.polynomial.polynomial numpy.polynomial.chebyshev
+SCIENTIFIC = """numpy numpy.linalg numpy.fft numpy.lib.scimath numpy.polynomial.polynomial numpy.polynomial.chebyshev
     numpy.polynomial.legendre numpy.polynomial.hermite numpy.polynomial.hermite_e numpy.polynomial.laguerre
     numpy.lib.stride_tricks scipy.special scipy.linalg scipy.fft scipy.ndimage scipy.signal scipy.integrate
     scipy.optimize scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.stats""".split()
@@ -36,23 +36,22 @@ objects, so it does not matter how they were imported.
 ## Differences from NumPy and SciPy
 
 - A keyword that is not listed is refused, never ignored. Some values of a listed keyword may be refused too.
-- Integer results are `int64`, also where NumPy would give a narrower type.
+- A ufunc that NumPy would compute in float16 is refused.
 - Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis.
-- `eig` and `eigvals` give complex results even when all the eigenvalues are real.
-- Where eigenvalues or singular values repeat, a derivative that depends on their vectors is NaN or infinite.
 - `svd` and `qr` refuse complex matrices.
 - Special functions refuse complex arguments, and an order or shape parameter that carries a derivative. So do
   the `cdf` and `sf` of `gamma`, `chi2`, `invgamma`, `beta` and `t`, and their logarithms.
-- `overwrite_*` and `workers` are accepted, but no argument is overwritten and no thread is started.
+- With `overwrite_*`, reading an array that LAPACK has used as scratch space is refused. `workers` starts no thread.
 - In `scipy.linalg`, only `solve`, `inv`, `det`, `cholesky`, `eig`, `eigvals`, `svd`, `svdvals`, `pinv`, `norm` and
   `expm` take stacks. `lu` and `lu_factor` take square matrices. The residue of `lstsq` for a vector cannot be read.
 - `scipy.linalg.eigh` also calls SciPy, to give its vectors the same signs, except on CUDA. `np.linalg.eigh` is quicker.
-  `eigh_tridiagonal` works on the full matrix.
+  `eigh_tridiagonal` works on the full matrix for all the vectors, for higher derivatives of all the values, and on
+  CUDA.
 - `sqrtm` refuses a matrix with an eigenvalue that is negative or zero.
-- `scipy.ndimage` has no rule for a result of integers. `scipy.signal.convolve` and `correlate` sum directly unless
-  `method` is `"fft"`, and convolutions of empty arrays raise `ValueError`.
+- `scipy.ndimage` has no rule for a result of integers. It raises `ValueError` for an empty array, and `fftconvolve`
+  refuses one.
 - A distribution that is frozen inside the function has only the methods that are listed.
-- `multivariate_normal` refuses `allow_singular`, and accepts any covariance that has a Cholesky factor.
+- `multivariate_normal` refuses `allow_singular`.
 - A root's derivative comes from the implicit function theorem, so your function is called a few more times than by
   SciPy. `root` has only the method `hybr`. Complex roots are refused.
 - A sparse matrix from outside the function is a constant: it cannot be in `wrt` or be returned. One that is made from a

@@ -1,0 +1,5 @@
+"""`python -m adjoin` is the command `adjoin`."""
+
+from adjoin.cli import main
+
+main(prog_name="adjoin")
