@@ -1,12 +1,15 @@
 """Finds the variant that fits a call: in memory, then on disk, and failing that by compiling one."""
 
 import contextlib
+import functools
 import inspect
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from adjoin.compiler import cache, custom
+from adjoin.compiler.changing import Changes, Draft
 from adjoin.compiler.exclusive import LOCK
 from adjoin.compiler.learning import Attempts
 from adjoin.compiler.request import Learnt, Request
@@ -18,6 +21,7 @@ from adjoin.runtime.interpreted import Session
 MOST_VARIANTS = 32
 _variants: dict[object, list[Variant]] = {}
 _learnt: dict[object, Learnt] = {}  # by any method of a function, which gives the others a start
+_changes = defaultdict[object, Changes](Changes)  # likewise
 custom.LISTENERS.append(lambda: [each.clear() for each in _variants.values()])  # type: ignore[func-returns-value]
 
 
@@ -31,6 +35,7 @@ class Dispatcher:
         code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
         self.key = request.key(), code and code.co_filename
         self.learnt = _learnt.setdefault((request.name, code), {})
+        self.changes = _changes[request.name, code]
         self.variants = _variants.setdefault(self.key, [])
 
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
@@ -57,22 +62,48 @@ class Dispatcher:
                     return variant.run(*first, *arguments, *captured)
                 except Mismatch:
                     pass
+                except AdjoinError as error:
+                    return self._with_constants(variant, error, arguments, first)
         for plan in cache.blueprints((self.key, custom.summary())):
             if (revived := self._revive(plan, arguments)) is not None:
                 with contextlib.suppress(Mismatch):
                     tried.append(self._keep(revived))
-                    return self._attempts(arguments).run(revived, first, fresh=True)
+                    return self._first_run(revived, arguments, first)
         with LOCK:
             # What another thread has compiled meanwhile may fit.
             overtaken = not set(self.variants).issubset(tried)
             fresh = None if overtaken else self._keep(self._compile_either(arguments, dict(self.learnt), {}))
-        return self._run(arguments, first) if fresh is None else self._attempts(arguments).run(fresh, first, fresh=True)
+        return self._run(arguments, first) if fresh is None else self._first_run(fresh, arguments, first)
+
+    def _first_run(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any]) -> Any:
+        try:
+            return self._attempts(arguments).run(variant, first, fresh=True)
+        except AdjoinError as error:
+            return self._with_constants(variant, error, arguments, first)
+
+    def _with_constants(
+        self, variant: Variant, error: AdjoinError, arguments: Sequence[Any], first: Sequence[Any]
+    ) -> Any:
+        """A run may refuse what is right for a constant, as when a power of it does not fit in 64 bits."""
+        plan, changes = variant.plan, self.changes
+        if type(error) is not AdjoinError or not (plan.varying and plan.repeatable) or str(error) in changes.refusals:
+            raise error
+        with LOCK:
+            exact = self._built(self._draft(arguments, dict(self.learnt), frozenset()))
+        try:
+            found = self._attempts(arguments).run(exact, first, fresh=True)
+        except AdjoinError:
+            changes.refusals.add(str(error))
+            raise
+        self._keep(exact)
+        return found
 
     def _keep(self, variant: Variant, outdated: Variant | None = None) -> Variant:
         with LOCK:
             others = [each for each in self.variants if each is not outdated]
             self.variants[:] = [variant, *others[: MOST_VARIANTS - 1]]
             self.learnt.update(variant.plan.outcomes())
+            self.changes.note(variant.plan)
         return variant
 
     def _attempts(self, arguments: Sequence[Any]) -> Attempts:
@@ -102,13 +133,20 @@ class Dispatcher:
 
     def compile(self, arguments: Sequence[Any], learnt: Learnt | None = None) -> Variant:
         with LOCK:
-            from adjoin.compiler.generate import blueprint  # LibCST and the passes are slow to import
+            make = functools.partial(self._draft, arguments, learnt or {})
+            return self._built(self.changes.draft(self.request, arguments, make))
 
-            plan, expected, externals = blueprint(self.request, dict(zip(self.parameters, arguments)), learnt or {})
-            variant = make_variant(plan, expected, self.parameters, cache.load(plan.text, externals))
-            if plan.portable:
-                cache.store((self.key, custom.summary()), plan)
-            return variant
+    def _draft(self, arguments: Sequence[Any], learnt: Learnt, varying: frozenset[str]) -> Draft:
+        from adjoin.compiler.generate import blueprint  # LibCST and the passes are slow to import
+
+        return blueprint(replace(self.request, varying=varying), dict(zip(self.parameters, arguments)), learnt)
+
+    def _built(self, draft: Draft) -> Variant:
+        plan, expected, externals = draft
+        variant = make_variant(plan, expected, self.parameters, cache.load(plan.text, externals))
+        if plan.portable:
+            cache.store((self.key, custom.summary()), plan)
+        return variant
 
 
 def fallback_memory(free: int) -> int:

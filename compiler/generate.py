@@ -60,7 +60,8 @@ def blueprint(
     paths = {id(guard.expected): guard.origin.path for guard in interface.guards}
     externals = {name: paths.get(id(thing)) or _imported(thing) for name, thing in module.externals.items()}
     plan = Blueprint(module.text([f"{BANNER} for {request.name}.{request.mode}."]), name, tests, captured, externals)
-    plan = replace(plan, communicates=interface.communicates)
+    plan = replace(plan, constants=interface.constants, varying=interface.varying, needed=interface.needed)
+    plan = replace(plan, repeatable=derivative.repeatable, communicates=interface.communicates)
     if interface.dynamic:
         read = [x.origin for x in interface.leaves if not x.opaque]
         read += [x.origin for x in guards if type(x.expected) in (int, bool, str)]

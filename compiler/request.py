@@ -116,6 +116,7 @@ class Request:
     memory: int | None = None
     progress: bool = False
     learnt: Learnt = field(default_factory=dict)
+    varying: frozenset[str] = frozenset()  # the paths of what would be a constant, but keeps changing
     disabled: frozenset[str] = field(default_factory=lambda: _listed("ADJOIN_DISABLE"))
     recursion_limit: int = field(default_factory=exclusive.recursion_limit)
 

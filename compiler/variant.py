@@ -9,7 +9,7 @@ import hashlib
 import re
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,10 @@ class Blueprint:
     tests: Sequence[Test]
     captured: Sequence[str]
     externals: dict[str, str | None]
+    constants: dict[str, str] = field(default_factory=dict)  # these three are as an Interface has them
+    varying: Sequence[str] = ()
+    needed: bool = False
+    repeatable: bool = False  # whether a call may run twice without anyone noticing
     communicates: bool = False  # then it must never start again
     dynamic: bool = False  # whether it calls the interpreter; what follows is about those calls
     learnt: str = "{}"

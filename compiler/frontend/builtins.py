@@ -40,6 +40,7 @@ from adjoin.compiler.frontend.values import (
     Choice,
     Closure,
     Derivable,
+    Given,
     Maybe,
     Number,
     Object,
@@ -186,7 +187,7 @@ def _class_of(t: Tracer, value: Any) -> type:
     if isinstance(value, Bound) and identity.is_method(value):
         return types.MethodType
     kinds = {Array: np.ndarray, Range: range, Text: str, Closure: types.FunctionType, Bound: functools.partial}
-    kinds[Derivable] = types.FunctionType
+    kinds |= {Derivable: types.FunctionType, Given: str}
     return kinds.get(type(value)) or attributes.class_of(value)
 
 

@@ -121,8 +121,10 @@ class Extents:
         form = affine(self.resolve(value))
         if (found := self._evaluate(form)) is None:
             return None
+        leaves, interface = (self.inputs.leaves.get(atom) for atom in form.atoms), self.inputs.interface
+        interface.needed |= any(leaf and leaf.origin.path in interface.varying for leaf in leaves)
         if form.terms and not self.are_equal(value, constant(found[1]), needed=True):
-            self.inputs.interface.fixed.append(f"{found[0]} == {found[1]}")
+            interface.fixed.append(f"{found[0]} == {found[1]}")
         return constant(found[1], value.type).value
 
     def apply(self, function: Function) -> Function:

@@ -34,6 +34,7 @@ from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     Array,
     Bound,
+    Given,
     Key,
     Number,
     Opaque,
@@ -58,6 +59,8 @@ OBJECT_CURE = (
 LOGS = "logging", "warnings", "tqdm", "time"
 LOOKS_AT_ITS_CALLER = eval, exec, locals, vars, dir, inspect.currentframe, inspect.stack
 OBJECT, UNUSED, FLAG, COUNT = ("object", ""), ("unused",), ("number", "bool", True), ("number", "int64", True)
+# The methods of a string that give a number, whatever its text.
+QUESTIONS = {"count", "endswith", "find", "rfind", "startswith", *(name for name in dir(str) if name.startswith("is"))}
 CLOCKS, SECONDS = (time.time, time.perf_counter, time.monotonic, time.process_time), ("number", "float64", True)
 
 
@@ -72,6 +75,8 @@ def is_involved(t: Tracer, *values: Any) -> bool:
 
 def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
     """Whether a call that adjoin might trace is made there instead: NumPy's library knows nothing of Opaque values."""
+    if function is len and args and isinstance(args[0], Given):
+        return True
     known = lookup(function) or function
     of_arrays = (
         isinstance(known, np.ufunc)
@@ -103,6 +108,8 @@ def attempt(t: Tracer, node: Hashable, owner: Any, name: str | None, arguments: 
         raise refusal(failure.site, failure.reason, failure.cure)
     if name and failure and calls.is_derivable(owner):  # the interpreter is given the plain function alone
         raise refusal(failure.site, failure.reason, failure.cure)
+    if isinstance(owner, Given) and name in QUESTIONS:
+        owner = t.inputs.handle_of_text(owner)
     opaque = isinstance(owner, Opaque) and not message
     whole = name is not None and (opaque or failure and not isinstance(owner, types.ModuleType))
     function = owner if name is None or whole else noted(t, key, lambda: attributes.get(t, owner, name))

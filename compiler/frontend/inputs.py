@@ -1,7 +1,8 @@
 """Turns the objects that a function is given or can reach into abstract values, noting what was taken for granted.
 
 Real numbers and arrays become inputs of the IR function, wherever they come from. An argument's integers do too, but a
-global's are constants. The fields of an instance are looked at only when the code reads them.
+global's are constants until they are seen to keep changing, and so are strings, slices and ranges.
+The fields of an instance are looked at only when the code reads them.
 """
 
 import enum
@@ -28,12 +29,14 @@ from adjoin.compiler.frontend.values import (
     Bound,
     Conflict,
     Derivable,
+    Given,
     Items,
     Kernel,
     Key,
     Number,
     Object,
     Opaque,
+    Range,
     Rank,
     Vector,
     is_static,
@@ -79,6 +82,28 @@ def without_derivative(value: Any, name: str) -> Conflict:
     return Conflict(f"{name} is {what}, which is not supported", f"{cure} For tensors, see adjoin.to_torch and to_jax.")
 
 
+def _may_vary(value: Any) -> bool:
+    """Whether this constant could be left to run time."""
+    if type(value) in (slice, range):
+        return all(x is None or _is_whole(x) and not _is_huge(x) for x in (value.start, value.stop, value.step))
+    return type(value) is str or _is_whole(value)
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or isinstance(value, np.integer) and type(value) in entry.PLAIN
+
+
+def _is_huge(value: Any) -> bool:
+    return isinstance(value, int) and not -(2**63) <= value < 2**63
+
+
+def _field(owner: Object, key: Hashable) -> tuple[Any, Origin]:
+    assert owner.origin is not None
+    if isinstance(owner.actual, dict):
+        return owner.actual[key], owner.origin.item(key)
+    return getattr(owner.actual, str(key)), owner.origin.attribute(str(key))
+
+
 class NeedsDevice(Exception):
     """The trace has to start again, for CUDA. That holds for the calls that pass the `guards`."""
 
@@ -90,6 +115,8 @@ class Inputs:
     def __init__(self, builder: Builder, specialise: bool, opaque: set[str]) -> None:
         self.volatile = set[tuple[int, Any]]()  # the entries of captured objects that the code assigns to
         self.b, self.specialise, self.opaque = builder, specialise, opaque
+        self.changing = frozenset[str]()  # as `Request.varying`
+        self.texts: dict[str, tuple[str, Origin]] = {}  # what each Given is in the example
         self.handles: dict[str, Opaque] = {}
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
         self.never_raising = set[Any]()  # those that it was told to divide by zero as NumPy does
@@ -135,9 +162,12 @@ class Inputs:
         if interpreted.is_of_mpi(value, "Request", "Win"):
             reason = f"{origin.name} reads and writes memory that compiled code does not see"
             return Conflict(reason, "Start and complete each message inside the function.")
+        if origin.path in self.changing and not constant and _may_vary(value):
+            if not _is_whole(value) or _is_huge(value) or origin.captured:
+                return self._vary(value, origin)
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum) and supported(type_of(value).dtype):
             kind, flag = type_of(value), isinstance(value, (bool, np.bool_))
-            constant |= isinstance(value, int) and not -(2**63) <= value < 2**63
+            constant |= _is_huge(value)
             settled = origin.captured and origin.path not in self._varying
             if not (constant or settled and not kind.inexact and not active or flag and self.specialise):
                 return Number(self.leaf(value, origin, kind, active), is_weak(value))
@@ -167,6 +197,8 @@ class Inputs:
             return self.capture(structures.stand_in(value), Origin(f"__stand_in__({origin.path})", origin.name, True))
         if entry.is_literal(value) and not (active and holds_reals(value)):
             self._describe(value, origin)
+            if _may_vary(value):
+                self.interface.constants[origin.path] = entry.describe(value)
             return value
         if not _is_constant(value) or active and _is_data(value):
             return self._foreign(value, origin, active)
@@ -176,6 +208,42 @@ class Inputs:
             # What the trace looks for in a class and does not find counts too.
             self.require(members_condition(value, origin.path))
         return value
+
+    def _vary(self, value: Any, origin: Origin) -> Any:
+        self.interface.varying.append(origin.path)
+        if _is_whole(value) and not _is_huge(value):
+            return Number(self.leaf(value, origin, type_of(value), False), is_weak(value))
+        self.require_class(value, origin)
+        if isinstance(value, int):
+            self.require(f"{origin.path}.bit_length() > 63")
+            return self._opaque(value, origin)
+        if isinstance(value, str):
+            self.texts[origin.path] = value, origin
+            return Given(origin.path, ())
+        start, stop, step = (origin.attribute(name) for name in ("start", "stop", "step"))
+        self._varying |= {start.path, stop.path}
+        bounds = self.capture(value.start, start), self.capture(value.stop, stop)
+        self._describe(value.step, step)  # the strides of a view are constants
+        return slice(*bounds, value.step) if isinstance(value, slice) else Range(*bounds, value.step)
+
+    def require_class(self, value: Any, origin: Origin) -> None:
+        self.interface.guards.append(Guard(origin.global_(".__class__"), type(value)))
+
+    def is_among(self, text: Given, options: Iterable[str]) -> bool:
+        """Whether it is one of these strings. A guard keeps that so, and all other strings share one variant."""
+        (value, origin), options = self.texts[text.code], tuple(sorted(options))
+        self.require(f"{origin.path} in {key_text(options)}", value in options)
+        return value in options
+
+    def fixed_text(self, text: Given) -> str:
+        """For code that needs it as a constant."""
+        value, origin = self.texts[text.code]
+        self._describe(value, origin)
+        self.interface.needed = True
+        return value
+
+    def handle_of_text(self, text: Given) -> Opaque:
+        return self._opaque(*self.texts[text.code])
 
     def require(self, condition: str, holds: bool = True) -> None:
         """A guard that only the decorator tests."""
@@ -344,11 +412,7 @@ class Inputs:
         if key not in entries and not isinstance(key, Key) and not models.is_model(owner):
             active = owner in self._active
             if key in self._keys(owner):
-                found = (
-                    (value[key], origin.item(key))
-                    if isinstance(value, dict)
-                    else (getattr(value, str(key)), origin.attribute(str(key)))
-                )
+                found = _field(owner, key)
                 if (id(value), key) in self.volatile:
                     self._varying.add(found[1].path)
                 entries[key] = self.capture(*found, active)
@@ -360,6 +424,15 @@ class Inputs:
                     code = f"({key_text(key)} in {origin.path}.__dict__)"
                     self.interface.guards.append(Guard(Origin(code, origin.name, True), False))
         return entries.get(key, UNBOUND)
+
+    def has_text(self, owner: Object, key: Hashable) -> bool:
+        """Whether this entry is a string, which the code may then rely on."""
+        if isinstance(key, Key) or models.is_model(owner):
+            return False
+        value, origin = _field(owner, key)
+        if is_text := type(value) is str:
+            self.require_class(value, origin)
+        return is_text
 
     def read_so_far(self, owner: Object) -> list[Any]:
         return list(self._entries.get(owner, {}).values())
@@ -460,11 +533,10 @@ class Inputs:
         if type(holder) in RECORDS and isinstance(value, types.MethodType):
             # It is a new object each time, which no guard would fit.
             raise Unsupported(f"adjoin has no rule for `.{name}` of this {type(holder).__name__}")
-        return (
-            value
-            if origin is None or is_trusted(holder) and type(holder) not in RECORDS
-            else self.capture(value, origin.global_(steps, name), constant=constant)
-        )
+        if origin is None or is_trusted(holder) and type(holder) not in RECORDS:
+            return value
+        place = origin.global_(steps, name)
+        return self.capture(value, place, constant=constant and not (place.path in self.changing and _may_vary(value)))
 
     def of_library(self, module: types.ModuleType, name: str, value: Any) -> Any:
         """What the user's code reads from a library's module. It is taken as it is, but a patch is seen."""

@@ -31,6 +31,7 @@ from adjoin.compiler.frontend.values import (
     UNBOUND,
     Array,
     Choice,
+    Given,
     Kernel,
     Key,
     Maybe,
@@ -90,6 +91,8 @@ def truth(t: Tracer, value: Any) -> Value:
         and issubclass(value.cls, (list, dict, containers.DictView))
     ):
         return b.apply("gt", t.integer(calls.call(t, len, value)), ZERO)
+    if isinstance(value, Given):
+        return constant(not t.inputs.is_among(value, [""]), BOOL)
     if isinstance(value, (Opaque, Text)):
         return t.scalar(hosting.apply(t, bool, value, guess=hosting.FLAG))
     return TRUE if value else FALSE
@@ -196,6 +199,8 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
 
 
 def _equal_to_constant(t: Tracer, name: str, fixed: Any, value: Any) -> Any:
+    if isinstance(value, Given) and type(fixed) is str:
+        return t.inputs.is_among(value, [fixed]) == (name == "eq")
     if isinstance(value, Text) and fixed is not None:
         return hosting.apply(t, getattr(operator, name), value, fixed, guess=hosting.FLAG)
     if isinstance(value, Array):
@@ -250,6 +255,9 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return _for_options(t, functools.partial(contains, t), container, item)
     sets.notice(t, container, [item])
+    if isinstance(item, Given) and isinstance(container, (tuple, frozenset)):
+        if all(type(each) is str for each in container):
+            return t.inputs.is_among(item, container)
     if isinstance(container, Opaque) or isinstance(item, (Opaque, Text)) and is_static(container):
         return hosting.apply(t, operator.contains, container, item, guess=hosting.FLAG)
     if isinstance(item, Opaque) and is_dict(container):

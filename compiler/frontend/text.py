@@ -18,6 +18,7 @@ from adjoin.compiler.frontend.values import (
     Closure,
     Derivable,
     Frame,
+    Given,
     Key,
     Maybe,
     Number,
@@ -51,7 +52,7 @@ def make(t: Tracer, code: str, values: Iterable[Any]) -> Any:
 
 def constant(t: Tracer, value: Any) -> Any:
     """As `Tracer.static`, for a key or a name, which may be text that is made of such values."""
-    if isinstance(value, Text):
+    if isinstance(value, Text) and not isinstance(value, Given):
         return make(t, value.code, [constant(t, part) for part in value.values])
     return t.static(value)
 
@@ -186,6 +187,8 @@ class Spelling:
                 return self._lend(value, self._param(value.ir) + ".copy()" * self.copies)
             case Opaque():
                 return f"interpreted.held({self._spell(value.handle)})"
+            case Given():
+                return self._spell(t.inputs.handle_of_text(value))
             case Text():
                 return f"({self.fill(value.code, value.values)})"
             case Maybe() if not isinstance(value.value, (Array, Object)) or not self.lends:

@@ -102,7 +102,7 @@ def _settled(
         t.order, t.reverses = 2 if request.mode in SECOND else request.order, request.mode not in FORWARD
         t.learnt, t.hosted = request.learnt, hosted
         t.exact_joins, t.mixed = exact_joins, mixed or bool(exact_joins)
-        t.inputs.volatile = heap.volatile
+        t.inputs.volatile, t.inputs.changing = heap.volatile, request.varying
         t.inputs.backend, t.inputs.interface.on_device, t.twins = request.backend, t.stages.device, cuda.twins()
         with contextlib.suppress(Retrace):
             return _trace(t, request, arguments)

@@ -18,6 +18,7 @@ from adjoin.compiler.frontend.values import (
     Choice,
     Conflict,
     Frame,
+    Given,
     Items,
     Key,
     Maybe,
@@ -320,6 +321,8 @@ class Tracer:
             return tuple(map(self.static, value))
         if isinstance(value, Object) and value.cls is list and isinstance(items := self.peek(value, Key.ITEMS), Items):
             return self.static(tuple(items))
+        if isinstance(value, Given):
+            return self.inputs.fixed_text(value)
         if isinstance(value, Number) and (fixed := self.extents.fix(self.scalar(value))) is not None:
             return fixed
         if isinstance(value, (Number, Array, Object, Maybe, Choice, Opaque, Text)):

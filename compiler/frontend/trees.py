@@ -82,7 +82,7 @@ def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] =
             raise Unsupported(
                 f"{origin.path} leads back to a structure that holds it, so it has no gradient of its own shape"
             )
-        entries: Mapping[Hashable, Any] = t.contents(value)
+        entries = {key: _unless_text(t, value, key) for key in t.inputs.keys(value)}
         if isinstance(items := entries.get(Key.ITEMS), Vector):
             return slot(items.columns[0], "list")
         entries = dict(enumerate(items)) if items is not None else entries
@@ -94,6 +94,11 @@ def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] =
     step = origin.item if cls in (tuple, list, dict) else origin.attribute
     inner = (*around, value.actual if isinstance(value, Object) else None)
     return Tree(cls, {key: inputs_tree(t, each, step(key), inner) for key, each in entries.items()}, origin.path)  # type: ignore[arg-type]
+
+
+def _unless_text(t: Tracer, owner: Object, key: Hashable) -> Any:
+    """A string has no gradient, so its value matters only if the code reads it."""
+    return None if t.inputs.has_text(owner, key) else t.peek(owner, key)
 
 
 def results_tree(t: Tracer, value: Any) -> Any:

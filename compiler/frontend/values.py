@@ -216,6 +216,11 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Given(Text):
+    """A string from outside that keeps changing. `code` is its path, by which the trace's inputs know it."""
+
+
+@dataclass(frozen=True)
 class Opaque:
     """An object that only the interpreter can look into. `handle` is the number that stands for it in a run."""
 
