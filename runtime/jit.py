@@ -14,7 +14,7 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.core import cgutils, compiler, ir, lowering, typed_passes, untyped_passes
+from numba.core import cgutils, compiler, ir, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.cpu_options import FastMathOptions
 
@@ -22,13 +22,14 @@ from adjoin.runtime.host import annotated_result
 from adjoin.runtime.loops import LoopHints
 from adjoin.runtime.native import UNMASKED, F, array_struct, native
 from adjoin.runtime.stored import cache_for
+from adjoin.runtime.unwinding import UnwindingLower
 
 RELAXED = {"arcp", "contract"}
 LONG = 10_000  # statements of Numba's IR, of which an emitted line has about seven
 ARITHMETIC = {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.truediv: "fdiv"}
 
 
-class _Lower(lowering.Lower):
+class _Lower(UnwindingLower):
     def pre_lower(self) -> None:
         super().pre_lower()
         _routines(self.library)[self.func_ir.func_id.func, tuple(self.fndesc.argtypes)] = self.fndesc
@@ -59,7 +60,7 @@ class _Lower(lowering.Lower):
         super().create_cpython_wrapper(release_gil)
 
     def lower_assign(self, kind: Any, statement: Any) -> Any:
-        """The caller keeps its arrays alive, and gets none back. If counted here, an exception would leak them."""
+        """The caller keeps its arrays alive, and gets none back. So their references need no counting."""
         value = super().lower_assign(kind, statement)
         if isinstance(statement.value, ir.Arg) and isinstance(kind, types.Array) and not self.flags.no_cpython_wrapper:
             self.decref(kind, value)
