@@ -8,9 +8,11 @@ import functools
 import inspect
 import itertools
 import linecache
+import threading
 import unicodedata
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import CodeType, FunctionType
 
 import libcst as cst
@@ -25,6 +27,7 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 NAMING = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 OPERATORS = "BINARY_", "BUILD_", "IS_OP", "CONTAINS_OP", "UNARY_", "UNPACK_", "RAISE_", "YIELD_", "STORE_S", "DELETE_S"
 KINDS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+PARSER_STACK = 32 << 20
 CURE = (
     "Define it in a file, or in an IPython or Jupyter cell with no %% magic. Python keeps no text for the plain prompt,"
     " python -c, standard input, exec or eval."
@@ -61,7 +64,7 @@ def _syntax_of(code: CodeType, file: str) -> Syntax:
         segment = "if True:\n" * indented + "".join(lines[node.lineno - 1 : node.end_lineno])
         first = node.lineno - indented
     try:
-        module = cst.parse_module(segment)
+        module = _parsed(segment)
     except (cst.ParserSyntaxError, cst.CSTValidationError):
         reason = f"LibCST, which adjoin reads source with, cannot parse {name}"
         raise Unsupported(reason, "Run a formatter on it: a stray backslash or form feed can be the cause.") from None
@@ -76,6 +79,19 @@ def _syntax_of(code: CodeType, file: str) -> Syntax:
     numbers = {each: position.start.line + first - 1 for each, position in positions.items()}
     classes = [part for part, inner in itertools.pairwise(name.split(".")) if part[0] != "<" and inner != "<locals>"]
     return Source(file, lines, numbers, classes[-1] if classes else "").syntax(statement)
+
+
+def _parsed(text: str) -> cst.Module:
+    """LibCST's parser recurses on the machine's stack, of which a thread may have 2 MB or less."""
+    with ThreadPoolExecutor(1) as pool:
+        usual = threading.stack_size(PARSER_STACK)
+        try:
+            parsing = pool.submit(cst.parse_module, text)
+        except RuntimeError:  # no thread can be started, as while the interpreter exits
+            return cst.parse_module(text)
+        finally:
+            threading.stack_size(usual)
+        return parsing.result()
 
 
 def _too_deep(node: ast.AST) -> int | None:
