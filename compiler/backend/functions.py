@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
 from adjoin.compiler.backend.names import Names
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
-from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, polled_loops, sums
+from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
+from adjoin.compiler.backend.polling import polled_loops
 from adjoin.compiler.backend.statements import Statements, uses_tape
 from adjoin.compiler.backend.variables import Variables, atoms
 from adjoin.compiler.device.offload import offload
@@ -54,7 +55,7 @@ class Writer:
         self.module, self.exact = module, exact_ops(memory)
         self.sums, self.outlined = sums(function), set[Op]() if module.device else outlined_loops(function, memory)
         self.independent = independent_loops(memory) if module.compiled else set()
-        self.polled = polled_loops(function, memory) if module.compiled else set()
+        self.polled, self.stripped = polled_loops(function) if module.compiled else (set(), set())
         self.recursions = {op.label: op for op in function.body.walk() if isinstance(op, Recursion)}
         self.recursion_names: dict[Label, str] = {}
         self._captures: dict[Op, list[Value]] = {}
@@ -104,8 +105,10 @@ class Writer:
             self.module.reserved | {name for name in self.module.names.taken if name[0] == "_" or name[0].isupper()}
         )
         variables = Variables(params, ops, results, called, self.sums, names)
-        statements = Statements(self, variables)
+        statements = Statements(self, variables, names)
         body = statements.block(ops, own is None)
+        if isinstance(own, Recursion) and self.module.compiled:
+            body.insert(0, statements.poll())
         check_nesting(body)
         body += [f"return {', '.join(statements.e.all(results))}"] * bool(results)
         arguments = ", ".join(

@@ -4,17 +4,14 @@ A loop's own function tells LLVM that its arrays do not overlap, keeps Numba's f
 loops.
 """
 
-from adjoin.compiler.ir.affine import affine
-from adjoin.compiler.ir.dependence import commutes, never_meet, written_groups
+from adjoin.compiler.ir.dependence import never_meet, written_groups
 from adjoin.compiler.ir.flow import flows, users
 from adjoin.compiler.ir.memory import Memory, read_arrays, written_arrays
 from adjoin.compiler.ir.nodes import (
-    ZERO,
     Alloc,
     Block,
     Box,
     Call,
-    Dim,
     Function,
     Load,
     Loop,
@@ -25,9 +22,7 @@ from adjoin.compiler.ir.nodes import (
     Spread,
     Store,
     Value,
-    constant,
 )
-from adjoin.compiler.ir.parallel import is_series, only_reduces
 from adjoin.compiler.ir.sums import additions
 from adjoin.compiler.rules.scalar import PRIMITIVES
 
@@ -100,26 +95,6 @@ def independent_loops(memory: Memory) -> set[Op]:
             if any(a.indices != b.indices for a, b in pairs) and all(never_meet(loop, a, b) for a, b in pairs):
                 found.add(loop)
     return found
-
-
-def polled_loops(function: Function, memory: Memory) -> set[Op]:
-    """The loops that look for Ctrl-C: series of steps, as far out as that costs nothing to speak of."""
-    uses = users(function)
-
-    def is_polled(loop: Loop) -> bool:
-        around = [block.owner for block in loop.block.outward() if block.owner and block.owner.repeats]
-        nested = [op for op in loop.walk() if isinstance(op, Loop)]
-        if any(isinstance(op, Spread) for op in around):
-            return False  # only Python's main thread handles signals
-        if loop.stop is constant(2) and loop.start is ZERO and loop.block.depth:
-            return False  # such as the two ends of a row
-        if not loop.exits and (atoms := affine(loop.stop).atoms) and all(isinstance(x.op, Dim) for x in atoms):
-            # Memory bounds a pass over an array.
-            one_pass = all(commutes(op, memory) and only_reduces(op, uses) for op in nested) and len(nested) <= 2
-            return not around and len(nested) > 1 and not one_pass
-        return len(around) <= (loop.exits or len(nested) > 1) and is_series(loop, uses)
-
-    return {op for op in function.body.walk() if isinstance(op, Loop) and is_polled(op)}
 
 
 def exact_ops(memory: Memory) -> set[Op]:

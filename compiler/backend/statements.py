@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from adjoin.compiler.backend.expressions import AND, BIT_OR, SUM, Expressions, tuple_text
 from adjoin.compiler.backend.module import Line, Suite, comment, quoted
+from adjoin.compiler.backend.names import Names
 from adjoin.compiler.backend.origins import raising
+from adjoin.compiler.backend.polling import STRIP
 from adjoin.compiler.backend.variables import Variables, is_free, leaving
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import (
@@ -54,8 +56,8 @@ STRIDES = {
 
 
 class Statements:
-    def __init__(self, writer: "Writer", variables: Variables) -> None:
-        self.writer, self.module, self.variables = writer, writer.module, variables
+    def __init__(self, writer: "Writer", variables: Variables, names: Names) -> None:
+        self.writer, self.module, self.variables, self.names = writer, writer.module, variables, names
         self.e = Expressions(writer.module, variables, writer.exact)
 
     def block(self, ops: Sequence[Op], comments: bool = False) -> list[Line]:
@@ -182,6 +184,14 @@ class Statements:
             bounds = [self.before(op.stop), self.before(op.start), "-1"]
         if op.strided and op.role:
             bounds = [self.module.use(STRIDES[op.role][0]), bounds[0], STRIDES[op.role][1]]
+        moves = self.move(params, op.args[2:])
+        if op in self.writer.stripped:
+            first, end = self.names.fresh("first"), self.names.fresh("end")
+            start, stop = bounds[:2] if bounds[1:] else ("0", bounds[0])
+            moves.append(f"{end} = {stop}")
+            strips = f"for {first} in range({start}, {end}, {-STRIP if op.reverse else STRIP}):"
+            limit = ("larger", f"{first} - {STRIP}") if op.reverse else ("smaller", f"{first} + {STRIP}")
+            bounds = [first, e.call(*limit, end).text, *bounds[2:]]
         steps = f"range({', '.join(bounds)})"
         steps = e.call("independent", steps).text if op in self.writer.independent else steps
         steps = (
@@ -195,8 +205,12 @@ class Statements:
                 header, body = f"while {e.operand(way_out[0].args[0]).text}:", body[1:]
             else:
                 header = "while True:"
-        polls = [e.call("allow_interrupt").text] if op in self.writer.polled else []
-        return [*self.move(params, op.args[2:]), Suite(header, [*polls, *body])]
+        if op in self.writer.stripped:
+            return [*moves, Suite(strips, [self.poll(), Suite(header, body)])]
+        return [*moves, Suite(header, [self.poll(), *body] if op in self.writer.polled else body)]
+
+    def poll(self) -> str:
+        return self.e.call("allow_interrupt").text
 
     def iteration(self, op: Loop, endless: bool) -> list[Line]:
         """In a `while True`, what is assigned on the way out must come last in the text.
