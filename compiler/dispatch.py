@@ -59,6 +59,8 @@ class Dispatcher:
                 try:
                     if variant.plan.dynamic:
                         return self._attempts(arguments).run(variant, first, fresh=False)
+                    if not variant.plan.repeatable:  # a session counts the effects, for a restart to skip
+                        return (self.session or Session()).run(variant.run, *first, *arguments, *captured)
                     return variant.run(*first, *arguments, *captured)
                 except Mismatch:
                     pass
