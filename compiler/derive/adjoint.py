@@ -4,16 +4,17 @@ Assumes that no Map or Push is left. The reverse sweep is first written as if it
 sweep; `record` then decides which are stored and which recomputed. It reads the user's arrays but never writes them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from adjoin.compiler.derive import checkpoints
 from adjoin.compiler.derive.accumulators import is_long
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.derive.checkpoints import Budget
 from adjoin.compiler.derive.partials import partial
-from adjoin.compiler.derive.shadows import Shadowing, derivative_name
+from adjoin.compiler.derive.shadows import INERT, Shadowing, derivative_name, rule_for
 from adjoin.compiler.derive.tails import Tails
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, Carry
@@ -224,34 +225,19 @@ class _Reverse:
             else:
                 self.give(value, seed or constant(1, value.type.element))
         for op in reversed(ops):
-            factors.site, self.b.site = op.site, op.site and replace(op.site, reverse=True)
+            factors.site = op.site
+            b.site = op.site and replace(op.site, reverse=True)
             if isinstance(op, Scalar):
                 self.scalar(op, factors)
                 continue
             self.allocate(op.captures(), block)
-            if isinstance(op, Load) and op.result in self.cotangents:
-                self.b.store(self.shadow(op.array), op.indices, self.take(op.result), add=True)
-            elif isinstance(op, Store) and op.array in self.activity:
-                shadow = self.shadow(op.array)
-                self.give(op.value, self.b.load(shadow, op.indices))
-                if not op.add and op not in self.sweeps.initialising:
-                    self.b.store(shadow, op.indices, filler(op.value.type))
-            elif isinstance(op, Alloc) and self.repeatable:
-                self.reset(op.result)
-            elif isinstance(op, Call) and self.activity.touches(op):
-                self.call(op)
-            elif op in late and op.blocks:
-                self.tail(op)
-            elif isinstance(op, Loop):
-                if not self.checkpointed(op):
-                    self.loop(op)
-            elif isinstance(op, If):
-                self.branch(op)
-            elif isinstance(op, (Recursion, Recur)):
-                self.recursion(op)
+            if op in late and op.blocks:
+                self.reverse_early(op)
+            else:
+                rule_for(REVERSE_RULES, op)(self, op)
         block.ops += [op for op in late if not op.blocks]
 
-    def tail(self, op: Op) -> None:
+    def reverse_early(self, op: Op) -> None:
         """Put a region here, with its reverse at the end of its own blocks."""
         b, outer, positions = self.b, self.captured(op), self.scalars(op.results)
         seeds = [self.take(op.results[k]) for k in positions]
@@ -280,7 +266,28 @@ class _Reverse:
                 if arg in self.activity and (rule := partial(factors, op, position)):
                     self.give(arg, rule.reverse(self.b, cotangent))
 
+    def load(self, op: Load) -> None:
+        if op.result in self.cotangents:
+            self.b.store(self.shadow(op.array), op.indices, self.take(op.result), add=True)
+
+    def store(self, op: Store) -> None:
+        if op.array not in self.activity:
+            return
+        shadow = self.shadow(op.array)
+        self.give(op.value, self.b.load(shadow, op.indices))
+        if not op.add and op not in self.sweeps.initialising:
+            self.b.store(shadow, op.indices, filler(op.value.type))
+
+    def alloc(self, op: Alloc) -> None:
+        if self.repeatable:
+            self.reset(op.result)
+
+    def inert(self, op: Op) -> None:
+        """It computes no real number. If it names an array, the shadow is named alike."""
+
     def call(self, op: Call) -> None:
+        if not self.activity.touches(op):
+            return
         assert op.callee.vjp is not None
         saved, count = self.snapshots[op], len(op.inputs)
         cotangents = [self.shadow(array) if array in self.activity else None for array in op.filled]
@@ -322,6 +329,8 @@ class _Reverse:
         return True
 
     def loop(self, op: Loop) -> None:
+        if self.checkpointed(op):
+            return
         carried = [op.carried()[k] for k in self.scalars(op.body.params[1:])]
         outer, rotated = self.captured(op), self.rotated(op)
         split = len(carried), len(carried) + len(outer)
@@ -375,6 +384,19 @@ class _Reverse:
         results = self.b.add(type(op)(label), seeds, [value.type for value in inner], blocks).results
         for value, cotangent in zip((*(op.args[k] for k in given), *outer), results):
             self.give(value, cotangent)
+
+
+REVERSE_RULES: dict[type[Op], Callable[[_Reverse, Any], None]] = {
+    Load: _Reverse.load,
+    Store: _Reverse.store,
+    Alloc: _Reverse.alloc,
+    Call: _Reverse.call,
+    Loop: _Reverse.loop,
+    If: _Reverse.branch,
+    Recursion: _Reverse.recursion,
+    Recur: _Reverse.recursion,
+    **dict.fromkeys(INERT, _Reverse.inert),
+}
 
 
 def _initialising_stores(block: Block) -> Iterator[Op]:

@@ -3,28 +3,46 @@
 An array's companions are its shadows: the same views are taken of all, so they alias alike.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from adjoin.compiler.ir.builder import Carry
 from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
     Box,
+    Check,
     Const,
+    Dim,
     Function,
     If,
     Label,
+    Linear,
     Loop,
+    Mark,
     Op,
     Recur,
     Recursion,
+    Release,
     Reshape,
+    Rewind,
     Unbox,
     Value,
     View,
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+
+# The operations that compute no real number, and so need no rule. A shadow goes wherever its array does.
+INERT = Linear, Dim, Check, View, Reshape, Box, Unbox, Rewind, Mark, Release
+Rule = TypeVar("Rule")
+
+
+def rule_for(rules: Mapping[type[Op], Rule], op: Op) -> Rule:
+    """An operation that no table lists is a fault of the compiler: it must not go without a derivative in silence."""
+    if type(op) not in rules:
+        raise NotImplementedError(f"there is no derivative rule for {type(op).__name__}")
+    return rules[type(op)]
 
 
 def derivative_name(value: Value, order: int = 1) -> str:

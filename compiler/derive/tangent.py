@@ -5,24 +5,30 @@ the old results and then `order` coefficients for each of `outputs`. An array of
 primal is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.derive.series import coefficients
-from adjoin.compiler.derive.shadows import Shadowing
+from adjoin.compiler.derive.shadows import INERT, Shadowing, rule_for
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.extract import Inliner, extract, stand_in
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
+    Alloc,
     Call,
     Const,
     Function,
+    If,
     Label,
     Load,
+    Loop,
     Op,
     Pop,
     Push,
+    Recur,
+    Recursion,
     Scalar,
     Store,
     Value,
@@ -82,29 +88,46 @@ class _Tangent(Shadowing):
         return [self._zeros(value) if isinstance(x, Const) and x.type.is_array else x for x in found]
 
     def visit(self, op: Op) -> None:
-        b = self.b
-        if isinstance(op, Pop) and op.label in self.labels:
-            popped = [b.add(Pop(op.tape, label), [], [op.result.type]) for label in reversed(self.labels[op.label])]
-            self.accompany(op.results, [b.measure(each.result) for each in reversed(popped)])
+        rule_for(TANGENT_RULES, op)(self, op)
+
+    def carry_over(self, op: Op) -> None:
+        """Copies the operation. `Shadowing` hands companions on through control flow and views."""
         super().visit(op)
-        if isinstance(op, Scalar) and op.result in self.activity:
+
+    def scalar(self, op: Scalar) -> None:
+        self.carry_over(op)
+        if op.result in self.activity:
             args = [[self[arg], *self._if_active(arg)] for arg in op.args]
-            self.accompany(op.results, coefficients(b, op, args, self[op.result]))
-        elif isinstance(op, Load) and op.result in self.activity:
-            self.accompany(op.results, [b.load(each, self.all(op.indices)) for each in self.beside(op.array)])
-        elif isinstance(op, Store) and op.array in self.activity:
+            self.accompany(op.results, coefficients(self.b, op, args, self[op.result]))
+
+    def load(self, op: Load) -> None:
+        self.carry_over(op)
+        if op.result in self.activity:
+            self.accompany(op.results, [self.b.load(each, self.all(op.indices)) for each in self.beside(op.array)])
+
+    def store(self, op: Store) -> None:
+        self.carry_over(op)
+        if op.array in self.activity:
             for array, value in zip(self.beside(op.array), self.beside(op.value)):
-                b.store(array, self.all(op.indices), value, op.add)
-        elif isinstance(op, Push):
-            for label, value in zip(self.labels.get(op.label, ()), self.beside(op.args[0])):
-                b.add(Push(op.tape, label), [value])
-        elif isinstance(op, Call):
-            self._call_rule(op)
+                self.b.store(array, self.all(op.indices), value, op.add)
+
+    def push(self, op: Push) -> None:
+        self.carry_over(op)
+        for label, value in zip(self.labels.get(op.label, ()), self.beside(op.args[0])):
+            self.b.add(Push(op.tape, label), [value])
+
+    def pop(self, op: Pop) -> None:
+        if op.label in self.labels:
+            labels = reversed(self.labels[op.label])
+            popped = [self.b.add(Pop(op.tape, label), [], [op.result.type]) for label in labels]
+            self.accompany(op.results, [self.b.measure(each.result) for each in reversed(popped)])
+        self.carry_over(op)
 
     def _if_active(self, value: Value) -> list[Value]:
         return self.beside(value) if value in self.activity else [filler(value.type)] * self.count
 
-    def _call_rule(self, op: Call) -> None:
+    def call(self, op: Call) -> None:
+        self.carry_over(op)
         b, callee = self.b, op.callee
         inputs: list[Sequence[Value | None]] = [self.all(op.inputs)]
         inputs += zip(*([None if isinstance(x, Const) else x for x in self._if_active(arg)] for arg in op.inputs))
@@ -154,6 +177,17 @@ class _Tangent(Shadowing):
         b.loop(0, order if reads_y else 1, [], improve)
         by_array = dict(zip(filled, results))
         return [[by_array[x][k] if x in by_array else None for x in op.filled] for k in range(1, order + 1)]
+
+
+TANGENT_RULES: dict[type[Op], Callable[[_Tangent, Any], None]] = {
+    Scalar: _Tangent.scalar,
+    Load: _Tangent.load,
+    Store: _Tangent.store,
+    Push: _Tangent.push,
+    Pop: _Tangent.pop,
+    Call: _Tangent.call,
+    **dict.fromkeys((*INERT, Alloc, Loop, If, Recursion, Recur), _Tangent.carry_over),
+}
 
 
 def _dense(b: Builder, coefficient: Value, like: Value) -> Value:

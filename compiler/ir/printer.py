@@ -1,8 +1,9 @@
 """The IR as text, for those who work on the compiler."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 
-from adjoin.compiler.ir.nodes import Block, Callee, Const, Function, Label, Value
+from adjoin.compiler.ir.nodes import Block, Const, Function, Op, Value
 
 
 def show(function: Function) -> str:
@@ -18,19 +19,27 @@ def show(function: Function) -> str:
     def declared(values: Iterable[Value]) -> str:
         return ", ".join(f"{name(value)}: {value.type}" for value in values)
 
-    def attribute(value: object) -> str:
-        return value.name if isinstance(value, (Callee, Label)) else getattr(value, "__name__", str(value))
-
     def lines(block: Block, indent: str) -> Iterator[str]:
         yield f"{indent}({declared(block.params)}):"
         for op in block.ops:
-            attributes = ", ".join(map(attribute, op.attributes()))
-            call = (
-                f"{type(op).__name__.lower()}{f'[{attributes}]' if attributes else ''}({', '.join(map(name, op.args))})"
-            )
+            call = f"{_head(op)}({', '.join(map(name, op.args))})"
             yield f"{indent}  {declared(op.results)} = {call}" if op.results else f"{indent}  {call}"
             for nested in op.blocks:
                 yield from lines(nested, indent + "    ")
         yield f"{indent}  yield {', '.join(map(name, block.yields))}".rstrip()
 
     return function.name + "\n".join(lines(function.body, ""))
+
+
+def _head(op: Op) -> str:
+    """Its kind, and the attributes that are not at their defaults. A flag is shown by its name."""
+    attributes = []
+    for field in dataclasses.fields(op):  # type: ignore[arg-type]
+        value = getattr(op, field.name)
+        if value is True:
+            attributes.append(field.name)
+        elif value != field.default:
+            text = str(getattr(value, "name", None) or getattr(value, "__name__", value))
+            attributes.append(text if field.default is dataclasses.MISSING else f"{field.name}={text}")
+    kind = type(op).__name__.lower()
+    return f"{kind}[{', '.join(attributes)}]" if attributes else kind
