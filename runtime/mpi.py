@@ -1,9 +1,12 @@
 """The messages of differentiated code. Imported only by code that was given a communicator.
 
 A message of real numbers starts with a key. Its tangents follow it under that key, and its cotangents come back under
-the negative, on a tag of their own. So a derivative finds its message whatever the user's tags and wildcards were.
-No send waits, so a reverse sweep cannot deadlock. A receive is matched only when it is waited for, since a wildcard
-that was posted to MPI could take a derivative. Each `place` is the user's line.
+the negative, on a duplicate of the communicator. So a derivative finds its message whatever the user's tags and
+wildcards were, and no receive of the user's finds a derivative. No derivative's send waits, so a reverse sweep cannot
+deadlock. Each `place` is the user's line.
+
+Files that version 0.1.0 emitted ask for no duplicate and give `post` no size. Their derivatives have the highest tag of
+the user's communicator, and their receives are matched when they are waited for.
 """
 
 import collections
@@ -29,53 +32,102 @@ BCAST, REDUCE, GATHER, SCATTER, ALLGATHER, REDUCE_SCATTER, ALLREDUCE, ALLREDUCE_
 
 @dataclass(eq=False)
 class _Receive:
-    """Once it has its `message`, the source is no wildcard."""
+    """Once it has its `message`, the source is no wildcard. The `request` is MPI's, which fills the `room`."""
 
     place: str
     handle: int
     source: int
     tag: int
     message: bytearray | None = None
+    request: MPI.Request | None = None
+    room: bytearray | None = None
 
     def awaits(self, handle: int, source: int, tag: int) -> bool:
         fits = self.source in (source, MPI.ANY_SOURCE) and self.tag in (tag, MPI.ANY_TAG)
-        return fits and self.handle == handle and self.message is None
+        return fits and self.handle == handle and self.message is None and self.request is None
 
 
 _serials = itertools.count(1)
 _sending = collections.deque[MPI.Request]()  # each holds on to its buffer
+_duplicating: list[MPI.Request] = []
 _posted: dict[int, _Receive] = {}
 _derivatives: dict[tuple[int, int, int], list[bytearray]] = {}  # that have arrived, by communicator, source and key
 
 
 @contextlib.contextmanager
-def sweep() -> Iterator[None]:
-    """Leaves no message under way. After a Surprise the run goes on, in code that is compiled anew."""
+def sweep(*linked: int) -> Iterator[None]:
+    """Leaves no message under way. After a Surprise the run goes on, in code that is compiled anew.
+
+    The `linked` communicators carry real numbers.
+    """
+    for handle in linked:
+        _duplicate(communicators[handle])
     try:
         yield
     except BaseException as error:
         if not isinstance(error, Surprise):
-            _posted.clear()
+            _cancel_receives()
         raise
     if _posted:
-        place = _posted.popitem()[1].place
-        _posted.clear()
+        place = next(reversed(_posted.values())).place
+        _cancel_receives()
         raise AdjoinError(f"{place}: the function ends before this receive is complete.\nCall Wait on its request.")
+    _finish_duplicates()
     while _sending:
         _sending.popleft().Wait()
+
+
+def _cancel_receives() -> None:
+    while _posted:
+        if request := _posted.popitem()[1].request:
+            request.Cancel()
+            with contextlib.suppress(MPI.Exception):  # a message that has come may have been too long
+                request.Wait()
+
+
+# The communicators of derivatives. MPI may not have been initialised when this module is imported.
+
+
+@functools.cache
+def _own_tag() -> Any:
+    return MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
+
+
+@functools.cache
+def _duplicate_key() -> int:
+    """A duplicate is an attribute of the user's communicator, and is freed with it."""
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
+
+
+def _duplicate(comm: MPI.Comm) -> None:
+    """Without waiting, since the ranks may name their communicators in different orders."""
+    if comm and comm.Get_attr(_duplicate_key()) is None:
+        duplicate, request = comm.Idup()
+        comm.Set_attr(_duplicate_key(), duplicate)
+        _duplicating.append(request)
+
+
+def _finish_duplicates() -> None:
+    while _duplicating:
+        _duplicating.pop().Wait()
+
+
+def _of_derivatives(handle: int) -> Any:
+    _finish_duplicates()
+    comm = communicators[handle]
+    return comm.Get_attr(_duplicate_key()) or comm
+
+
+def _is_of_derivatives(handle: int, tag: int) -> bool:
+    """Whether this tag of the user's communicator is taken."""
+    return bool(tag == _own_tag() and communicators[handle].Get_attr(_duplicate_key()) is None)
 
 
 # Between two ranks
 
 
-@functools.cache
-def _own_tag() -> Any:
-    """The highest. MPI may not have been initialised when this module is imported."""
-    return MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
-
-
-def _start(handle: int, message: Any, dest: int, tag: int) -> None:
-    _sending.append(communicators[handle].Isend(message, dest, tag))
+def _start(comm: MPI.Comm, message: Any, dest: int, tag: int) -> None:
+    _sending.append(comm.Isend(message, dest, tag))
     while _sending and _sending[0].Test():
         _sending.popleft()
 
@@ -84,46 +136,59 @@ def _keyed(data: Array, key: int) -> bytes:
     return HEADER.pack(MARK, data.dtype.char.encode(), key) + data.tobytes()
 
 
-def send(place: str, handle: int, dest: int, tag: int, data: Array) -> int:
+def send(place: str, handle: int, dest: int, tag: int, data: Array, synchronous: bool = False) -> int:
     """Gives the key."""
-    if tag == _own_tag():
+    key, real = next(_serials), data.dtype.kind in "fc"
+    if real and _is_of_derivatives(handle, tag):
         raise AdjoinError(f"{place}: the highest tag is kept for derivatives.\nUse another.")
-    key = next(_serials)
-    _start(handle, _keyed(data, key) if data.dtype.kind in "fc" else data.copy(), dest, tag)
+    message = _keyed(data, key) if real else data.copy()
+    if synchronous:
+        communicators[handle].Ssend(message, dest, tag)
+    else:
+        _start(communicators[handle], message, dest, tag)
     return key
 
 
-def post(place: str, handle: int, source: int, tag: int) -> int:
-    """Gives a ticket for `wait`."""
+def post(place: str, handle: int, source: int, tag: int, size: int | None = None) -> int:
+    """Gives a ticket for `wait`. The `size` is that of the user's buffer, in bytes."""
     ticket = next(_serials)
     if source != MPI.PROC_NULL:
-        _posted[ticket] = _Receive(place, int(handle), int(source), int(tag))
+        receive = _Receive(place, int(handle), int(source), int(tag))
+        if size is not None:
+            receive.room = bytearray(HEADER.size + size)
+            receive.request = communicators[handle].Irecv(receive.room, source, tag)
+        _posted[ticket] = receive
     return ticket
 
 
-def _probe(handle: int, source: int, tag: int) -> MPI.Status:
-    communicators[handle].Probe(source, tag, status := MPI.Status())
+def _probe(comm: MPI.Comm, source: int, tag: int) -> MPI.Status:
+    comm.Probe(source, tag, status := MPI.Status())
     return status
 
 
-def _fetch(handle: int, status: MPI.Status) -> bytearray:
-    communicators[handle].Recv(message := bytearray(status.count), status.source, status.tag)
+def _fetch(comm: MPI.Comm, status: MPI.Status) -> bytearray:
+    comm.Recv(message := bytearray(status.count), status.source, status.tag)
     return message
 
 
-def _set_aside(handle: int, status: MPI.Status) -> None:
-    message = _fetch(handle, status)
-    _derivatives.setdefault((handle, status.source, HEADER.unpack_from(message)[2]), []).append(message)
+def _set_aside(handle: int, source: int) -> None:
+    comm = _of_derivatives(handle)
+    message = _fetch(comm, _probe(comm, source, _own_tag()))
+    _derivatives.setdefault((handle, source, HEADER.unpack_from(message)[2]), []).append(message)
 
 
 def _complete(receive: _Receive) -> bytearray:
     """As in MPI, a message goes to the earliest receive that it fits."""
+    if receive.request is not None and receive.room is not None:
+        receive.request.Wait(status := MPI.Status())
+        receive.source, receive.message = status.source, receive.room[: status.count]
+    handle = receive.handle
     while receive.message is None:
-        status = _probe(handle := receive.handle, receive.source, receive.tag)
-        if status.tag == _own_tag():
-            _set_aside(handle, status)
+        status = _probe(communicators[handle], receive.source, receive.tag)
+        if _is_of_derivatives(handle, status.tag) and receive.tag == MPI.ANY_TAG:
+            _set_aside(handle, status.source)
         elif (first := next(x for x in _posted.values() if x.awaits(handle, status.source, status.tag))) is receive:
-            receive.source, receive.message = status.source, _fetch(handle, status)
+            receive.source, receive.message = status.source, _fetch(communicators[handle], status)
         else:
             _complete(first)
     return receive.message
@@ -162,7 +227,7 @@ def receive(place: str, handle: int, source: int, tag: int, out: Array) -> tuple
 
 def put(handle: int, dest: int, key: int, data: Array) -> None:
     """Send a derivative."""
-    _start(handle, _keyed(data, key), dest, _own_tag())
+    _start(_of_derivatives(handle), _keyed(data, key), dest, _own_tag())
 
 
 def take(handle: int, source: int, key: int, out: Array) -> None:
@@ -171,7 +236,7 @@ def take(handle: int, source: int, key: int, out: Array) -> None:
         out[:] = 0
         return
     while (name := (handle, source, key)) not in _derivatives:
-        _set_aside(handle, _probe(handle, source, _own_tag()))
+        _set_aside(handle, source)
     _unpack(_derivatives[name].pop(0), HEADER.size, out)
     if not _derivatives[name]:
         del _derivatives[name]

@@ -19,6 +19,8 @@ from adjoin.compiler.library.core import (
 )
 from adjoin.compiler.library.matrices import constant
 from adjoin.compiler.library.mpi_messages import (
+    displaced,
+    is_in_place,
     is_real,
     linear,
     or_zeros,
@@ -79,7 +81,9 @@ def one_loss(loss: Any, handles: Any) -> Any:
 @method_of(MPI.Intracomm, "Bcast")
 def Bcast(comm: Any, buf: Any, root: Any = 0) -> None:
     array, count = plain(buf)
-    unpack(_exchanged(comm, BCAST, root, packed(array, count), count), count, array)
+    data = _exchanged(comm, BCAST, root, packed(array, count), count)
+    if rank(comm) != root:
+        unpack(data, count, plain(buf, True)[0])
 
 
 # Reductions
@@ -100,14 +104,14 @@ def _reduced(comm: Any, kind: Any, root: Any, data: Any, op: Any) -> Any:
 
 
 def _deliver(data: Any, recvbuf: Any) -> None:
-    array, count = plain(recvbuf)
+    array, count = plain(recvbuf, True)
     if count != len(data) or array.dtype != data.dtype:
         raise ValueError("the buffers to send and to receive differ in size or type")
     unpack(data, count, array)
 
 
 def _term(sendbuf: Any, recvbuf: Any) -> Any:
-    return packed(*plain(recvbuf)) if sendbuf is MPI.IN_PLACE else packed(*plain(sendbuf))
+    return packed(*plain(recvbuf)) if is_in_place(sendbuf) else packed(*plain(sendbuf))
 
 
 @method_of(MPI.Intracomm, "Allreduce")
@@ -131,14 +135,12 @@ def _each(given: Any, r: Any, step: Any) -> Any:
     return given * step if isinstance(given, (int, np.integer)) else given[r]
 
 
-def _shares(comm: Any, spec: Any, varying: bool) -> Any:
+def _shares(comm: Any, spec: Any, varying: bool, written: bool) -> Any:
     """The array; the length and the start of each rank's part; their total length; whether they lie end to end."""
-    (array, rest), ranks = parsed(spec), size(comm)
-    if varying and len(rest) == 1 and isinstance(rest[0], tuple) and len(rest[0]) == 2:
-        rest = rest[0]  # as mpi4py reads it
-    if len(rest) > 1 + varying:
-        refuse("a buffer with a displacement is not supported here", "Pass a slice of the array.")
-    lengths, offsets = (*rest, None, None)[:2]
+    array, lengths, offsets = parsed(spec, written, tuple if varying else (list, tuple))
+    if not varying:
+        array, offsets = displaced(array, offsets), None
+    ranks = size(comm)
     if lengths is None and not varying and array.size % ranks:
         raise ValueError("the size of the buffer is not a multiple of the number of ranks")
     counts, starts, total = np.empty(ranks, np.int64), np.empty(ranks, np.int64), 0
@@ -161,8 +163,8 @@ def _gather(comm: Any, kind: Any, sendbuf: Any, recvbuf: Any, root: Any, varying
     if kind == GATHER and me != root:
         _exchanged(comm, kind, root, packed(*plain(sendbuf)), 0)
         return
-    array, counts, starts, total, adjacent = _shares(comm, recvbuf, varying)
-    if sendbuf is MPI.IN_PLACE:
+    array, counts, starts, total, adjacent = _shares(comm, recvbuf, varying, True)
+    if is_in_place(sendbuf):
         _copy(packed(array, array.size), starts[me], counts[me], own := np.empty(counts[me], array.dtype), 0)
     elif len(own := packed(*plain(sendbuf))) != counts[me] or own.dtype != array.dtype:
         raise ValueError("what this rank sends differs in size or type from its part of the buffer")
@@ -179,16 +181,16 @@ def _gather(comm: Any, kind: Any, sendbuf: Any, recvbuf: Any, root: Any, varying
 
 def _scatter(comm: Any, sendbuf: Any, recvbuf: Any, root: Any, varying: bool) -> None:
     if rank(comm) != root:
-        array, count = plain(recvbuf)
+        array, count = plain(recvbuf, True)
         unpack(_exchanged(comm, SCATTER, root, allocate((0,), array.dtype), count), count, array)
         return
-    array, counts, starts, total, _ = _shares(comm, sendbuf, varying)
+    array, counts, starts, total, _ = _shares(comm, sendbuf, varying, False)
     flat, data, done = packed(array, array.size), np.empty(total, array.dtype), 0
     for start, count in zip(starts, counts):
         _copy(flat, start, count, data, done)
         done += int(count)
     own = _exchanged(comm, SCATTER, root, data, max(counts[root], 0), counts)
-    if recvbuf is not MPI.IN_PLACE:
+    if not is_in_place(recvbuf):
         _deliver(own, recvbuf)
 
 

@@ -3,6 +3,7 @@
 A message is a flat copy of its buffer. It is linear, so each derivative is one more message: see `runtime.mpi`.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -38,32 +39,76 @@ def is_real(array: Any) -> Any:
     return array.dtype.kind in "fc"
 
 
-def parsed(spec: Any) -> Any:
-    """The array of `[array, count, datatype]` and its like, and what stands between those two."""
+def is_in_place(spec: Any) -> Any:
+    return spec is MPI.IN_PLACE or spec is None
+
+
+def _is_datatype(item: Any) -> Any:
+    return isinstance(item, (MPI.Datatype, str))
+
+
+def _entries(spec: Any, pairs: Any) -> Any:
+    """The buffer, count, displacement and datatype of any of mpi4py's forms. `pairs` may hold the middle two."""
+    if not isinstance(spec, (list, tuple)):
+        return spec, None, None, None
+    if not 2 <= len(spec) <= 4:
+        raise ValueError("message: expecting 2 to 4 items")
+    if len(spec) == 4:
+        return tuple(spec)
+    if len(spec) == 2 and _is_datatype(spec[1]):
+        return spec[0], None, None, spec[1]
+    count, displacement = spec[1] if isinstance(spec[1], pairs) else (spec[1], None)
+    return spec[0], count, displacement, spec[2] if len(spec) == 3 else None
+
+
+def _dtype(datatype: Any) -> Any:
+    if isinstance(datatype, str):
+        return np.dtype(datatype)
+    if not isinstance(datatype, MPI.Datatype):
+        raise KeyError("cannot map this item of a buffer to an MPI datatype")
+    if not datatype.is_named:
+        refuse("derived datatypes are not supported", "Send a slice or a copy.")
+    return np.dtype(datatype.typestr)
+
+
+def parsed(spec: Any, written: bool, pairs: Any = (list, tuple)) -> Any:
+    """The array of `[array, count, displacement, datatype]` and its like, the count and the displacement."""
     if (spec := definite(spec)) is MPI.IN_PLACE:
         raise ValueError("IN_PLACE cannot stand for this buffer on this rank")
-    array, *rest = spec if isinstance(spec, (list, tuple)) else (spec,)
-    if not isinstance(array := definite(array), np.ndarray):
+    array, count, displacement, datatype = _entries(spec, pairs)
+    if array is None and datatype is not None:
+        array = np.empty(0, np.uint8 if datatype is MPI.BYTE else _dtype(datatype))
+        datatype = None
+    if isinstance(array := definite(array), np.generic):
+        if written:
+            raise BufferError("scalar buffer is readonly")
+        array = np.full(1, array)
+    if not isinstance(array, np.ndarray):
         refuse("the buffer of a message must be an array of numbers", "Use a NumPy array.")
     if not has_c_order(array):
         refuse("this buffer may not be in C order", "Make it with np.ascontiguousarray, np.empty or np.zeros.")
-    if rest and isinstance(rest[-1], (MPI.Datatype, str)):
-        datatype = rest.pop()
-        if np.dtype(datatype if isinstance(datatype, str) else datatype.typestr) != array.dtype:
-            refuse("this datatype is not the type of the buffer's numbers", "Leave it out, and send a slice or a copy.")
-    return array, tuple(rest)
+    if datatype is not None and _dtype(datatype) != array.dtype:
+        refuse("this datatype is not the type of the buffer's numbers", "Leave it out, and send a slice or a copy.")
+    return array, count, displacement
 
 
-def plain(spec: Any) -> Any:
-    """The array, and how many of its numbers count."""
-    array, rest = parsed(spec)
-    if not rest:
+def displaced(array: Any, displacement: Any) -> Any:
+    if displacement is None:
+        return array
+    if not 0 <= displacement <= array.size:
+        raise ValueError("message: displacement out of bounds")
+    return array.reshape(-1)[displacement:]
+
+
+def plain(spec: Any, written: bool = False) -> Any:
+    """The array from its displacement on, and how many of its numbers count."""
+    array, count, displacement = parsed(spec, written)
+    array = displaced(array, displacement)
+    if count is None:
         return array, array.size
-    if len(rest) > 1 or not isinstance(rest[0], (int, np.integer)):
-        refuse("a buffer with a displacement is not supported here", "Pass a slice of the array.")
-    if not 0 <= rest[0] <= array.size:
+    if not 0 <= (count := operator.index(count)) <= array.size:
         raise ValueError("the count does not fit the buffer")
-    return array, rest[0]
+    return array, count
 
 
 def _position(index: Any, shape: Any) -> Any:
@@ -136,9 +181,12 @@ SENT, RECEIVED, ARRIVAL = linear(_send_jvp, _send_vjp), linear(_receive_jvp, _re
 PUT = routine("put", "comm, dest, key, data", **SENT)
 TAKE = routine("take", "comm, source, key, out", **RECEIVED)
 SEND = routine("send", "PLACE, comm, dest, tag, data", (np.int64,), **SENT)
+SSEND = routine(
+    "ssend", "PLACE, comm, dest, tag, data", (np.int64,), "mpi.send(PLACE, comm, dest, tag, data, True)", **SENT
+)
 RECEIVE = routine("receive", "PLACE, comm, source, tag, out", ARRIVAL, **RECEIVED)
 WAIT = routine("wait", "comm, ticket, out", ARRIVAL, "mpi.wait(ticket, out)", **RECEIVED)
-POST = routine("post", "PLACE, comm, source, tag", (np.int64,))
+POST = routine("post", "PLACE, comm, source, tag, size", (np.int64,))
 BARRIER = routine("barrier", "comm", (), "mpi.communicators[comm].Barrier()")
 RANK = routine("rank", "comm", (np.int64,), "mpi.communicators[comm].rank")
 SIZE = routine("size", "comm", (np.int64,), "mpi.communicators[comm].size")
@@ -216,28 +264,46 @@ class Request(Model):
 TWINS[id(MPI.Request)] = Request
 
 
+def _for_rank(buf: Any, other: Any, written: bool = False) -> Any:
+    """No buffer is needed for PROC_NULL."""
+    if buf is not None:
+        return plain(buf, written)
+    if other != MPI.PROC_NULL:
+        raise TypeError("message: expecting buffer or list/tuple")
+    return np.empty(0, np.int64), 0
+
+
 @method_of(MPI.Intracomm, "Isend")
 def Isend(comm: Any, buf: Any, dest: Any, tag: Any = 0) -> Any:
-    array, count = plain(buf)
+    array, count = _for_rank(buf, dest)
     communicate(SEND, (comm, dest, tag, packed(array, count)), ())
     return Request(comm, 0, array, count)
 
 
 @method_of(MPI.Intracomm, "Send")
 def Send(comm: Any, buf: Any, dest: Any, tag: Any = 0) -> None:
-    Isend(comm, buf, dest, tag)
+    if dest != MPI.PROC_NULL:
+        Isend(comm, buf, dest, tag)
+
+
+@method_of(MPI.Intracomm, "Ssend")
+def Ssend(comm: Any, buf: Any, dest: Any, tag: Any = 0) -> None:
+    if dest != MPI.PROC_NULL:
+        communicate(SSEND, (comm, dest, tag, packed(*_for_rank(buf, dest))), ())
 
 
 @method_of(MPI.Intracomm, "Irecv")
 def Irecv(comm: Any, buf: Any, source: Any = MPI.ANY_SOURCE, tag: Any = MPI.ANY_TAG) -> Any:
-    array, room = plain(buf)
-    return Request(comm, int(communicate(POST, (comm, source, tag), ())[0]), array, room)
+    array, room = _for_rank(buf, source, True)
+    (ticket,) = communicate(POST, (comm, source, tag, room * array.itemsize), ())
+    return Request(comm, int(ticket), array, room)
 
 
 @method_of(MPI.Intracomm, "Recv")
 def Recv(comm: Any, buf: Any, source: Any = MPI.ANY_SOURCE, tag: Any = MPI.ANY_TAG, status: Any = None) -> None:
     _no_status(status)
-    _arrive(RECEIVE, (comm, source, tag), *plain(buf))
+    if source != MPI.PROC_NULL:
+        _arrive(RECEIVE, (comm, source, tag), *_for_rank(buf, source, True))
 
 
 @method_of(MPI.Intracomm, "Sendrecv")
@@ -251,10 +317,8 @@ def Sendrecv(
     recvtag: Any = MPI.ANY_TAG,
     status: Any = None,
 ) -> None:
-    if sendbuf is not None or dest != MPI.PROC_NULL:
-        Send(comm, sendbuf, dest, sendtag)
-    if recvbuf is not None or source != MPI.PROC_NULL:
-        Recv(comm, recvbuf, source, recvtag, status)
+    Send(comm, sendbuf, dest, sendtag)
+    Recv(comm, recvbuf, source, recvtag, status)
 
 
 @method_of(MPI.Intracomm, "Sendrecv_replace")

@@ -131,6 +131,73 @@ def check_wildcards():
     compare(wildcards, serial)
 
 
+def synchronous(x):
+    """Each Ssend needs the other rank's receive to be posted, and the object must not be taken for the halo."""
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    halo, count = np.zeros(2), np.zeros(1, np.int64)
+    first, second = comm.Irecv(halo, before), comm.Irecv(count, before)
+    comm.Ssend(x[:2] ** 2, after, comm.Get_attr(MPI.TAG_UB))
+    comm.Ssend(np.array([3]), after)
+    factor = comm.sendrecv(len(x), after, source=before)
+    second.Wait()
+    first.Wait()
+    return comm.allreduce(halo @ x[2:] * count[0] * factor)
+
+
+def check_a_receive_is_posted_at_once():
+    compare(synchronous, lambda x: 12 * np.sum(np.roll(x, 1, 0)[:, :2] ** 2 * x[:, 2:]))
+
+
+def passed_on(x, ring):
+    found = np.empty(4)
+    ring.Sendrecv(x, (ring.rank + 1) % ring.size, 0, found, (ring.rank - 1) % ring.size, 0)
+    return found * x
+
+
+def check_a_wildcard_of_the_users_gets_no_derivative():
+    for _ in range(2):  # MPI gives the second communicator the number of the first
+        ring = comm.Dup()
+        _, pullback = differentiate(passed_on, backend="python").vjp(X[RANK], ring)
+        ring.Barrier()
+        waiting = ring.irecv()
+        close(pullback(V[RANK]), (V * np.roll(X, 1, 0) + np.roll(V * X, -1, 0))[RANK])
+        ring.send("own", RANK)
+        assert waiting.wait() == "own"
+        ring.Free()
+
+
+# Buffers
+
+
+def buffer_forms(x):
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    total, table, parts = np.zeros(1), np.ones((2, 4)), np.ones(1 + 2 * comm.size)
+    comm.Allreduce(x @ x, total)
+    comm.Allreduce(None, [total, None, MPI.DOUBLE])
+    comm.Sendrecv([x, (2, 1), MPI.DOUBLE], after, 0, [table, [None, 5]], before)
+    request = comm.Irecv((table, 1, 2, None), before)
+    comm.Send([x, (None, 3), "d"], after)
+    request.Wait()
+    comm.Send(None, MPI.PROC_NULL)
+    comm.Irecv(None, MPI.PROC_NULL).Wait()
+    comm.Sendrecv([None, 0, MPI.BYTE], after, 0, [None, MPI.BYTE], before)
+    comm.Allgather([x, 2, None], [parts, (2, 1), MPI.DOUBLE])
+    comm.Bcast(np.float64(2.0) * x[0] if SIZE == 1 else total)
+    return comm.allreduce(total[0] * (table.ravel() @ np.arange(8.0)) * (parts @ np.arange(len(parts))) * x[0])
+
+
+def check_forms_of_buffer():
+    def serial(x):
+        before = np.roll(x, 1, 0)
+        table = 15 + 2 * before[:, 3] + 5 * before[:, 1] + 6 * before[:, 2]
+        return SIZE * np.sum(x * x) * (x[:, :2].ravel() @ np.arange(1, 1 + 2 * SIZE)) * (table @ x[:, 0])
+
+    close(buffer_forms(X[RANK]), serial(X))
+    compare(buffer_forms, serial, modes="grad")
+    with TestCase().assertRaises(BufferError):
+        grad(lambda x: comm.Allreduce(x[0], x[1]) or x[1], backend="python")(X[RANK])
+
+
 # Collectives
 
 
