@@ -5,11 +5,13 @@ each share, has the threading layer run a compiled worker on the records, and co
 shares depend only on the sizes and the number of threads, so results are the same from run to run.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -36,15 +38,41 @@ COMBINE = {
 }
 START, STOP, CODE, DETAIL, COPIES = range(5)  # a record's words: two for each result follow those for the copies
 WORKER = ir.FunctionType(ir.VoidType(), [BYTES.as_pointer(), WORD.as_pointer(), WORD.as_pointer(), BYTES])
-# Numba's plainest threading layer ends the process if it is entered twice, and GNU OpenMP if it is after a fork.
-_layer = threading.Lock()
+FORKED = 0x40  # Linux's PF_FORKNOEXEC
+_layer = threading.Lock()  # Numba's plainest threading layer ends the process if it is entered twice
+
+
+def _may_have_threads() -> bool:
+    """Whether Numba's threads, or those of GNU OpenMP for any other library, may have been started."""
+    with contextlib.suppress(ValueError):
+        return bool(numba.threading_layer())
+    with contextlib.suppress(OSError):
+        return bool(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD))
+    return False
+
+
+def _give_up_inherited_threads() -> None:
+    """In a forked child, GNU OpenMP ends the process or waits for threads that only the parent has."""
+    if _may_have_threads():
+        _layer.acquire(blocking=False)
+
+
+def _is_forked() -> bool:
+    try:
+        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & FORKED)
+    except (OSError, IndexError, ValueError):
+        return False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_give_up_inherited_threads)
+    if _is_forked():  # before this module was imported
+        _give_up_inherited_threads()
 
 
 @functools.cache
 def _parallel_for() -> Callable[..., None]:
     numba.get_num_threads()  # starts the layer
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: _layer.acquire(blocking=False))
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
     return prototype(binding.address_of_symbol("numba_parallel_for"))
 

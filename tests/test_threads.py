@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -130,3 +132,33 @@ def test_callers_on_threads_and_after_a_fork():
         child.start()
         child.join(60)
         assert child.exitcode == 0
+
+
+FORKING = """
+import multiprocessing, numba, numpy as np
+
+def loss(x):
+    return np.sum(np.sin(x) ** 2)
+
+def differentiate_in_a_child():
+    import adjoin
+    np.testing.assert_allclose(adjoin.grad(loss, backend="cpu")(np.ones(10**6)), np.sin(2.0))
+
+def exit_code():
+    child = multiprocessing.get_context("fork").Process(target=differentiate_in_a_child)
+    child.start()
+    child.join()
+    return child.exitcode
+
+numba.set_num_threads(2)
+assert exit_code() == 0
+import adjoin.runtime
+assert exit_code() == 0
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP fails after a fork")
+def test_a_child_survives_threads_that_adjoin_did_not_start(tmp_path):
+    """First where only the child imports adjoin."""
+    (script := tmp_path / "forking.py").write_text(FORKING, encoding="utf-8")
+    subprocess.run([sys.executable, script], env=os.environ | {"NUMBA_NUM_THREADS": "2"}, check=True, timeout=120)
