@@ -1,8 +1,12 @@
 """One call of a function on another library's arrays, as a map from a list of NumPy arrays to a list of them."""
 
+import abc
+import functools
+import sys
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,20 +30,49 @@ def differentiable(function: Callable[..., Any], options: dict[str, Any]) -> Dif
     return Differentiable(function, **options)
 
 
+class Bridge(abc.ABC):
+    """Stands for a function, and is bound, copied and pickled as a function is."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._derivable = differentiable(function, options)
+        self._recipe: tuple[Any, ...] = function, options
+
+    @abc.abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where a decorator took the function's place."""
+        path: str = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for name in path.split("."):
+            found = getattr(found, name, None)
+        return path if found is self else (type(self), self._recipe)
+
+    def _split(self, args: Any, kwargs: Any, is_input: Callable[[Any], bool]) -> tuple["Call", list[Any]]:
+        """The call, and the other library's arrays among its arguments."""
+        arguments = tuple(self._derivable._arguments(args, kwargs))
+        found = leaves.leaves(arguments, is_input)
+        return Call(self._derivable, arguments, list(found)), list(found.values())
+
+
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, (int, float, complex, np.number, np.bool_, np.ndarray))
 
 
 class Call:
-    """`inputs` has the other library's arrays among the arguments. Those without axes are passed on as numbers."""
+    """It has the paths of the other library's arrays, and keeps none of them. Those without axes become numbers."""
 
     def __init__(
-        self, function: Differentiable[..., Any], args: Any, kwargs: Any, is_input: Callable[[Any], bool]
+        self, function: Differentiable[..., Any], arguments: tuple[Any, ...], paths: list[leaves.Path]
     ) -> None:
-        arguments = tuple(function._arguments(args, kwargs))
-        found = leaves.leaves(arguments, is_input)
-        self.paths, self.inputs = list(found), list(found.values())
-        self._others = leaves.replaced(arguments, dict.fromkeys(found))
+        self.paths, self._others = paths, leaves.replaced(arguments, dict.fromkeys(paths))
         self.request = function._request("vjp", len(arguments))
 
     def _arguments(self, arrays: Arrays) -> Any:

@@ -1,13 +1,13 @@
 """A differentiated function as a JAX function with a custom VJP, which calls back to the host."""
 
-import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adjoin.compiler import leaves
-from adjoin.compiler.bridges.calls import Arrays, Call, Result, differentiable
+from adjoin.compiler.bridges.calls import Arrays, Bridge, Call, Result
 from adjoin.runtime.errors import AdjoinError
 
 LIKE_CURE = "JAX must know the shapes ahead. Give to_jax a function of the arguments that has them: like=lambda u, k: u"
@@ -21,24 +21,28 @@ def to_jax(
     `like` is a JAX function of the same arguments whose result has the structure, shapes and types of this one's.
     Without it the result must be a real number.
     """
-    import jax
+    return _JaxBridge(function, options, like)
 
-    derivable = differentiable(function, options)
 
-    @functools.wraps(function, updated=())
-    def bridged(*args: Any, **kwargs: Any) -> Any:
-        call = Call(derivable, args, kwargs, lambda x: isinstance(x, jax.Array))
-        if like is None:
-            real = (np.finfo(x.dtype).dtype for x in call.inputs if np.issubdtype(x.dtype, np.inexact))
+class _JaxBridge(Bridge):
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], like: Callable[..., Any] | None) -> None:
+        importlib.import_module("jax")  # if it is missing, that is said here and not at the first call
+        super().__init__(function, options)
+        self._like, self._recipe = like, (function, options, like)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        import jax
+
+        call, inputs = self._split(args, kwargs, lambda x: isinstance(x, jax.Array))
+        if self._like is None:
+            real = (np.finfo(x.dtype).dtype for x in inputs if np.issubdtype(x.dtype, np.inexact))
             model = jax.ShapeDtypeStruct((), jax.numpy.result_type(float, *real))
         else:
-            model = like(*args, **kwargs)
+            model = self._like(*args, **kwargs)
         shaped = leaves.leaves(model, lambda x: hasattr(x, "shape") or isinstance(x, (int, float, complex)))
         shapes = {path: jax.ShapeDtypeStruct(np.shape(x), jax.numpy.result_type(x)) for path, x in shaped.items()}
-        outputs = _operation(call, shapes)(*call.inputs)
+        outputs = _operation(call, shapes)(*inputs)
         return leaves.replaced(model, dict(zip(shapes, outputs)))
-
-    return bridged
 
 
 def _fitted(result: Result, shapes: dict[leaves.Path, Any], name: str) -> Arrays:
@@ -58,7 +62,10 @@ def _operation(call: Call, shapes: dict[leaves.Path, Any]) -> Any:
         def run(*given: Any) -> Any:
             return work(*([np.asarray(x) for x in each] for each in given))
 
-        return jax.pure_callback(run, results, *arrays, vmap_method="sequential")
+        if any(isinstance(x, jax.core.Tracer) for each in arrays for x in each):
+            return jax.pure_callback(run, results, *arrays, vmap_method="sequential")
+        # JAX would compile a program around each new callback.
+        return [x if x is None else jax.numpy.array(x, like.dtype) for x, like in zip(run(*arrays), results)]
 
     def value(*inputs: Any) -> Any:
         return on_host(lambda arrays: _fitted(call.plain(arrays), shapes, name), list(shapes.values()), inputs)

@@ -1,5 +1,6 @@
 """`to_jax`, against JAX's own derivatives."""
 
+import pickle
 import subprocess
 import sys
 
@@ -62,6 +63,22 @@ def test_what_would_be_wrong_is_refused():
         jax.grad(to_jax(lambda x: x * np.random.normal(), backend=BACKEND))(1.0).block_until_ready()
     with pytest.raises(AdjoinError, match="takes no wrt"):
         to_jax(relax, wrt="p")
+
+
+def test_outside_jit_a_second_gradient_compiles_nothing(caplog):
+    p = {"u": jnp.asarray(normal(4)), "k": jnp.array(0.1)}
+    gradient = jax.grad(pickle.loads(pickle.dumps(to_jax(relax, backend=BACKEND))))
+    assert_alike(gradient(p, 2), jax.grad(relax_in_jax)(p, 2))
+    with jax.log_compiles():
+        gradient(p, 2)
+    assert "Compiling" not in caplog.text
+
+
+def test_no_tracer_is_kept():
+    p = {"u": jnp.asarray(normal(4)), "k": jnp.array(0.1)}
+    with jax.checking_leaks():
+        found = jax.jit(jax.grad(to_jax(relax, backend=BACKEND)))(p, 2)
+    assert_alike(found, jax.grad(relax_in_jax)(p, 2))
 
 
 def test_neither_library_is_imported_until_it_is_used():
