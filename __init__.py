@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from adjoin.runtime.errors import AdjoinError
     from adjoin.runtime.structures import shadow, stop_gradient
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "AdjoinError": "runtime.errors",
     **dict.fromkeys(("jvp_rule", "vjp_rule"), "compiler.custom"),

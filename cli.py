@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from adjoin import __version__
 from adjoin.compiler.request import BACKENDS, HIGHEST_ORDER, MODES, USUAL_ORDER, Request, UsageError
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.tracebacks import users_calls
@@ -18,7 +19,7 @@ TARGETS = "TARGET is file.py:name or package.module:name. A bare file stands for
 
 
 @click.group()
-@click.version_option(package_name="adjoin")
+@click.version_option(__version__)
 def main() -> None:
     """Derivatives of NumPy and Numba code, as source."""
 
@@ -68,7 +69,7 @@ def emit(
     **options: str | None,
 ) -> None:
     """Write the derivatives of TARGET as a module."""
-    from adjoin.compiler import emitting  # slow to import, and not needed for --help
+    from adjoin.compiler import emitting, saving  # slow to import, and not needed for --help
 
     if check and output is None:
         raise click.UsageError("--check needs the file to compare with: -o FILE")
@@ -87,14 +88,15 @@ def emit(
         ["adjoin", "emit", target, *(str(word) for pair in given if pair[1] is not None for word in pair)]
     )
     with _without_tracebacks():
-        text = emitting.module_text(
-            target, example, options, modes or ("grad",), command, USUAL_ORDER if order is None else order
-        )
+        highest, data = USUAL_ORDER if order is None else order, saving.data_file(output).name if output else ""
+        emitted = emitting.emitted(target, example, options, modes or ("grad",), command, highest, data)
         if output is None:
-            click.echo(text, nl=False)
+            click.echo(emitted.text, nl=False)
+            if emitted.tables:
+                click.echo("Large arrays are written out here. With -o, they go to a data file.", err=True)
         elif not check:
-            emitting.save(output, text)
-        elif not emitting.is_current(output, text):
+            saving.save(output, emitted)
+        elif not saving.is_current(output, emitted):
             raise click.ClickException(f"{output} is out of date. Run: {command}")
 
 

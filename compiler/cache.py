@@ -26,6 +26,7 @@ from pathlib import Path
 
 import numpy as np
 
+from adjoin.compiler import eviction
 from adjoin.compiler.variant import Blueprint, Test
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.stored import IN_CACHE, digest, write_whole
@@ -83,19 +84,25 @@ def _usable(wanted: Path) -> Path:
     return Path(scratch)
 
 
-def _files(root: Path) -> dict[Path, int]:
-    """What adjoin has put there, with the sizes."""
-    sizes = {}
-    for path in (path for part in PARTS[:2] for path in (root / part).rglob("*")):
-        if OWN_FILE.fullmatch(path.relative_to(root).as_posix()):
+def _files(root: Path) -> dict[Path, os.stat_result]:
+    """What adjoin has put there."""
+    found = {}
+    for folder, _, names in (each for part in PARTS[:2] for each in os.walk(root / part)):
+        below = Path(folder).relative_to(root).as_posix()
+        for path in (Path(folder, name) for name in names if OWN_FILE.fullmatch(f"{below}/{name}")):
             with contextlib.suppress(FileNotFoundError):  # another process is tidying up
-                sizes[path] = path.lstat().st_size
-    return sizes
+                found[path] = path.lstat()
+    return found
 
 
-def _amount(sizes: Mapping[Path, int]) -> str:
-    count = sum(path.suffix == ".py" for path in sizes)
-    return f"{count} module{'s' * (count != 1)}, {sum(sizes.values()) / 1e6:.2f} MB"
+@functools.cache
+def _budget(root: Path) -> eviction.Budget:
+    return eviction.Budget(lambda: _files(root))
+
+
+def _amount(files: eviction.Files) -> str:
+    count = sum(path.suffix == ".py" for path in files)
+    return f"{count} module{'s' * (count != 1)}, {sum(status.st_size for status in files.values()) / 1e6:.2f} MB"
 
 
 def summary() -> str:
@@ -110,8 +117,8 @@ def summary() -> str:
 def clear() -> str:
     """Remove what adjoin has put in the folder, and nothing else. Says what was removed."""
     root = _wanted()
-    sizes = _files(root)
-    for path in sizes:
+    files = _files(root)
+    for path in files:
         try:
             path.unlink(missing_ok=True)
         except OSError as error:
@@ -119,7 +126,7 @@ def clear() -> str:
     for folder in (root / "blueprints").glob("[0-9a-f]" * 24):
         with contextlib.suppress(OSError):  # it is not empty
             folder.rmdir()
-    return f"Removed {_amount(sizes)} from {root}"
+    return f"Removed {_amount(files)} from {root}"
 
 
 def _hash(*parts: object) -> str:
@@ -152,12 +159,23 @@ def blueprints(key: object) -> Iterator[Blueprint]:
             continue
 
 
+def note_use(key: object, plan: Blueprint) -> None:
+    eviction.note_use(_place(key, plan)[0])
+
+
+def _place(key: object, plan: Blueprint) -> tuple[Path, str]:
+    """The file of a blueprint, and its text."""
+    text = json.dumps(dataclasses.asdict(plan))
+    return directory() / "blueprints" / _hash(key, _versions()) / f"{_hash(text)}.json", text
+
+
 def store(key: object, plan: Blueprint) -> None:
-    folder, text = directory() / "blueprints" / _hash(key, _versions()), json.dumps(dataclasses.asdict(plan))
+    file, text = _place(key, plan)
     try:
         _make(directory())
-        folder.mkdir(0o700, exist_ok=True)
-        write_whole(folder / f"{_hash(text)}.json", text.encode())
+        file.parent.mkdir(0o700, exist_ok=True)
+        write_whole(file, text.encode())
+        _budget(directory()).spend(len(text))
         for path in _stored(key)[MOST_BLUEPRINTS:]:
             path.unlink()
     except OSError:
@@ -173,20 +191,26 @@ def load(text: str, externals: Mapping[str, object]) -> types.ModuleType:
         if all(getattr(module, key) is thing for key, thing in externals.items()):
             return module
     path = directory() / "modules" / f"{name}.py"
-    code = compile(text, path, "exec")
-    try:
+    code, budget, written = compile(text, path, "exec"), _budget(directory()), False
+    with contextlib.suppress(OSError):
         if not path.is_file() or path.read_bytes() != text.encode():
             _make(directory())
             write_whole(path, text.encode())
-    except OSError:  # the disk is full, say: tracebacks still get the text
-        linecache.cache[str(path)] = len(text), None, text.splitlines(keepends=True), str(path)
+            written = True
+    # Tracebacks get the text even if the disk is full, or the file is evicted.
+    linecache.cache[str(path)] = len(text), None, text.splitlines(keepends=True), str(path)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    vars(module).update(externals, **{IN_CACHE: True})
+    vars(module).update(externals, **{IN_CACHE: budget.spend})
     try:
         exec(code, vars(module))
     except BaseException:  # half a module must not serve the next call, as after Ctrl-C
         del sys.modules[name]
+        if written:
+            path.unlink(missing_ok=True)
         raise
+    eviction.note_use(path)
+    if written:
+        budget.spend(len(text))
     return module

@@ -70,6 +70,7 @@ class Dispatcher:
             if (revived := self._revive(plan, arguments)) is not None:
                 with contextlib.suppress(Mismatch):
                     tried.append(self._keep(revived))
+                    cache.note_use((self.key, custom.summary()), plan)
                     return self._first_run(revived, arguments, first)
         with LOCK:
             # What another thread has compiled meanwhile may fit.

@@ -1,4 +1,4 @@
-"""What `adjoin emit` does: imports the target, finds example arguments, and writes the module."""
+"""What `adjoin emit` does: imports the target, finds example arguments, and makes the module."""
 
 import contextlib
 import importlib.machinery
@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import tempfile
 import traceback
 import typing
 from collections.abc import Mapping, Sequence
@@ -18,19 +19,20 @@ import numpy as np
 from numba.np.numpy_support import as_dtype
 
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.generate import BANNER, standalone
+from adjoin.compiler.generate import Emitted, standalone
 from adjoin.compiler.request import Request, UsageError
+from adjoin.runtime import tables
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.stored import write_whole
 
 EXAMPLE_EXTENT = 5
 NUMPY_NUMBERS = [np.dtype(code).type for code in "?bhilqBHILQfdFD"]
 Overrides = Mapping[str, str | None]  # options of the decorator, as the command line has them
 
 
-def module_text(
-    target: str, example: str | None, options: Overrides, modes: Sequence[str], command: str, order: int
-) -> str:
+def emitted(
+    target: str, example: str | None, options: Overrides, modes: Sequence[str], command: str, order: int, data_file: str
+) -> Emitted:
+    """Without the name of a `data_file`, the text holds all arrays."""
     requests: list[tuple[Request, dict[str, Any]]] = []
     # What the user's module prints must not end up in the emitted text.
     with contextlib.redirect_stdout(sys.stderr):
@@ -38,9 +40,22 @@ def module_text(
             for mode in dict.fromkeys(modes):
                 request = function._request(mode, len(arguments), order)
                 requests.append((request, dict(zip(request.signature.parameters, arguments))))
-        text = standalone(requests, command)
-    compile(text, "<emitted>", "exec")  # a module that does not load must not replace one that does
-    return text
+        found = standalone(requests, command, data_file)
+        _try_loading(found, data_file)
+    return found
+
+
+def _try_loading(emitted: Emitted, data_file: str) -> None:
+    """A module that does not load must not replace one that does. One for a device may be meant for another machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        if emitted.tables and data_file:
+            Path(folder, data_file).write_bytes(tables.packed(emitted.tables))
+        try:
+            code = compile(emitted.text, "<emitted>", "exec")
+            if not emitted.on_device:
+                exec(code, {"__name__": "emitted", "__file__": os.path.join(folder, "emitted.py")})
+        except Exception as error:
+            raise AdjoinError(f"the emitted module would not load: {type(error).__name__}: {error}") from error
 
 
 def targets(
@@ -51,26 +66,6 @@ def targets(
     module = _import(place)
     functions = [_with_options(x, label, options) for label, x in _functions(module, place, name).items()]
     return [(function, _arguments(function, module, example)) for function in functions]
-
-
-def save(path: Path, text: str) -> None:
-    if path.is_file() and path.stat().st_size and BANNER.encode() not in path.read_bytes()[:200]:
-        raise AdjoinError(
-            f"{path} was not written by adjoin, so it is left as it is. Choose another name, or delete it."
-        )
-    try:
-        write_whole(path.resolve(), text.encode())
-    except OSError as error:
-        raise AdjoinError(f"cannot write {path}: {error.strerror}") from None
-
-
-def is_current(path: Path, text: str) -> bool:
-    """The command in the header may be spelled in another way."""
-
-    def code(text: str) -> str:
-        return text.partition("\n\n")[2]
-
-    return path.is_file() and code(path.read_text(encoding="utf-8-sig", errors="replace")) == code(text)
 
 
 def _import(place: str) -> ModuleType:

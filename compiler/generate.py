@@ -3,9 +3,12 @@
 import contextlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from numpy.typing import NDArray
+
+from adjoin import __version__
 from adjoin.compiler import explain, limits
 from adjoin.compiler.backend.entries import write_entry
 from adjoin.compiler.backend.module import Module, importable, paragraph
@@ -25,6 +28,15 @@ from adjoin.runtime.structures import is_trusted
 from adjoin.runtime.tape import free_memory
 
 BANNER = "# Written by adjoin"
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """A standalone module, and its large arrays by their keys."""
+
+    text: str
+    tables: Mapping[str, NDArray[Any]]
+    on_device: bool
 
 
 @contextlib.contextmanager
@@ -112,7 +124,7 @@ def explanation(request: Request, arguments: Sequence[Any]) -> str:
     return Table(f"{explain.table(whole, where)}\n\n{explain.memory_use(whole, bounded, memory)}")
 
 
-def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: str) -> str:
+def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: str, data_file: str) -> Emitted:
     """A module that needs nothing but the runtime, and serves every shape."""
     settled = [(*_settled(request, arguments), arguments) for request, arguments in requests]
     requests, derivatives = [(each[0], each[2]) for each in settled], [each[1] for each in settled]
@@ -124,6 +136,7 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
         [name for request, _ in requests for name in request.signature.parameters],
         standalone=True,
     )
+    module.data_file = data_file
     names = [module.names.fresh(f"{request.name}_{request.mode}") for request, _ in requests]
     general = []
     with _compiling(requests[0][0]):
@@ -144,9 +157,10 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
     imports = sorted(
         f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items()
     )
-    return module.text(
+    text = module.text(
         # Python would take "coding:" in the first two lines for the name of an encoding.
-        [f"{BANNER}. Do not edit it.", "# To change it, change the source and run:", *paragraph(command)],
+        [f"{BANNER} {__version__}. Do not edit it.", "# To change it, change the source and run:", *paragraph(command)],
         # Only the user's project knows which of these modules are its own.
         ["", "# isort: off", *imports, "# isort: on"] * bool(imports),
     )
+    return Emitted(text, module.tables, module.device)

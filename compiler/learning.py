@@ -9,6 +9,7 @@ import numpy as np
 
 from adjoin.compiler.request import Learnt, Request
 from adjoin.compiler.variant import Variant, follower
+from adjoin.runtime.borrowed import is_immutable
 from adjoin.runtime.errors import AdjoinError, Mismatch
 from adjoin.runtime.interpreted import Repeated, Session, Surprise
 from adjoin.runtime.placement import is_device_array
@@ -81,7 +82,9 @@ class Attempts:
             values = follower(paths, list(self.request.signature.parameters))(self.request.function, *self.arguments)
         except (AttributeError, LookupError, TypeError) as error:
             raise Mismatch(f"this derivative was written for arguments of another structure: {error}") from None
-        return {path: value for path, value in zip(paths, values) if not is_device_array(value)}
+        return {
+            path: value for path, value in zip(paths, values) if not (is_device_array(value) or is_immutable(value))
+        }
 
     def _check_unchanged(self, variant: Variant) -> None:
         """The user's code that ran in the interpreter must not have changed what compiled code had read."""

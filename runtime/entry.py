@@ -18,11 +18,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from adjoin.runtime.borrowed import for_reading, is_immutable
 from adjoin.runtime.errors import AdjoinError, Mismatch
 from adjoin.runtime.foreign import has_own_arithmetic, unmasked
 from adjoin.runtime.placement import is_device_array, outline
 from adjoin.runtime.structures import class_of as class_of
 from adjoin.runtime.structures import is_trusted
+from adjoin.runtime.tables import table as table
 from adjoin.runtime.tape import Tape
 from adjoin.runtime.tracebacks import Origins as Origins
 
@@ -235,9 +237,14 @@ def array(
     flags, same = value.flags, value.dtype == dtype
     if order or not same:
         check_array(value, path, dtype, rank, order, real)
-    return (
-        value if same and flags.carray and not copy and type(value) is np.ndarray else np.array(value, dtype, order="C")
-    )
+    if copy or not (same and flags.c_contiguous and flags.aligned):
+        return np.array(value, dtype, order="C")
+    return value if flags.writeable and type(value) is np.ndarray else for_reading(value)
+
+
+def may_change(value: Any) -> bool:
+    """Whether a pullback needs a copy of this argument."""
+    return not is_immutable(value)
 
 
 def items(value: Any, path: str, dtype: str, kinds: Sequence[str]) -> Array:
@@ -301,7 +308,7 @@ def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: boo
         raise AdjoinError(f"{path} must be numbers of shape {np.shape(like)}, but it is ragged") from None
     like = np.asarray(like)
     check_derivative(value, path, given, like)
-    return given.astype(like.dtype, order="C", copy=copy or not given.flags.carray)
+    return for_reading(given.astype(like.dtype, order="C", copy=copy or not given.flags.aligned))
 
 
 def count(whole: Any, name: str, length: int, steps: Sequence[Any] = ()) -> None:

@@ -7,6 +7,7 @@ index, so two processes that compile at once can give one's code the other's sig
 import contextlib
 import functools
 import hashlib
+import os
 import pickle
 import secrets
 import sys
@@ -14,11 +15,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
-IN_CACHE = "__in_adjoin_cache__"  # a global of the modules that the decorator keeps
+IN_CACHE = "__in_adjoin_cache__"  # a global of the modules that the decorator keeps: it is told of each file's size
+# Numba's settings that bear on machine code. Its own key has the processor's name and features as well.
+SETTINGS = """
+    BOUNDSCHECK CPU_FEATURES CPU_NAME DEBUGINFO_DEFAULT DEBUG_JIT DEBUG_NRT DEBUG_NRT_STACK_LIMIT DISABLE_INTEL_SVML
+    ENABLE_AVX ENABLE_PROFILING EXTEND_VARIABLE_LIFETIMES JIT_COVERAGE LLVM_REFPRUNE_FLAGS LLVM_REFPRUNE_PASS
+    LOOP_VECTORIZE NRT_STATS OPT SLP_VECTORIZE USING_SVML
+""".split()
 
 
 def has_threads() -> bool:
@@ -32,14 +40,35 @@ def digest() -> str:
     return hashlib.sha256(sources + f"{numba.__version__} {has_threads()}".encode()).hexdigest()
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """No reader sees the file until it is complete."""
+def _settings() -> list[object]:
+    """As the next compilation will have them."""
+    numba.config.reload_config()
+    return [llvmlite.__version__, *(getattr(numba.config, name) for name in SETTINGS)]
+
+
+def write_whole(path: Path, data: bytes, access: tuple[int, os.stat_result] | None = None) -> None:
+    """No reader sees the file until it is complete. `access` has its mode, and a status with its owner and group."""
     partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(8)}")
     try:
+        if access:
+            partial.touch(0o600, exist_ok=False)
         partial.write_bytes(data)
+        if access:
+            _grant(partial, *access)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _grant(path: Path, mode: int, like: os.stat_result) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # only root can give a file away
+            os.chown(path, like.st_uid, -1)
+        with contextlib.suppress(OSError):
+            os.chown(path, -1, like.st_gid)
+        if path.stat().st_gid != like.st_gid:
+            mode &= ~0o070  # which was meant for another group
+    path.chmod(mode)
 
 
 class _InCache(caching.InTreeCacheLocator):
@@ -64,12 +93,14 @@ class _Files:
         self.stem = Path(locator.get_cache_path(), Path(function.__code__.co_filename).stem[:40])
         self.owner = function.__module__, function.__qualname__, sys.version
         self.sources = locator.get_source_stamp(), function.__code__.co_firstlineno, digest()
+        self.spend = function.__globals__.get(IN_CACHE)
 
     def path(self, key: Any) -> Path:
-        return Path(f"{self.stem}.{hashlib.sha256(repr((self.owner, key[:2])).encode()).hexdigest()[:16]}.nbc")
+        name = hashlib.sha256(repr((self.owner, key[:2], _settings())).encode()).hexdigest()[:16]
+        return Path(f"{self.stem}.{name}.nbc")
 
     def seal(self, key: Any, code: bytes) -> bytes:
-        return hashlib.sha256(repr((self.owner, self.sources, key)).encode() + code).digest()
+        return hashlib.sha256(repr((self.owner, self.sources, key, _settings())).encode() + code).digest()
 
     def load(self, key: Any) -> Any:
         data = self.path(key).read_bytes()
@@ -78,6 +109,8 @@ class _Files:
     def save(self, key: Any, reduced: Any) -> None:
         code = serialize.dumps(reduced)
         write_whole(self.path(key), self.seal(key, code) + code)
+        if self.spend:
+            self.spend(len(code))
 
 
 class _Cache(caching.FunctionCache):

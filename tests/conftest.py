@@ -40,7 +40,7 @@ def no_undefined_names():
 
     def text(self, *args, **keywords):
         found = unchecked(self, *args, **keywords)
-        assert not undefined_names(found, () if self.standalone else self.externals), found
+        assert not undefined_names(found, ["__file__"] if self.standalone else self.externals), found
         return found
 
     with pytest.MonkeyPatch.context() as patch:

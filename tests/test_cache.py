@@ -1,6 +1,7 @@
 """The disk cache: never stale, and proof against damage, other processes and other users."""
 
 import errno
+import importlib.util
 import os
 import random
 import runpy
@@ -259,3 +260,65 @@ def test_a_full_disk(folder, compile_anew, monkeypatch, full):
     with pytest.raises(IndexError) as caught:
         derivative.grad(np.ones(1))
     assert all(frame.line for frame in traceback.extract_tb(caught.tb) if "adjoin_" in frame.filename)
+
+
+# Size and settings
+
+
+def test_what_was_least_recently_used_is_evicted(folder, compile_anew, monkeypatch):
+    monkeypatch.setenv("ADJOIN_CACHE_SIZE", "40kB")
+    text = "KEPT = 'in use'\n"
+    used, unused = (Path(cache.load(each, {}).__file__) for each in (text, "KEPT = 'forgotten'\n"))
+    (mine := folder / "modules" / "notes.txt").write_text("mine")
+    for _ in range(30):
+        compile_anew()
+        assert sum(path.stat().st_size for path in files(folder)) <= 40_004
+        assert used.exists()
+        del sys.modules[used.stem]
+        cache.load(text, {})
+    assert mine.exists() and not unused.exists()
+
+
+def test_machine_code_counts_and_a_cache_with_no_room_still_works(folder, compile_anew, monkeypatch):
+    monkeypatch.setenv("ADJOIN_CACHE_SIZE", "1")
+    derivative = compile_anew("cpu")
+    assert files(folder) == []
+    with pytest.raises(IndexError):
+        derivative.grad(np.ones(1))
+
+
+def test_a_size_that_cannot_be_read(folder, compile_anew, monkeypatch):
+    monkeypatch.setenv("ADJOIN_CACHE_SIZE", "plenty")
+    with pytest.warns(RuntimeWarning, match="ADJOIN_CACHE_SIZE is ignored"):
+        compile_anew()
+
+
+def test_a_module_that_does_not_load_is_not_kept(folder):
+    for text, error in (("x = (", SyntaxError), ("x = 1 / 0", ZeroDivisionError)):
+        with pytest.raises(error):
+            cache.load(text, {})
+    assert files(folder) == []
+
+
+def test_machine_code_is_kept_apart_for_each_of_numbas_settings(tmp_path, monkeypatch):
+    (path := tmp_path / "derived.py").write_text(differentiate(lambda x: x * x, backend="cpu").source("grad", 1.0))
+    monkeypatch.setattr(caching.config, "CACHE_DIR", "")
+    counts = []
+    for setting in ({}, {"LOOP_VECTORIZE": 0}, {"BOUNDSCHECK": 1}, {}):
+        with monkeypatch.context() as patch:
+            for name, value in setting.items():
+                patch.setattr(caching.config, name, value)
+            assert grad_of(path) == 6
+        counts.append(len(list(tmp_path.rglob("*.nbc"))))
+    assert counts == [1, 2, 3, 3]
+
+
+def grad_of(path):
+    """At 3, from a new import of an emitted file."""
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+        return module.function_grad(3.0)
+    finally:
+        del sys.modules[path.stem]

@@ -15,6 +15,7 @@ from checks import BACKEND, normal
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
+import adjoin
 from adjoin import AdjoinError, differentiate
 from adjoin.cli import main
 
@@ -520,3 +521,89 @@ def test_arrays_that_are_deep_copied_must_share_as_in_the_example():
     assert_allclose(grad(X, (X, Y)), X * Y)
     with pytest.raises(AdjoinError, match=r"distinct\(pair\[0\], pair\[1\]\)"):
         grad(X, (Y, Y))
+
+
+# Replacing files, and data files
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs Unix permissions and pipes")
+TABLE = """
+    W, COUNTS = np.arange(3000.0).reshape(2, -1).T * {}, list(range(1500))
+    def loss(x):
+        return np.sum(W[:, 1] * x) + COUNTS[-1] * x[0]
+"""
+WITH_TABLE = "model.py:loss --example 'np.ones(1500)' --backend python"
+
+
+def test_the_header_has_the_version_and_a_file_without_one_is_replaced():
+    write(LOSS)
+    emit(f"{VECTORS} -o out.py")
+    text = Path("out.py").read_text()
+    assert text.startswith(f"# Written by adjoin {adjoin.__version__}. Do not edit it.\n")
+    Path("out.py").write_bytes(text.replace(f" {adjoin.__version__}.", ".", 1).replace("\n", "\r\n").encode())
+    emit(f"{VECTORS} -o out.py --check")
+    emit(f"{VECTORS} -o out.py")
+    assert Path("out.py").read_text() == text
+
+
+@pytest.mark.parametrize("start", ["# Written by adjoin, then by me\n", "# Mine, but the rest is:\n", '"""'])
+def test_a_file_with_nearly_the_header_is_left(start):
+    write(LOSS)
+    Path("out.py").write_text(mine := start + emit(VECTORS).stdout)
+    assert "was not written by adjoin" in emit(f"{VECTORS} -o out.py", status=1).stderr
+    assert Path("out.py").read_text() == mine
+
+
+@posix
+@pytest.mark.parametrize("name", ["out.py", "out.data.npz"])
+def test_a_pipe_is_left(name):
+    write(TABLE.format(1))
+    os.mkfifo(name)
+    assert "is not a plain file" in emit(f"{WITH_TABLE} -o out.py", status=1).stderr
+    assert Path(name).is_fifo() and len(list(Path().glob("out*"))) == 1
+
+
+@posix
+def test_the_mode_is_kept_and_the_data_is_as_private():
+    write(TABLE.format(1))
+    Path("out.py").touch(0o640)
+    for mode, data_mode in ((0o640, 0o640), (0o700, 0o600), (0o644, 0o600)):
+        Path("out.py").chmod(mode)
+        emit(f"{WITH_TABLE} -o out.py")
+        assert [Path(name).stat().st_mode & 0o777 for name in ("out.py", "out.data.npz")] == [mode, data_mode]
+
+
+def test_large_globals_go_to_a_data_file():
+    write(TABLE.format(2))
+    expected = 2 * np.arange(1500.0, 3000.0) + 1499 * (np.arange(1500) == 0)
+    emit(f"{WITH_TABLE} -o out.py")
+    assert Path("out.py").stat().st_size < 5000
+    assert_allclose(runpy.run_path("out.py")["loss_grad"](np.ones(1500)), expected)
+    printed = emit(WITH_TABLE)
+    exec(printed.stdout, names := {})
+    assert_allclose(names["loss_grad"](np.ones(1500)), expected)
+    assert "data file" in printed.stderr
+
+    old = Path("out.data.npz").read_bytes()
+    write(TABLE.format(3))
+    emit(f"{WITH_TABLE} -o out.py --check", status=1)
+    emit(f"{WITH_TABLE} -o out.py")
+    emit(f"{WITH_TABLE} -o out.py --check")
+    for spoil in (lambda path: path.write_bytes(old), Path.unlink):
+        spoil(Path("out.data.npz"))
+        emit(f"{WITH_TABLE} -o out.py --check", status=1)
+        with pytest.raises(AdjoinError, match="keeps its large arrays in .*out.data.npz"):
+            runpy.run_path("out.py")
+
+
+def test_a_data_file_is_removed_or_replaced_only_if_it_is_adjoins():
+    write(TABLE.format(1))
+    emit(f"{WITH_TABLE} -o out.py")
+    write(LOSS)
+    emit(f"{VECTORS} -o out.py")
+    assert not Path("out.data.npz").exists()
+    np.savez("out.data.npz", mine=X)
+    emit(f"{VECTORS} -o out.py")
+    write(TABLE.format(1))
+    assert "out.data.npz was not written by adjoin" in emit(f"{WITH_TABLE} -o out.py", status=1).stderr
+    with np.load("out.data.npz") as data:
+        assert_allclose(data["mine"], X)

@@ -154,7 +154,10 @@ class Arguments:
         options = [f"order={quoted(order_of(leaf.example))}"] * (
             self.interface.sees_order and not (self.standalone and leaf.origin.captured)
         )
-        options += ["copy=True"] * (mode == "vjp" or leaf.written is not None and mode not in BLOCKS)
+        if leaf.written is not None and mode not in BLOCKS:
+            options.append("copy=True")
+        elif mode == "vjp":
+            options.append(f"copy={self.call('may_change', source)}")
         return self.call(
             "array",
             source,

@@ -8,11 +8,29 @@ import numpy as np
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
 from adjoin.compiler.spelling import keyword_text
-from adjoin.runtime import structures
-from adjoin.runtime.entry import is_literal, literal
+from adjoin.runtime import structures, tables
+from adjoin.runtime.entry import PLAIN, is_literal, literal
+
+MOST_LITERALS = 1000  # of one array, beyond which it goes to the data file
+
+
+def _table_text(module: Module, value: Any) -> str | None:
+    """For a large array, or a long list of one kind of number."""
+    if type(value) is list and len(value) > MOST_LITERALS and len(kinds := set(map(type, value))) == 1:
+        if kinds <= PLAIN and (text := _table_text(module, np.array(value))):
+            return f"[*{text}]" if isinstance(value[0], np.generic) else f"{text}.tolist()"
+    if not isinstance(value, np.ndarray) or value.size <= MOST_LITERALS or value.dtype.kind not in "biufc":
+        return None
+    array = np.array(value, value.dtype.name, order="C")
+    module.tables[key := tables.key_of(array)] = array
+    if not module.data_file:
+        return None
+    return f"{module.entry}.table(__file__, {quoted(module.data_file)}, {quoted(key)})"
 
 
 def constant_text(module: Module, value: Any) -> str:
+    if stored := _table_text(module, value):
+        return stored
     if isinstance(value, np.ndarray):
         items = ", ".join(literal(x) for x in value.ravel().tolist())
         text = f"{module.use('np.array')}([{items}], {quoted(value.dtype.name)})"
@@ -31,6 +49,8 @@ def constant_text(module: Module, value: Any) -> str:
 
 def default_text(module: Module, value: Any) -> str:
     """A parameter's default, which may be any structure."""
+    if stored := _table_text(module, value):
+        return stored
     if is_literal(value) or (children := structures.children(value)) is None:
         return constant_text(module, value)
     return structure_text(module, type(value), {key: default_text(module, x) for key, x in children.items()})

@@ -5,8 +5,10 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from adjoin.compiler import limits
 from adjoin.compiler.backend import origins
@@ -78,6 +80,8 @@ class Module:
         self.entry = "entry" if "entry" not in avoid else self.names.fresh("entry")
         self.externals: dict[str, object] = {}
         self.constants: dict[str, str] = {}
+        self.data_file = ""  # the name of the file for the `tables`; without one, the text holds them
+        self.tables: dict[str, NDArray[Any]] = {}  # the large arrays, by their keys
         self.functions: list[list[Line]] = []
         self.shared: dict[object, str] = {}  # the names of what was defined once for several uses
         self.locals = set[str]()  # of the entry functions, which would hide a constant or an external
