@@ -369,11 +369,11 @@ class _Pullback:
         raise AdjoinError(f"a pullback cannot be pickled, since its tape refers to this process's memory.\n{cure}")
 
 
-def messages() -> Any:
+def messages(*linked: int) -> Any:
     """Around a sweep that communicates."""
     from adjoin.runtime import mpi  # which imports mpi4py
 
-    return mpi.sweep()
+    return mpi.sweep(*linked)
 
 
 def pullback(function: Callable[..., Any], *kept: object) -> Callable[..., Any]:
