@@ -8,7 +8,7 @@ from scipy import fft, signal
 
 from adjoin.compiler.library.common import axis_index, axis_tuple, only, picked, replaced, size_of
 from adjoin.compiler.library.core import Index, Routine, allocate, at, indices, invoke, on_device, put, static
-from adjoin.compiler.library.matrices import constant, inexact
+from adjoin.compiler.library.matrices import constant, inexact, plus
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding, vector
 from adjoin.runtime.errors import AdjoinError
@@ -77,6 +77,48 @@ def _padded_or_cut(a: Any, widths: Index) -> Any:
     return padded[tuple([slice(max(-before, 0), None) for before, _ in widths])]
 
 
+def _full_series(inputs: Any, outputs: Any) -> Any:
+    total = None
+    for (a, _), (_, v) in zip(inputs[::-1], inputs):
+        if a is not None and v is not None:
+            total = plus(total, _full(a, v))
+    return (total,)
+
+
+def _full_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
+    def against(other: Any) -> Any:
+        overlap = tuple([slice(m - 1, n) for m, n in zip(other.shape, outputs[0].shape)])
+        return _full(cotangents[0], np.flip(other).conj())[overlap]
+
+    return against(inputs[1]) if wanted[0] else None, against(inputs[0]) if wanted[1] else None
+
+
+FULL = Routine(
+    "full_convolution",
+    lambda inputs, outputs, tangents: _full_series((inputs, tangents), (outputs,)),
+    _full_vjp,
+    ("a, v, out", "from scipy import signal", "out[...] = np.errstate(all='ignore')(signal.fftconvolve)(a, v)"),
+    series=_full_series,
+)
+
+
+def _full(a: Any, v: Any) -> Any:
+    """By SciPy's FFT. Every `convolve` has this path and few take it, so it is one call that is quick to compile."""
+    out = allocate(tuple([n + m - 1 for n, m in zip(a.shape, v.shape)]), a.dtype)
+    invoke(FULL, (a, v), (out,))
+    return out
+
+
+def _by_fft(a: Any, v: Any, mode: Any, kept: Index) -> Any:
+    dtype = np.result_type(a, v)
+    if on_device():
+        return np.asarray(fftconvolve(a, v, mode), dtype)
+    full = _full(np.asarray(a, dtype), np.asarray(v, dtype))
+    if not np.isfinite(at(full, tuple([start for start, _ in kept]))):
+        warnings.warn(SPOILT, RuntimeWarning, stacklevel=2)
+    return full[tuple([slice(start, start + count) for start, count in kept])].copy()
+
+
 def _wants_fft(a: Any, v: Any, mode: Any, kept: Index) -> Any:
     """Whether SciPy takes the FFT, and that makes a difference: it is quicker than our sums, or it spreads a NaN."""
     points = size_of(tuple([n + m - 1 for n, m in zip(a.shape, v.shape)]))
@@ -96,12 +138,11 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> An
         return a * v
     kept = _kept(a.shape, v.shape, mode)
     if dtype.kind in "fc" and (method == "fft" or method == "auto" and _wants_fft(a, v, mode, kept)):
-        result = np.asarray(fftconvolve(a, v, mode), dtype)
-        if not on_device() and not np.isfinite(at(result, (0,) * a.ndim)):
-            warnings.warn(SPOILT, RuntimeWarning, stacklevel=2)
-        return result
+        return _by_fft(a, v, mode, kept)
     # The work grows with the size of the array that slides.
-    return _direct(a, v, kept, np.pad) if v.size <= a.size else _direct(v, a, kept, _padded_or_cut)
+    a, v = np.asarray(a, dtype), np.asarray(v, dtype)
+    large, small = (a, v) if v.size <= a.size else (v, a)
+    return _direct(large, small, kept, _padded_or_cut)
 
 
 @implements(signal.correlate)
