@@ -257,6 +257,8 @@ class Call:
         return converted(self.t, value, dtype_of(value), weak=False)
 
     def result(self, value: Any) -> Any:
+        if self.function is np.diag and isinstance(value, Array) and value.ndim == 1:  # NumPy's is a view
+            return calls.call(self.t, np.copy, value)
         if self.dtype is not None and is_numeric(value):
             return converted(self.t, value, self.dtype, weak=False)
         # To answer, Numba compiles the function, which is not worth it for one that only moves elements about.
