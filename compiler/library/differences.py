@@ -7,6 +7,7 @@ import numpy as np
 
 from adjoin.compiler.library.common import axis_index, axis_tuple, only, replaced
 from adjoin.compiler.library.core import allocate, refuse, same_extent, static
+from adjoin.compiler.library.matrices import constant
 from adjoin.compiler.library.reductions import sliced
 from adjoin.compiler.library.registry import implements
 
@@ -47,29 +48,55 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return steps if len(parts) == 1 else np.concatenate([part.astype(steps.dtype) for part in parts])
 
 
+def _three_point(f: Any, axis: int, start: Any, weights: Any) -> Any:
+    """A weighted sum of three neighbours, for the first three or the last three."""
+    points = sliced(f, axis, start, None)
+    first, second, third = [weight * sliced(points, axis, k, k + 1) for k, weight in enumerate(weights)]
+    return first + second + third
+
+
+def _edge_weights(near: Any, far: Any) -> Any:
+    """For the slope of a parabola at the first of three points. `near` and `far` are the steps from there."""
+    span = near + far
+    return -(near + span) / (near * span), span / (near * far), -near / (far * span)
+
+
+def _inner_slope(f: Any, widths: Any, axis: int) -> Any:
+    """Of the parabola through each point and its two neighbours."""
+    before, after, middle = widths[:-1], widths[1:], sliced(f, axis, 1, -1)
+    # With even steps NumPy does not read the middle point, whose weight is then zero.
+    is_even = np.all(constant(widths) == constant(widths[:1]))
+    middle = np.where(is_even & ~np.isfinite(middle), 0, middle)
+    return (
+        -after / (before * (before + after)) * sliced(f, axis, None, -2)
+        + (after - before) / (before * after) * middle
+        + before / (after * (before + after)) * sliced(f, axis, 2, None)
+    )
+
+
 def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
+    """Each point is read once in a sum, as in NumPy, so that an infinity does not cancel against itself."""
     if f.shape[axis] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     result = allocate(f.shape, f.dtype)
     if np.ndim(spacing) == 0:
         inner = (sliced(f, axis, 2, None) - sliced(f, axis, None, -2)) / (2.0 * spacing)
-        first, last = (
-            _steps(sliced(f, axis, None, 2), axis) / spacing,
-            _steps(sliced(f, axis, -2, None), axis) / spacing,
-        )
+        left = right = [spacing * 1.0] * edge_order
     elif np.ndim(spacing) == 1:
         same_extent(len(spacing), f.shape[axis], "distances must match the length of the corresponding dimension")
-        widths = _along(np.diff(np.multiply(spacing, 1.0)), axis, f.ndim)
-        chords = _steps(f, axis) / widths
-        before, after = sliced(chords, axis, None, -1), sliced(chords, axis, 1, None)
-        inner = (before * widths[1:] + after * widths[:-1]) / (widths[1:] + widths[:-1])
-        first, last = sliced(chords, axis, None, 1), sliced(chords, axis, -1, None)
+        widths = np.diff(np.multiply(spacing, 1.0))
+        inner = _inner_slope(f, _along(widths, axis, f.ndim), axis)
+        left = [widths[k] for k in tuple(range(edge_order))]
+        right = [widths[-1 - k] for k in tuple(range(edge_order))]
     else:
         raise ValueError("distances must be either scalars or 1d")
     sliced(result, axis, 1, -1)[...] = inner
-    if edge_order == 2:
-        # A parabola's chord has the mean of the slopes at its ends.
-        first, last = 2 * first - sliced(result, axis, 1, 2), 2 * last - sliced(result, axis, -2, -1)
+    if edge_order == 1:
+        first = _steps(sliced(f, axis, None, 2), axis) / left[0]
+        last = _steps(sliced(f, axis, -2, None), axis) / right[0]
+    else:
+        first = _three_point(f, axis, 0, _edge_weights(*left))
+        last = -_three_point(f, axis, -3, _edge_weights(*right)[::-1])
     sliced(result, axis, None, 1)[...] = first
     sliced(result, axis, -1, None)[...] = last
     return result

@@ -25,6 +25,7 @@ from scipy.special import (
     xlogy,
 )
 
+from adjoin.compiler.library.core import primitive
 from adjoin.compiler.library.matrices import constant
 
 HALF_LOG_TAU, LOG_2, ROOT_2 = 0.5 * math.log(math.tau), math.log(2), math.sqrt(2)
@@ -87,8 +88,14 @@ def _laplace_cdf(z: Any) -> Any:
     return 0.5 * np.exp(z) if z < 0 else 1 - 0.5 * np.exp(-z)
 
 
+def _log_half_exp(z: Any) -> Any:
+    """SciPy takes the logarithm last, so that its value underflows. The slope need not."""
+    exact = z - LOG_2
+    return exact if constant(z) > -700 else primitive("graft", np.log(0.5 * np.exp(constant(z))), exact)
+
+
 def _laplace_logcdf(z: Any) -> Any:
-    return z - LOG_2 if z < 0 else np.log1p(-0.5 * np.exp(-z))
+    return _log_half_exp(z) if z < 0 else np.log1p(-0.5 * np.exp(-z))
 
 
 CONTINUOUS = {
@@ -167,7 +174,7 @@ CONTINUOUS = {
         lambda q: np.sin(math.pi * (q - 0.5)) / np.sin(math.pi * min(q, 1 - q)),
     ),
     "laplace": Continuous(
-        lambda z: -abs(z) - LOG_2,
+        lambda z: _log_half_exp(-abs(z)),
         _laplace_cdf,
         lambda z: _laplace_cdf(-z),
         lambda q: np.log(2 * q) if q < 0.5 else -np.log(2 - 2 * q),

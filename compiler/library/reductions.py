@@ -207,6 +207,15 @@ def std(
     return deliver(root_of_variance(variance), out)
 
 
+def through_out(start: Any, dtype: Any, out: Any) -> Any:
+    """NumPy writes what a reduction starts from to `out`, and reads it back from there."""
+    if out is not None and out.dtype.kind == "b":
+        start = start != 0
+    elif out is not None and out.dtype.kind in "iu" and dtype.kind != "c":
+        start = convert(start, out.dtype)
+    return convert(start, dtype)
+
+
 def _worst(dtype: Any, choose: Any) -> Any:
     """The number that every other is chosen over."""
     sign = -1 if choose is np.maximum else 1
@@ -225,6 +234,12 @@ def _extreme(choose: Any, a: Any, axis: Any, out: Any, keepdims: Any, initial: A
     if initial is None and (where is not True or count_of(a, axis) == 0):
         raise ValueError("a maximum or a minimum of no elements needs initial=")
     worst = _worst(dtype, choose)
+    if out is not None and out.dtype.kind == "b":  # other conversions keep the order, and so change no choice
+        if initial is None:
+            a, first = a.copy(), tuple([slice(1) if k in axis else slice(None) for k in range(a.ndim)])
+            a[first] = a[first] != 0
+        else:
+            initial = through_out(initial, dtype, out)
 
     def reduce(shape: Index, element: Any) -> Any:
         best = worst

@@ -14,6 +14,7 @@ from adjoin.compiler.library.matrices import inexact
 from adjoin.compiler.library.registry import implements
 
 IN_PLACE = np.fft.fft, np.fft.ifft, np.fft.fftn, np.fft.ifftn
+OF_REALS = np.fft.rfft, np.fft.ihfft, np.fft.rfftn
 
 implements(fft.fftfreq)(fftfreq)
 implements(fft.rfftfreq)(rfftfreq)
@@ -42,10 +43,17 @@ def _written_over(x: Any, allowed: Any, result: Any) -> Any:
     return result
 
 
+def _require_real(x: Any, numpy_s: Any) -> None:
+    """SciPy looks at this before the other arguments, and NumPy after them."""
+    if numpy_s in OF_REALS and np.iscomplexobj(x):
+        raise TypeError("x must be a real sequence")
+
+
 def _one_axis(numpy_s: Any) -> Any:
     def transform(
         x: Any, n: Any = None, axis: Any = -1, norm: Any = None, overwrite_x: Any = False, workers: Any = None
     ) -> Any:
+        _require_real(x, numpy_s)
         return _written_over(x, overwrite_x and numpy_s in IN_PLACE, numpy_s(x, n, axis, norm))
 
     return transform
@@ -55,7 +63,12 @@ def _many_axes(numpy_s: Any, usual_axes: Any) -> Any:
     def transform(
         x: Any, s: Any = None, axes: Any = usual_axes, norm: Any = None, overwrite_x: Any = False, workers: Any = None
     ) -> Any:
-        return _written_over(x, overwrite_x and numpy_s in IN_PLACE, numpy_s(x, *_sizes_and_axes(x, s, axes), norm))
+        _require_real(x, numpy_s)
+        sizes, axes = _sizes_and_axes(x, s, axes)
+        if sizes is None and axes and numpy_s is np.fft.irfftn:  # where NumPy would have no points, SciPy has one
+            *first, last = [np.shape(x)[axis] for axis in axes]
+            sizes = (*first, 1 if last == 1 else 2 * (last - 1))
+        return _written_over(x, overwrite_x and numpy_s in IN_PLACE, numpy_s(x, sizes, axes, norm))
 
     return transform
 
@@ -118,7 +131,8 @@ def _trigonometric(sine: bool, inverse: bool) -> Any:
         axis = axis_index(axis, y.ndim)
         lines = np.moveaxis(y if n is None else resized(y, axis, whole(n)), axis, -1)
         scaling = 0.5 if norm == "ortho" else float((norm == "forward") != inverse)
-        orthogonal = norm == "ortho" if orthogonalize is None else static(orthogonalize)
+        # SciPy does not pass the keyword on when it transforms the parts of complex input.
+        orthogonal = norm == "ortho" if orthogonalize is None or y.dtype.kind == "c" else static(orthogonalize)
         result = _waves(lines, sine, (b, a, extra) if inverse else (a, b, extra), scaling, orthogonal)
         return _written_over(x, overwrite_x, np.array(np.moveaxis(result, -1, axis), y.dtype, order="C"))
 

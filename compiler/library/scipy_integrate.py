@@ -43,6 +43,8 @@ def _ratio(top: Any, bottom: Any) -> Any:
 @implements(integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     """A parabola for each pair of intervals. One that is left over gets the parabola through the last three points."""
+    if x is None and np.shape(y)[axis] == 0:
+        raise IndexError("there are no samples along the axis")
     y, widths = _samples(y, x, dx, axis)
     n, widths = y.shape[-1], widths if x is None else in_double(widths)
     end = (n - 1) // 2 * 2

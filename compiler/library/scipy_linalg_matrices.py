@@ -117,4 +117,6 @@ def khatri_rao(a: Any, b: Any) -> Any:
     if a.ndim < 2 or b.ndim < 2 or a.shape[1] != b.shape[1]:
         raise ValueError("expected two matrices with the same number of columns")
     products = build((len(a), *b.shape), lambda i: at(a, (i[0], i[2])) * at(b, i[1:]))
+    if products.dtype != a.dtype and products.size == 0:
+        raise AdjoinError("an empty khatri_rao has the dtype of its first operand. Give both operands one dtype.")
     return products.reshape(len(a) * len(b), b.shape[1])

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from adjoin.compiler.library.common import axis_index, axis_tuple, merged, replaced, unit
+from adjoin.compiler.library.common import as_shape, axis_index, axis_tuple, merged, replaced, unit, whole
 from adjoin.compiler.library.core import Index, primitive, refuse, static
 from adjoin.compiler.library.matrices import constant, in_double
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding
+from adjoin.compiler.library.tiling import padded_by_copies
 
 # SciPy's boundary modes, and np.pad's names for them.
 MODES = ("reflect", "grid-mirror", "mirror", "nearest", "wrap", "grid-wrap", "constant", "grid-constant")
@@ -50,7 +51,11 @@ def _correlated(a: Any, weights: Any, axes: Index, origins: Index, mode: Any, cv
     margins = tuple([(size // 2 + origin, (size - 1) // 2 - origin) for size, origin in zip(weights.shape, origins)])
     a, padding = in_double(np.asarray(a)), PADDINGS[MODES.index(mode)]
     widths = merged(axes, margins, ((0, 0),) * (a.ndim - len(axes)))
-    padded = np.pad(a, widths, constant_values=cval) if padding == "constant" else np.pad(a, widths, padding)
+    if padding == "constant":
+        padded = np.pad(a, widths, constant_values=cval)
+    else:  # np.pad would raise for an empty axis, along which nothing is read here
+        shape = tuple([n + before + after if n > 0 else 0 for n, (before, after) in zip(a.shape, widths)])
+        padded = padded_by_copies(a, as_shape(shape), tuple([whole(before) for before, _ in widths]), padding)
     return sliding(padded, in_double(weights), axes, a.shape, times)
 
 

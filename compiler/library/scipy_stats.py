@@ -43,6 +43,14 @@ def _pointwise(one: Any, *operands: Any) -> Any:
     return elementwise(lambda *xs: one(*[convert(x, np.float64) for x in xs]), *operands, dtype=np.float64)
 
 
+def _shifted(one: Any, x: Any, loc: Any, *rest: Any) -> Any:
+    """For a function of `x - loc`. SciPy subtracts in the operands' own type, where narrow and unsigned ones wrap."""
+    dtype = np.result_type(np.asarray(x), np.asarray(loc))
+    if dtype.kind in "biu" and dtype != np.int64:
+        return _pointwise(one, np.subtract(x, loc), 0, *rest)
+    return _pointwise(one, x, loc, *rest)
+
+
 def _is_valid(x: Any, scale: Any, shapes: Any) -> Any:
     valid = (scale > 0) & (x == x)
     for each in shapes:
@@ -59,7 +67,7 @@ def _density(family: Continuous, log: bool) -> Any:
             return -np.inf if log else 0.0
         return family.logpdf(z, *shapes) - np.log(scale) if log else np.exp(family.logpdf(z, *shapes)) / scale
 
-    return lambda x, *args, **keywords: _pointwise(one, x, *family.parameters(*args, **keywords))
+    return lambda x, *args, **keywords: _shifted(one, x, *family.parameters(*args, **keywords))
 
 
 def _tail(family: Continuous, upper: bool, log: bool) -> Any:
@@ -78,7 +86,7 @@ def _tail(family: Continuous, upper: bool, log: bool) -> Any:
         p = own(z, *shapes)
         return p if not log else np.log(p) if stop_gradient(p) < 0.5 else np.log1p(-other(z, *shapes))
 
-    return lambda x, *args, **keywords: _pointwise(one, x, *family.parameters(*args, **keywords))
+    return lambda x, *args, **keywords: _shifted(one, x, *family.parameters(*args, **keywords))
 
 
 def _quantile(family: Continuous) -> Any:
@@ -99,7 +107,7 @@ def _mass(family: Discrete, log: bool) -> Any:
             return -np.inf if log else 0.0
         return family.logpmf(k, *shapes) if log else family.pmf(k, *shapes)
 
-    return lambda k, *args, **keywords: _pointwise(one, k, *family.parameters(*args, **keywords))
+    return lambda k, *args, **keywords: _shifted(one, k, *family.parameters(*args, **keywords))
 
 
 def _with_parameters(dist: Any, name: str, args: Any, keywords: Any, x: Any) -> Any:

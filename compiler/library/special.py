@@ -135,7 +135,11 @@ def huber(delta: Any, r: Any) -> Any:
 
 @_formula(special.pseudo_huber)
 def pseudo_huber(delta: Any, r: Any) -> Any:
-    return np.inf if delta < 0 else 0.0 if delta == 0 and r == 0 else delta * r * (r / (np.hypot(delta, r) + delta))
+    if delta < 0:
+        return np.inf
+    if np.isfinite(delta) and np.isfinite(r) and (delta != 0 or r != 0):
+        return delta * r * (r / (np.hypot(delta, r) + delta))
+    return 0.0 if delta == 0 or r == 0 else delta * abs(r) if np.isfinite(delta) else np.nan
 
 
 def _in_double(function: Any, *operands: Any) -> Any:

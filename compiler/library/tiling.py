@@ -98,7 +98,7 @@ def _source(position: Any, length: Any, mode: Any) -> Any:
     return phase if mode == "wrap" else min(phase, 2 * length - phase - (1 if mode == "symmetric" else 2))
 
 
-def _copies(a: Any, shape: Index, starts: Index, mode: Any) -> Any:
+def padded_by_copies(a: Any, shape: Index, starts: Index, mode: Any) -> Any:
     # A table for each axis keeps division out of the inner loop.
     tables = tuple(
         [
@@ -166,7 +166,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
     if mode in ("edge", "wrap", "reflect", "symmetric"):
         only("reflect_type", option, None, "even", "odd")
         if option != "odd":
-            return _copies(a, shape, starts, mode)
+            return padded_by_copies(a, shape, starts, mode)
     result = allocate(shape, a.dtype, True)
     for index in indices(a.shape):
         put(result, tuple([start + k for start, k in zip(starts, index)]), at(a, index))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.common import axis_index, deliver, in_range, replaced
-from adjoin.compiler.library.core import Index, at, build, convert, dtype_of, indices, static, stretched
-from adjoin.compiler.library.reductions import as_rows, over, reduced_axes, running, summed_type, with_axes
+from adjoin.compiler.library.core import Index, at, build, dtype_of, indices, static, stretched
+from adjoin.compiler.library.reductions import as_rows, over, reduced_axes, running, summed_type, through_out, with_axes
 from adjoin.compiler.library.registry import method_of
 
 
@@ -57,11 +57,11 @@ def reduce(
 
     def one(shape: Index, element: Any) -> Any:
         if start is None:
-            return _fold(ufunc, element((0,)), element, 1, shape[0])
-        return _fold(ufunc, convert(start, a.dtype), element, 0, shape[0])
+            return _fold(ufunc, through_out(element((0,)), a.dtype, out), element, 1, shape[0])
+        return _fold(ufunc, through_out(start, a.dtype, out), element, 0, shape[0])
 
     def masked(index: Index) -> Any:
-        total = convert(start, a.dtype)
+        total = through_out(start, a.dtype, out)
         for k in range(rows.shape[-1]):
             if at(mask, (*index, k)):
                 total = ufunc(total, at(rows, (*index, k)))

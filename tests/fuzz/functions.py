@@ -78,8 +78,8 @@ rows(
     ("trapezoid", "any[1+]!; <dx=0.5|x=real[same]|x=None>; axis=AXIS?"),
     ("diff", "any[1+]!; n=<0|1|2>?; axis=AXIS?; prepend=<real[]|real[same]>?; append=real[]?"),
     ("ediff1d", "number[0+]!; to_end=real[n]?; to_begin=real[]?"),
-    ("gradient", "number[1+]; <0.5|2|positive[]>; axis?; edge_order=<1|2>?"),
-    ("gradient", "number[4]; <np.cumsum(positive[4])|np.uint8([9, 7, 4, 0])>; edge_order=<1|2>?"),
+    ("gradient", "number[1+]!; <0.5|2|positive[]>; axis?; edge_order=<1|2>?"),
+    ("gradient", "number[4]!; <np.cumsum(positive[4])|np.arange(4)|np.uint8([9, 7, 4, 0])>; edge_order=<1|2>?"),
     ("unwrap", "real[1+]!; discont=<1.0|4.0>?; axis=AXIS?; period=<3.0|4|2.5>?"),
     # Sorting and sets
     ("sort argsort .argsort .sort", f"any[0+]!!; {SORTING}"),
@@ -251,7 +251,7 @@ rows(
     ("block_diag", "any[n,m]; any[k]"),
     ("circulant", "number[n]"),
     ("toeplitz hankel", "number[n]; r=number[m]?"),
-    ("khatri_rao", "number[2,3]; number[4,3]"),
+    ("khatri_rao", "number[n,m]; number[k,m]"),
     ("expm", "signed[n,n] / 50"),
     ("sqrtm", DEFINITE),
     ("solve_triangular", f"{SQUARE}; signed[n]; lower?; trans=<0|1|2>?; unit_diagonal?"),
@@ -259,10 +259,10 @@ rows(
 for prefix in ("np.fft.", "scipy.fft."):
     rows(
         prefix,
-        ("fft ifft rfft irfft hfft ihfft", "<any[4]|any[2,3]|any[n,2]>; n=<1|3|6|np.int8(4)>?; axis=<-1|2>?; norm?"),
+        ("fft ifft rfft irfft hfft ihfft", "any[1+]; n=<1|3|6|np.int8(4)>?; axis=<-1|2>?; norm?"),
         (
             "fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn",
-            "<any[3,2]|any[2,1,3]>; s=(<1|2|np.int8(5)>, 3), axes=(0, -1)?; norm?",
+            "any[2+]; s=(<1|2|np.int8(5)>, 3), axes=(0, -1)?; norm?",
         ),
         ("fftfreq rfftfreq", "<1|4|5|np.int8(100)>; d=<0.5|2>?"),
         ("fftshift ifftshift", "any[1+]; axes=<AXIS|None>?"),
@@ -286,16 +286,15 @@ rows(
     ("softmax log_softmax", "real[1+]!; axis?"),
     ("logsumexp", "real[1+]!; axis?; b=float[fit]?; keepdims?; return_sign?"),
 )
-FILLED = "<float[1]|float[4]|float[2,3]|float[2,1,3]>"  # adjoin raises for an empty array
 EDGES = "mode=<'reflect'|'constant'|'nearest'|'mirror'|'wrap'>?; cval=1.5?"
 rows(
     "scipy.ndimage.",
-    ("convolve correlate", f"float[3,4]; float[2,3]; {EDGES}; origin=<-1|0>?"),
-    ("convolve1d correlate1d", f"{FILLED}; real[3]; axis=AXIS?; {EDGES}; origin=<-1|1>?"),
-    ("uniform_filter1d uniform_filter", f"{FILLED}; <2|3>; {EDGES}"),
-    ("gaussian_filter gaussian_filter1d", f"{FILLED}; <0.5|1>; order=<0|1|2>?; {EDGES}; truncate=2?"),
-    ("gaussian_gradient_magnitude gaussian_laplace", f"{FILLED}; 0.7; {EDGES}"),
-    ("laplace prewitt sobel", f"{FILLED}; {EDGES}"),
+    ("convolve correlate", f"<float[3,4]|float[n,m]>; float[2,3]; {EDGES}; origin=<-1|0>?"),
+    ("convolve1d correlate1d", f"float[1+]; real[3]; axis=AXIS?; {EDGES}; origin=<-1|1>?"),
+    ("uniform_filter1d uniform_filter", f"float[1+]; <2|3>; {EDGES}"),
+    ("gaussian_filter gaussian_filter1d", f"float[1+]; <0.5|1>; order=<0|1|2>?; {EDGES}; truncate=2?"),
+    ("gaussian_gradient_magnitude gaussian_laplace", f"float[1+]; 0.7; {EDGES}"),
+    ("laplace prewitt sobel", f"float[1+]; {EDGES}"),
 )
 PARTS = "mode=<'full'|'same'|'valid'>?"
 rows(
@@ -312,7 +311,7 @@ rows(
 rows(
     "scipy.integrate.",
     ("trapezoid", "signed[1+]; dx=0.5?; axis=AXIS?"),
-    ("simpson", "<signed[1]|signed[4]|signed[2,5]>; dx=0.5?; axis=<0|-1>?"),
+    ("simpson", "<signed[1+]|signed[2,5]>; dx=0.5?; axis=<0|-1>?"),
     ("cumulative_trapezoid", "signed[1+]; <dx=0.5|x=float[same]>; axis=AXIS?; initial=0?"),
 )
 METRIC = "metric=<'euclidean'|'sqeuclidean'|'cityblock'>?"
@@ -322,13 +321,13 @@ rows(
     ("pdist", f"real[n,3]!; {METRIC}"),
     ("squareform", "<real[3]|real[n]|real[n,n]>; checks?"),
 )
-# SciPy wraps an unsigned x less an unsigned loc, and adjoin does not.
-PLACED = "loc=<float[]|2|-3>?; scale=<positive[]|double[]>?"
+PLACED = "loc=<real[]|2|-3>?; scale=<positive[]|double[]>?"
 for method in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
     for name in "norm cauchy expon halfnorm laplace logistic uniform".split():
         rows(f"scipy.stats.{name}.", (method, f"real[0+]!; {PLACED}"))
     for name in "gamma chi2 invgamma t lognorm weibull_min".split():
         rows(f"scipy.stats.{name}.", (method, f"real[0+]!; double[fit]; {PLACED}"))
+    rows("scipy.stats.laplace.", (method, "double[0+] * 740"))  # where SciPy underflows
     rows("scipy.stats.beta.", (method, "float[0+]!; positive[fit]; positive[fit]"))
 rows(
     "scipy.stats.",

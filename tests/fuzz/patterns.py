@@ -176,7 +176,7 @@ class Scene:
         return "out"
 
     def out(self):
-        self.out_type = self.pick("float64", "float64", "float32", "int64", "complex128")
+        self.out_type = self.pick("float64", "float64", "float32", "int64", "complex128", "bool")
         return "out"
 
 
