@@ -5,6 +5,7 @@ compiles again and starts anew, taking the outcomes so far from the session's lo
 """
 
 import collections
+import contextlib
 import contextvars
 import functools
 import random
@@ -20,6 +21,7 @@ import numpy as np
 from adjoin.runtime.entry import instance as instance
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
 from adjoin.runtime.lending import Loans, is_unchanged
+from adjoin.runtime.structures import store
 
 # ("none",), ("number", dtype, weak), ("array", dtype, rank, shared), ("tuple", *kinds), ("object", family),
 # ("constant", value), ("callee", module, name), ("end",) of an iteration, or ("unused",).
@@ -59,18 +61,27 @@ class Session:
     managers: list[Any] = field(default_factory=list)  # that have been entered and not left
     messages: list[tuple[Any, list[Any]]] = field(default_factory=list)  # what each gave, and what it filled in
     delivered: int = 0  # how many of those this attempt has come past
-    last: list[Callable[[], object]] = field(default_factory=list)  # what waits for the attempt that succeeds
+    last: list[Callable[[], object]] = field(default_factory=list)  # what waits for the last attempt to end
+    saved: list[tuple[Any, Any]] = field(default_factory=list)  # changes to make if an exception ends it
+    unsaved: dict[bool, str] = field(default_factory=dict)  # why those are not all, by whether that outlasts a `save`
+    effects: int = 0  # such as prints, that have happened since the last call in the log
+    passed: int = 0  # how many of those this attempt has come past
+
+    def is_at_end(self) -> bool:
+        """Whether this attempt has come past all calls in the log."""
+        return self.position == len(self.log)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        self.position, self.delivered, token = 0, 0, _session.set(self)
+        self.position, self.delivered, self.passed, token = 0, 0, 0, _session.set(self)
+        self.saved, self.unsaved = [], {}
         self.managers = [each for each in self.managers if not isinstance(each, _Deferred)]
         try:
             result = function(*args, **keywords)
         except BaseException as error:
-            if resumable := isinstance(error, TapeTooLarge) and not error.bounded:
+            if isinstance(error, TapeTooLarge) and not error.bounded:
                 error.session = self
-            if not (resumable or isinstance(error, (Surprise, Mismatch))):
-                self.unwind(error)
+            if not may_restart(error):
+                self._end_with(error)
             raise
         finally:
             _session.reset(token)
@@ -80,6 +91,14 @@ class Session:
         for work in self.last:
             work()
         return result
+
+    def _end_with(self, error: BaseException) -> None:
+        for owners, changes in self.saved:
+            store(owners, changes)
+        for work in self.last:
+            work()
+        self.managers += [Lost(message) for message in self.unsaved.values() if message]
+        self.unwind(error)
 
     def unwind(self, error: BaseException) -> None:
         """Leave the blocks that are open, innermost first. As in Python, an error on the way takes this one's place."""
@@ -93,6 +112,28 @@ class Session:
 
 
 _session: contextvars.ContextVar[Session] = contextvars.ContextVar("session")
+
+
+def may_restart(error: BaseException) -> bool:
+    """Whether the call may be made again, and must then find everything as it was."""
+    return isinstance(error, (Surprise, Mismatch)) or isinstance(error, TapeTooLarge) and not error.bounded
+
+
+@contextlib.contextmanager
+def writing_back(*pairs: tuple[Any, Any], assign: Callable[[Any, Any], object] | None = None) -> Iterator[None]:
+    """Each captured array gets the contents of its copy, also if the function raises."""
+    restarts = False
+    try:
+        yield
+    except BaseException as error:
+        restarts = may_restart(error)
+        raise
+    finally:
+        for target, copy in () if restarts else pairs:
+            if assign is None:
+                target[...] = copy
+            else:
+                assign(target, copy)
 
 
 def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,10 +156,30 @@ def afterwards(function: Callable[..., object], *args: Any) -> None:
     _session.get().last.append(functools.partial(function, *args))
 
 
-def is_new() -> bool:
-    """Whether the run has come past where the last attempt ended."""
+def save(owners: Sequence[Any], changes: Sequence[Any]) -> None:
+    """Arguments for `structures.store`, which is called if an exception ends the run."""
     session = _session.get()
-    return session.position == len(session.log)
+    session.saved.append((owners, changes))
+    session.unsaved.pop(False, None)
+
+
+def unsaved(message: str, outlasts_save: bool) -> None:
+    """From here on, an exception would lose changes, and so becomes a refusal. An empty message ends that."""
+    _session.get().unsaved[outlasts_save] = message
+
+
+def is_new() -> bool:
+    """Counts an effect, such as a print, and tells whether no earlier attempt has had it."""
+    session = _session.get(None)
+    if session is None:
+        return True
+    if not session.is_at_end():
+        return False
+    session.passed += 1
+    if session.passed <= session.effects:
+        return False
+    session.effects = session.passed
+    return True
 
 
 # Arguments
@@ -301,14 +362,16 @@ def call(
     width, of byte order, and of objects that can spell a number.
     """
     session, wanted = _session.get(), outcomes[0][0][0] if outcomes else ""
-    if pure or is_new():
+    if pure or session.is_at_end():
         try:
             session.loans.begin(related or {})
             outcome, values = _observed(session, place, work, wanted, exact)
         except caught as error:
             reason = f"this raised {type(error).__name__}, and a handler that is decided at run time is not supported"
             raise AdjoinError(f"{place.partition(' ')[0]}: {reason}.\nTest for the condition with `if`.") from error
-        session.log += [(place, outcome, values)] * (not pure)
+        if not pure:
+            session.log.append((place, outcome, values))
+            session.effects = session.passed = 0
     else:
         logged, outcome, values = session.log[session.position]
         if logged != place:
@@ -340,7 +403,7 @@ def fill(token: float, position: int, out: Any) -> None:
 def verify(token: float, position: int, message: str) -> None:
     """Compiled code is going to read its copy of a shared array, which the last call may have changed."""
     session, snapshot = _session.get(), held(int(token))[position]
-    if is_new() and not is_unchanged(session.live[id(snapshot)][0], snapshot):
+    if session.is_at_end() and not is_unchanged(session.live[id(snapshot)][0], snapshot):
         raise AdjoinError(message)
 
 

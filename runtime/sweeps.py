@@ -24,12 +24,6 @@ Again = Callable[[Sequence[Any], bool], list[Any]]  # all results for these leav
 TRUSTED = 2  # times that the same events must have happened nearby, before they are taken for part of the structure
 MOST_REMEMBERED = 64
 SHORT = 4096  # BLAS would share a longer array among its threads
-_repeating = contextvars.ContextVar("repeating", default=False)
-
-
-def is_repeat() -> bool:
-    """Whether this run repeats another, and so must have no effect."""
-    return _repeating.get()
 
 
 def _versions(sweep: Sweep, unmasked: bool, taped: bool) -> list[Sweep]:
@@ -172,11 +166,10 @@ class Sweeps:
 
 
 def _without_effects(again: Again, leaves: Sequence[Any], unmasked: bool) -> list[Any]:
-    _repeating.set(True)
-    if (session := interpreted._session.get(None)) is not None:
-        # The interpreter's calls are answered from the log, whose end no run reaches.
-        log = [*session.log, ("", (("none",), (), ()), None)]
-        interpreted._session.set(interpreted.Session(log, objects=list(session.objects)))
+    session = interpreted._session.get(None) or interpreted.Session()
+    # The interpreter's calls are answered from the log, whose end no run reaches.
+    log = [*session.log, ("", (("none",), (), ()), None)]
+    interpreted._session.set(interpreted.Session(log, objects=list(session.objects)))
     return again(leaves, unmasked)
 
 

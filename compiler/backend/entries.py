@@ -114,12 +114,11 @@ class _Entry(Arguments):
         contexts += [self.call("quiet")] * (not self.module.compiled)
         contexts += [self.module.origins()] if can_raise(function) else []
         contexts += [self.call("messages")] * self.interface.communicates
-        lines.append(Suite(f"with {', '.join(contexts)}:", [line]) if contexts else line)
         # A global array is changed as a plain call would change it.
-        changed = ((self.source(self.leaves[k]), args[k]) for k in sorted(function.observed))
-        return lines + [
-            self.call("write_back", *x) if self.module.device else "{}[...] = {}".format(*x) for x in changed
-        ]
+        if changed := [tuple_text([self.source(self.leaves[k]), args[k]]) for k in sorted(function.observed)]:
+            assign = [f"assign={self.module.use('write_back')}"] if self.module.device else []
+            contexts.append(f"{self.module.use('interpreted.writing_back')}({', '.join([*changed, *assign])})")
+        return [*lines, Suite(f"with {', '.join(contexts)}:", [line]) if contexts else line]
 
     def build(self, tree: Any, text: Callable[[Slot], str | None], ready: dict[int, str] | None = None) -> str:
         """`ready` has the text for slots that need no conversion."""

@@ -187,10 +187,8 @@ class Writer:
             name for name in ("np", "progress", "schedules") if any(f"{name}." in line for line in callee.body)
         ):
             module.use(name)
-        if module.dynamic and callee.lasts and not callee.foreign and not callee.message:
-            body = [Suite("if interpreted.is_new():", body)]
-        elif module.repeats and callee.lasts and not callee.foreign and not callee.message:
-            body = [Suite(f"if not {module.use('sweeps.is_repeat')}():", body)]
+        if callee.lasts and not callee.foreign and not callee.message:
+            body = [Suite(f"if {module.use('interpreted.is_new')}():", body)]
         if module.dynamic:
             module.use("interpreted")
         key = module.share((*render(body), *callee.params, *(result.type for result in results)), body)

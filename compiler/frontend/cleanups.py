@@ -11,13 +11,13 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.frontend import expressions, text
+from adjoin.compiler.frontend import expressions, lasting, saving, text
 from adjoin.compiler.frontend.cells import Retrace
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Caught, Diverges, State, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Array, Cell, Frame, Key, Maybe, Object, Vector, parts, same
 from adjoin.compiler.ir.contents import surely_apart
-from adjoin.compiler.ir.nodes import Call, Callee, Foreign, Op, Store, Value
+from adjoin.compiler.ir.nodes import Call, Callee, Foreign, Store, Value
 from adjoin.compiler.site import Unsupported, describe
 
 # Code for a context manager whose `__exit__` cleans up, and the value for each NUL in it.
@@ -103,11 +103,11 @@ class CleanUp:
         self._check_values()
         if self.is_deferred:
             self._call("dismiss", "interpreted.dismiss()", text.Spelling(t))
-        start = len(t.b.block.ops)
+        point = saving.Point(t)
         try:
             self.run(caught)
         finally:
-            self._notice(t.b.block.ops[start:])
+            self._notice(point)
 
     def never_leaves(self) -> None:
         """The block always raises, so the clean-up is traced only to see what it does."""
@@ -115,13 +115,22 @@ class CleanUp:
         self._check_values()
         if self.matters and not self.is_deferred:
             t.state = dict(self.before)
-            with t.b.inside() as block, contextlib.suppress(Diverges, Caught, Unsupported):
-                self.run(None)
-            self._notice(block.ops)
+            with t.b.inside():
+                point = saving.Point(t)
+                with contextlib.suppress(Diverges, Caught, Unsupported):
+                    self.run(None)
+                self._notice(point)
 
-    def _notice(self, ops: Sequence[Op]) -> None:
-        calls = (each for op in ops for each in op.walk() if isinstance(each, Call))
-        if self.matters and not self.is_deferred and any(call.callee.lasts for call in calls):
+    def _notice(self, point: "saving.Point") -> None:
+        """What the clean-up has done since this point."""
+        if not self.matters:
+            return
+        for owner in point.changes() if self.t.inputs.in_place is None else ():
+            lasting.leave_to_the_interpreter(self.t, owner)
+        if any(point.written()) and self.t.heap.clean_ups.get(self.site) is not False:
+            self._plan(False)  # the interpreter would change another array than compiled code has
+        calls = (each for op in point.block.ops[point.start :] for each in op.walk() if isinstance(each, Call))
+        if not self.is_deferred and any(call.callee.lasts for call in calls):
             self._plan(True)
 
     def _check_values(self) -> None:

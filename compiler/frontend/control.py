@@ -171,6 +171,8 @@ def loop(
 
     Any other is unrolled only if it is short, and its body cannot be traced for an unknown index.
     """
+    from adjoin.compiler.frontend import saving  # which needs most of the front end, as that needs this module
+
     b, trips = t.b, affine(t.b.count(start, stop)).constant
 
     def unroll(count: int, first: int = 0) -> None:
@@ -187,7 +189,7 @@ def loop(
         t.state, t.site = state, site
     before, site = dict(t.state), t.site
     try:
-        _Carried(t, run, body, kind).trace(start, stop)
+        saving.around_loop(t, lambda: _Carried(t, run, body, kind).trace(start, stop))
     except _Peel:
         t.state, t.site = before, site
         reason = "a number becomes an array in this loop, or a dict gets a key, so the loop has to run at least once"

@@ -9,7 +9,7 @@ from typing import Any
 
 from adjoin.compiler.frontend import hosting, models, outcomes
 from adjoin.compiler.frontend.cells import Retrace
-from adjoin.compiler.frontend.tracer import Tracer
+from adjoin.compiler.frontend.tracer import State, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, Items, Key, Maybe, Object, Rank, Vector, kind_of, number, same
 from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.site import Unsupported
@@ -23,15 +23,15 @@ def write_back(t: Tracer) -> None:
     site, owners, changes = t.site, list[Any](), list[Change]()
     for owner in list(t.inputs.objects):
         assert owner.origin is not None
-        if not (entries := _changed(t, owner)):
+        if not (entries := _all_changed(t, owner)):
             continue
         t.site = t.b.site = t.inputs.interface.written_objects.get(owner.origin.path) or site
         _require_one_name(t, owner)
         if owner.origin.is_lasting:
             if owner.origin.is_global or models.is_model(owner):
-                _leave_to_the_interpreter(t, owner)
+                leave_to_the_interpreter(t, owner)
             _vary(t, owner, entries)
-            found = [change for key, value in entries.items() for change in _changes(t, owner, key, value)]
+            found = [change for key, value in entries.items() for change in changes_of(t, owner, key, value)]
             owners += [t.inputs.handle_of(owner)] * len(found)
             changes += found
     if changes:
@@ -42,12 +42,16 @@ def write_back(t: Tracer) -> None:
     t.site = t.b.site = site
 
 
-def _changed(t: Tracer, owner: Object) -> dict[Hashable, Any]:
-    entries = {
+def changed(t: Tracer, owner: Object, before: State) -> dict[Hashable, Any]:
+    return {
         key: value
         for key, value in t.state.get(owner, {}).items()
-        if (key is Key.ITEMS or not isinstance(key, (Key, Rank))) and not same(value, t.inputs.entry(owner, key))
+        if (key is Key.ITEMS or not isinstance(key, (Key, Rank))) and not same(value, t.peek(owner, key, before))
     }
+
+
+def _all_changed(t: Tracer, owner: Object) -> dict[Hashable, Any]:
+    entries = changed(t, owner, {})
     # A long list of numbers is an array here, which is written in place.
     if owner.origin and owner.origin.is_lasting and isinstance(items := t.peek(owner, Key.ITEMS), Vector):
         if items.columns[0] in Memory(t.b.function).writers:
@@ -55,7 +59,7 @@ def _changed(t: Tracer, owner: Object) -> dict[Hashable, Any]:
     return entries
 
 
-def _leave_to_the_interpreter(t: Tracer, owner: Object) -> None:
+def leave_to_the_interpreter(t: Tracer, owner: Object) -> None:
     assert owner.origin is not None
     t.heap.opaque.add(owner.origin.path)
     raise Retrace
@@ -79,7 +83,7 @@ def _require_one_name(t: Tracer, owner: Object) -> None:
                 raise Unsupported(reason, "Reach it in one of the two ways.")
 
 
-def _changes(t: Tracer, owner: Object, key: Hashable, value: Any) -> list[Change]:
+def changes_of(t: Tracer, owner: Object, key: Hashable, value: Any) -> list[Change]:
     if isinstance(value, Maybe) and value.absent is UNBOUND:
         return [(key, number(value.present, True), value.value)]
     if key is not Key.ITEMS:
@@ -89,5 +93,5 @@ def _changes(t: Tracer, owner: Object, key: Hashable, value: Any) -> list[Change
         return [(k, True, after) for k, (before, after) in enumerate(zip(old, value)) if not same(before, after)]
     # Other code is compiled for each length of a short list.
     if not isinstance(old, Vector) and not (isinstance(value, Vector) and t.scalar(len(old)) is value.length):
-        _leave_to_the_interpreter(t, owner)
+        leave_to_the_interpreter(t, owner)
     return [(slice(None), True, t.new_list(value))]

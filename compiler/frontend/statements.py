@@ -27,6 +27,7 @@ from adjoin.compiler.frontend import (
     operators,
     patterns,
     resuming,
+    saving,
     text,
 )
 from adjoin.compiler.frontend.control import Body
@@ -35,6 +36,7 @@ from adjoin.compiler.frontend.syntax import Statement, always_leaves, statements
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Array, Frame, Key, Raised, kind_of, number
 from adjoin.compiler.ir.nodes import FALSE, FOREVER, TRUE, ZERO, Loop
+from adjoin.compiler.ir.order import Own
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.errors import AdjoinError
@@ -60,7 +62,7 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
         elif not isinstance(node, cst.Match) and resuming.suspends(t, node):
             resuming.execute(t, node)
         elif (rule := _RULES.get(type(node))) is not None:
-            rule(t, node)
+            saving.after_statement(t, lambda: rule(t, node))
         else:
             name = type(node).__name__
             raise Unsupported(
@@ -239,13 +241,15 @@ def throw(t: Tracer, cls: Any, args: Sequence[Any], keywords: dict[str, Any]) ->
     if not isinstance(cls, type) or not issubclass(cls, Exception):
         raise Unsupported(f"{kind_of(cls)} cannot be raised", "Write `raise SomeError(...)`.")
     t.intercept(cls, args, keywords)
+    if not t.frame.library:
+        saving.before_raising(t)
     if (
         (cls.__module__ == "builtins" or cls is AdjoinError and t.frame.library)
         and not keywords
         and len(args) == 1
         and isinstance(args[0], str)
     ):
-        t.fail(cls, args[0]) if t.frame.library else t.b.check([], cls, args[0])
+        t.fail(cls, args[0]) if t.frame.library else t.b.check([], cls, Own(args[0]))
     else:
         text.host_call(t, "raise", f"raise {text.call_code(args, keywords)}", [cls, *args, *keywords.values()])
     raise Diverges
