@@ -5,10 +5,15 @@ value. It is taken out of the forward sweep, and each of its iterations is run a
 the reverse sweep.
 """
 
+from collections.abc import Sequence
+
 from adjoin.compiler.derive.activity import Activity
+from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.memory import Memory
-from adjoin.compiler.ir.nodes import Block, Call, Function, If, Linear, Loop, Op, Recur, Recursion, Scalar
+from adjoin.compiler.ir.nodes import Block, Call, Check, Function, If, Linear, Loop, Op, Recur, Recursion, Scalar
+from adjoin.compiler.ir.order import is_noticed, is_own
+from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.sums import additions
 
 LINEAR = "add", "sub", "neg", "cast", "mul", "div"
@@ -26,6 +31,24 @@ class Tails:
                 if self._is_independent(op) and (later := self._consumers(op)) is not None:
                     found |= {op, *later}
         return [op for op in block.ops if op in found]
+
+    def take_out(self, block: Block, late: Sequence[Op]) -> None:
+        """Where the user could tell that a region fails late, a copy stays, of which only the checks will be left."""
+        ops = list(block.ops)
+        block.ops.clear()
+        for position, op in enumerate(ops):
+            if op not in late:
+                block.ops.append(op)
+            elif self._must_fail_first(op, ops[position + 1 :]):
+                copier = Rewriter()
+                copier.b = Builder.at_end_of(block)
+                copier.step(op)
+
+    def _must_fail_first(self, op: Op, following: Sequence[Op]) -> bool:
+        checks = [each for each in op.walk() if isinstance(each, Check)]
+        has_own = any(map(is_own, checks))
+        later = (each for other in following for each in other.walk())
+        return bool(checks) and any(is_noticed(x, self.memory) or has_own and isinstance(x, Check) for x in later)
 
     def _is_independent(self, op: Loop | If) -> bool:
         memory, nested = self.memory, list(op.walk())

@@ -1,7 +1,8 @@
 """Moves out of loops what does not change in them: arithmetic, loads, checks of indices, and scratch arrays.
 
 A check of an index that is affine in the loop's index becomes one check of its extreme, before the loop. It may
-then raise earlier than Python would, so it stays in a loop that prints, raises or can end early.
+then raise earlier than Python would, so it stays in a loop that can end early or does what the user would notice, such
+as to print or to raise an exception of their own, unless it is the first thing that the first iteration would do.
 """
 
 from adjoin.compiler.ir.affine import Affine, affine, comparison, differ, never_negative
@@ -24,6 +25,7 @@ from adjoin.compiler.ir.nodes import (
     Value,
     filler,
 )
+from adjoin.compiler.ir.order import is_noticed, is_own
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -39,7 +41,10 @@ def hoist_allocations(function: Function) -> Function:
 
 class _Hoist(Rewriter):
     def begin(self, function: Function) -> None:
-        written = Memory(function).writers
+        memory = Memory(function)
+        written = memory.writers
+        lasting = (op for op in memory.start if is_noticed(op, memory) and not is_own(op))
+        self.lasting = {block.owner for op in lasting for block in op.block.outward()}
         self.constant = {self[param] for param in function.body.params if param not in written}
 
     def visit(self, op: Op) -> None:
@@ -52,15 +57,16 @@ class _Hoist(Rewriter):
             after = ops[position:]
             del ops[position:]
             with self.b.inside(self.b.block):
-                self._empty(loop)
+                self._empty(loop, op in self.lasting)
             ops += after
 
-    def _empty(self, loop: Loop) -> None:
+    def _empty(self, loop: Loop, lasts: bool) -> None:
         nested = list(loop.body.walk())
         quiet = not any(isinstance(op, Recur) or isinstance(op, Call) and op.callee.effects for op in nested)
         writes = [op for op in nested if written_arrays(op)]
         innermost = not any(op.repeats for op in nested)
         kept: list[Op] = []
+        own, is_first = sum(map(is_own, nested)), True
         for op in loop.body.ops:
             self.b.site = op.site
             invariant = all(arg.block is not loop.body for arg in op.args)
@@ -68,8 +74,14 @@ class _Hoist(Rewriter):
                 op.block = op.result.block = self.b.block
                 op.result.facts = ()
                 self.b.block.ops.append(op)
-            elif isinstance(op, Check) and quiet and not loop.exits and (conditions := self._extremes(loop, op)):
+            elif (
+                isinstance(op, Check)
+                and not loop.exits
+                and (invariant and is_first or quiet and not lasts and not own)
+                and (conditions := self._extremes(loop, op))
+            ):
                 self.b.check(conditions, op.error, op.message)
+                own -= is_own(op)
             elif (
                 invariant
                 and isinstance(op, Load)
@@ -80,6 +92,7 @@ class _Hoist(Rewriter):
                 self._move_load(loop, op, nested)
             else:
                 kept.append(op)
+                is_first &= op.pure or isinstance(op, Load)
         loop.body.ops = kept
 
     def _extremes(self, loop: Loop, check: Check) -> list[Value] | None:
