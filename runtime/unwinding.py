@@ -4,7 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import callconv, cgutils, lowering
+from numba.core import callconv, cgutils, compiler, lowering, typed_passes
+from numba.core.compiler_machinery import register_pass
 
 from adjoin.runtime.native import BYTES, WORD
 
@@ -84,3 +85,20 @@ class UnwindingLower(lowering.Lower):
 
 def _fails(terminator: Any) -> bool:
     return isinstance(terminator, ir.Ret) and not any(terminator.return_value == code for code in RETURNS)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name = "adjoin_unwinding_lowering"
+    lowering_class = UnwindingLower
+
+
+class UnwindingCompiler(compiler.CompilerBase):
+    """Numba's usual pipeline, with this lowering."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        usual = typed_passes.NativeLowering
+        manager.passes = [(_Lowering if stage is usual else stage, name) for stage, name in manager.passes]
+        manager.finalize()
+        return [manager]

@@ -47,17 +47,34 @@ def _classes(value: Any) -> tuple[type, ...]:
 
 def _attempt(t: Tracer, body: Action, classes: tuple[type, ...], cleans: bool = False) -> Caught | None:
     """Run `body`. Gives the exception if one of the classes caught it; one that `cleans` gets any that passes."""
-    outer, own = t.attempts, Attempt(classes, t.b.block, cleans)
+    return _attempted(t, body, Attempt(classes, t.b.block, cleans))
+
+
+def _attempted(t: Tracer, body: Action, own: Attempt) -> Caught | None:
+    outer = t.attempts
     t.attempts = (*outer, own)
     try:
         body()
     except Caught as caught:
-        if caught.attempt is not own and not cleans:
+        if caught.attempt is not own and not own.cleans:
             raise
         return caught
     finally:
         t.attempts = outer
     return None
+
+
+class _Generator(Attempt):
+    """Not among the tracer's handlers, so that it changes nothing for code that does not raise StopIteration."""
+
+    def catches(self, error: type) -> bool:
+        return issubclass(error, StopIteration)
+
+
+def in_generator(t: Tracer, body: Action) -> None:
+    """Python does not let a StopIteration out of a generator."""
+    if _attempted(t, body, _Generator((), t.b.block, False)):
+        t.fail(RuntimeError, "generator raised StopIteration")
 
 
 def _finally(

@@ -9,7 +9,7 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.frontend import calls, control, expressions, iteration, resuming, statements
+from adjoin.compiler.frontend import calls, control, exceptions, expressions, iteration, resuming, statements
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.tracer import Caught, Tracer
 from adjoin.compiler.frontend.values import UNBOUND, Frame, Key, Object
@@ -39,7 +39,11 @@ def drive(t: Tracer, generator: Object, run: Callable[[Any], object], body: Body
     """Run a generator that has not started. A `break` or a `return` in the body ends it."""
     if body is not None:
         body.tidy(t)
-    _enter(t, generator, Consumer(run, body, t.frame, (t.site, t.caller), t.attempts))
+    consumer = Consumer(run, body, t.frame, (t.site, t.caller), t.attempts)
+    if body is None:  # `contextmanager` lets its block's StopIteration pass
+        _enter(t, generator, consumer)
+    else:
+        exceptions.in_generator(t, lambda: _enter(t, generator, consumer))
 
 
 def _enter(t: Tracer, generator: Object, consumer: Consumer) -> Any:

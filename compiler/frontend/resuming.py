@@ -10,7 +10,7 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.frontend import control, expressions, hosting, iteration, operators, statements
+from adjoin.compiler.frontend import control, exceptions, expressions, hosting, iteration, operators, statements
 from adjoin.compiler.frontend.control import Body
 from adjoin.compiler.frontend.natives import native
 from adjoin.compiler.frontend.syntax import SCOPES, Source, Statement, blocks_of, descendants
@@ -104,9 +104,9 @@ def _as_loops(node: cst.GeneratorExp, source: Source) -> Statement:
 def _step(t: Tracer, frame: Frame, block: Sequence[Statement]) -> Any:
     def resume(place: Any) -> None:
         if same(place, START):
-            statements.run(t, block)
+            exceptions.in_generator(t, lambda: statements.run(t, block))
         elif not same(place, END):
-            _resume(t, block, place)
+            exceptions.in_generator(t, lambda: _resume(t, block, place))
 
     if t.kin(frame):
         raise Unsupported("which generator this is is known only at run time", "Step each one in its own branch.")
