@@ -22,6 +22,7 @@ from numba.core import cgutils
 from numba.np.numpy_support import as_dtype
 
 from adjoin.runtime.host import annotated_result, call_python
+from adjoin.runtime.interrupts import run_shared
 from adjoin.runtime.jit import lowered, routine
 from adjoin.runtime.native import BYTES, WORD, F, array_struct, native
 from adjoin.runtime.stored import has_threads
@@ -120,9 +121,13 @@ class Sharing:
         copies = [np.zeros((count - 1, size), dtype) for size, dtype in zip(sizes, self.copied)]
         for column, copy in enumerate(copies, COPIES):
             shares[1:, column] = [row.ctypes.data for row in copy]
-        _run(worker, frame, shares, count > 1)
-        if len(seams):
-            _run(worker, frame, seams, False)
+
+        def launch() -> None:
+            _run(worker, frame, shares, count > 1)
+            if len(seams):
+                _run(worker, frame, seams, False)
+
+        run_shared(launch, worker, work)
         if failed := [record for record in records if record[CODE]]:
             whole[:] = min(failed, key=lambda record: record[START])
         else:

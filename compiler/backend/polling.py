@@ -17,7 +17,6 @@ from adjoin.compiler.ir.nodes import (
     Push,
     Recur,
     Role,
-    Spread,
     Value,
     applied,
 )
@@ -34,8 +33,6 @@ def polled_loops(function: Function) -> tuple[set[Op], set[Op]]:
     uses, polled, stripped = users(function), set[Op](), set[Op]()
     for loop in function.body.walk():
         if not isinstance(loop, Loop) or _is_short(loop):
-            continue
-        if any(isinstance(block.owner, Spread) for block in loop.block.outward()):
             continue
         around = [block.owner for block in loop.block.outward() if isinstance(block.owner, Loop)]
         is_outermost = all(map(_is_few, around))

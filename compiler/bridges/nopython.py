@@ -34,6 +34,7 @@ from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.host import call_python
 from adjoin.runtime.native import fail_if, native
 from adjoin.runtime.tape import Tape, TapeType
+from adjoin.runtime.unwinding import UnwindingCompiler
 
 OUTSIDE = "Call it outside the @njit function, or inside `with numba.objmode`."
 _tapes: dict[int, Tape] = {}  # by thread, so that one that an exception left open is closed by the next call
@@ -193,7 +194,7 @@ class _Call:
         lines += [f"{self.known(_close_tape)}()"] * taped
         lines += [*self.confirming(), f"return {self.built(interface.result)}"]
         exec("\n    ".join([f"def call({parameters}):", *lines]), self.scope)
-        return numba.njit(self.scope["call"])
+        return numba.njit(self.scope["call"], pipeline_class=UnwindingCompiler)
 
 
 def _parts(tree: Any, value: Any) -> Iterator[tuple[int, Any]]:
