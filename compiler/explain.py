@@ -91,6 +91,7 @@ def memory_use(whole: Derivative, bounded: Derivative | None, memory: int | None
     lines = [f"The whole tape takes {'up to ' * math.isfinite(size := tape_size(whole))}{amount(size)}."]
     if bounded and bounded.reverse and memory:
         taken = tape_size(bounded)
-        loops = Footprint(bounded.reverse, bounded.interface.leaves).checkpoints(0 if math.isnan(taken) else int(taken))
-        lines += [f"With memory={size_text(memory)}, {amount(taken) if taken else 'none'} of it is kept whole.", *loops]
+        loops = Footprint(bounded.reverse, bounded.interface.leaves).checkpoints(taken)
+        kept = "none" if taken == 0 else amount(taken)
+        lines += [f"With memory={size_text(memory)}, {kept} of it is kept whole.", *loops]
     return "\n".join(lines)

@@ -1,21 +1,28 @@
 """Foresees the size of a derivative's tape, and what checkpointing will cost, from the sizes of example arguments.
 
-Nothing is run. Both arms of a branch are counted, and a loop whose length depends on data makes the size unknown.
+Nothing is run. The size is an upper bound: both arms of a branch are counted, and a length that varies counts as its
+largest. One that depends on data makes the size unknown.
 """
 
 import collections
+import functools
+import itertools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from adjoin.compiler.derive.checkpoints import FOLLOWING, Beginning
+from adjoin.compiler.derive.checkpoints import FOLLOWING, Beginning, Obstacle
 from adjoin.compiler.derive.record import ROOM
+from adjoin.compiler.derive.replay import KEEP
 from adjoin.compiler.interface import Leaf
 from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
+    Box,
     Call,
     Const,
     Dim,
@@ -31,19 +38,31 @@ from adjoin.compiler.ir.nodes import (
     constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import INT
 from adjoin.compiler.site import Site
 from adjoin.runtime import schedules
-from adjoin.runtime.errors import AdjoinError, size_text
+from adjoin.runtime.errors import AdjoinError, amount_text
 
 Sizes = dict[Site | None, float]  # in bytes; NaN where it is not known
+Range = tuple[float, float]  # the least and the greatest value
+UNKNOWN: Range = -math.inf, math.inf
+# In each argument, so that the extremes are at the corners. A divisor must be positive.
+MONOTONE: dict[str, Callable[[float, float], float]] = {
+    "min": min,
+    "max": max,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+}
 
 
 class Footprint:
     def __init__(self, function: Function, leaves: list[Leaf]) -> None:
         self.function, self.examples = function, dict(zip(function.body.params, (leaf.example for leaf in leaves)))
         self.known: dict[Value, Const | None] = {}
+        self.ranges: dict[Value, Range] = {}
 
     def number(self, value: Value) -> float:
+        """A typical value."""
         found = self._constant(value)
         return math.nan if found is None else float(found.value)
 
@@ -73,37 +92,86 @@ class Footprint:
         cost, start, stop = map(self.number, op.args[:3])
         return cost * (stop - start)
 
+    def range(self, value: Value) -> Range:
+        if value not in self.ranges:
+            low, high = self._range(value)
+            self.ranges[value] = UNKNOWN if math.isnan(low) or math.isnan(high) else (low, high)
+        return self.ranges[value]
+
+    def _range(self, value: Value) -> Range:
+        op, loop = value.op, value.block.owner
+        if op is None and isinstance(loop, Spread):  # its parts make up its range
+            return self.range(loop.args[1 + loop.body.params.index(value)])
+        if op is None and isinstance(loop, Loop) and value is loop.index:
+            return self.range(loop.start)[0], self.range(loop.stop)[1] - 1
+        if not isinstance(op, (Scalar, Linear)):
+            return self.number(value), self.number(value)
+        ranges = [self.range(arg) for arg in op.args]
+        if all(low == high for low, high in ranges):
+            return self.number(value), self.number(value)
+        if isinstance(op, Linear):
+            terms = [sorted(factor * x for x in each) for factor, each in zip(op.coefficients, ranges)]
+            return op.offset + sum(low for low, _ in terms), op.offset + sum(high for _, high in terms)
+        if value.type is not INT:
+            return UNKNOWN
+        if op.name == "select":
+            return min(ranges[1][0], ranges[2][0]), max(ranges[1][1], ranges[2][1])
+        if op.name == "mod" and ranges[1][0] > 0:
+            return 0, ranges[1][1] - 1
+        if op.name not in MONOTONE or op.name == "floordiv" and ranges[1][0] <= 0:
+            return UNKNOWN
+        corners = [MONOTONE[op.name](x, y) for x, y in itertools.product(*ranges)]
+        return UNKNOWN if any(map(math.isnan, corners)) else (min(corners), max(corners))
+
+    def most(self, value: Value) -> float:
+        high = self.range(value)[1]
+        return max(high, 0) if high < math.inf else math.nan
+
+    @functools.cached_property
+    def boxed(self) -> frozenset[Value]:
+        """The buffers that the back end will put on the tape."""
+        boxes = [op for op in self.function.body.walk() if isinstance(op, Box)]
+        return Memory(self.function).union(x for op in boxes for x in op.args) if boxes else frozenset()
+
     def sizes(self, block: Block) -> Sizes:
-        """What each line puts on the tape, leaving out the segments of checkpointed loops."""
+        """The most that each line puts on the tape, leaving out the segments of checkpointed loops."""
         found: Sizes = collections.defaultdict(float)
         for op in block.ops:
-            if isinstance(op, Alloc) and op.tape is not None:
-                found[op.site] += math.prod(map(self.number, op.args)) * op.result.type.dtype.itemsize
+            if isinstance(op, Alloc) and (op.tape is not None or op.result in self.boxed):
+                found[op.site] += _padded(self._bytes(op.result))
             elif isinstance(op, Call) and op.callee is ROOM:
-                found[op.site] += self.number(op.args[0])
-            elif isinstance(op, Push):
-                found[op.site] += 8 + 16 * len(op.args[0].shape)
+                found[op.site] += self.most(op.args[0])
+            elif isinstance(op, Call) and op.callee.name == KEEP:
+                found[op.site] += sum(max(self._bytes(x), 8) for x in op.args)
+            elif isinstance(op, (Push, Box)):
+                size = sum(8 + 16 * len(x.shape) if x.type.is_array else max(self._bytes(x), 8) for x in op.args)
+                found[op.site] += _padded(size) if isinstance(op, Box) else size
             for inner in () if _following(op) else op.blocks:
                 for site, size in self.sizes(inner).items():
                     found[site] += size * self._trips(op)
         return found
 
-    def _trips(self, op: Op) -> float:
-        if isinstance(op, Loop) and not op.exits:
-            return float(np.maximum(self.number(op.stop) - self.number(op.start), 0))
-        return math.nan if isinstance(op, Loop) or hasattr(op, "label") else 1
+    def _bytes(self, value: Value) -> float:
+        return float(math.prod(map(self.most, value.shape)) * value.type.dtype.itemsize)
 
-    def checkpoints(self, taken: int) -> Iterator[str]:
-        """A sentence for each checkpointed loop."""
+    def _trips(self, op: Op) -> float:
+        if not isinstance(op, Loop):
+            return math.nan if hasattr(op, "label") else 1
+        trips = self.range(op.stop)[1] - self.range(op.start)[0]
+        return max(trips, 0) if trips < math.inf and not op.exits else math.nan
+
+    def checkpoints(self, taken: float) -> Iterator[str]:
+        """A sentence for each loop that is checkpointed, or that cannot be."""
         ops = list(self.function.body.walk())
+        yield from (op.callee.text for op in ops if isinstance(op, Call) and isinstance(op.callee, Obstacle))
         begins = (op for op in ops if isinstance(op, Call) and isinstance(op.callee, Beginning))
         for begin, loop in zip(begins, filter(_following, ops)):
             callee, (steps, state) = begin.callee, map(self.number, begin.args[:2])
             assert isinstance(callee, Beginning)
-            if math.isnan(steps + state + self._segment(loop, callee.period)):
+            if callee.uneven or math.isnan(steps + state + taken + self._segment(loop, callee.period)):
                 yield f"{callee.line} is checkpointed. How often its steps run again depends on the data."
                 continue
-            plan = schedules.Plan(callee.line, callee.memory, callee.period, int(steps), int(state), taken, 0)
+            plan = schedules.Plan(callee.line, callee.memory, callee.period, int(steps), int(state), int(taken), 0)
             try:
                 factor = self._runs(plan, loop) / max(steps, 1)
             except AdjoinError as error:
@@ -138,5 +206,9 @@ def _following(op: Op) -> Op | None:
     return next((each for each in ops if isinstance(each, Call) and each.callee is FOLLOWING), None)
 
 
+def _padded(size: float) -> float:
+    return size + -size % 16
+
+
 def amount(size: float) -> str:
-    return "an amount that depends on the data" if math.isnan(size) else size_text(int(size)).strip('"')
+    return "an amount that depends on the data" if math.isnan(size) else amount_text(int(size))

@@ -15,7 +15,7 @@ from adjoin.compiler.derive.accumulators import widen_accumulators
 from adjoin.compiler.derive.adjoint import Sweeps, gradient, pullback
 from adjoin.compiler.derive.batch import batch
 from adjoin.compiler.derive.blame import blame, note_parts
-from adjoin.compiler.derive.checkpoints import Budget
+from adjoin.compiler.derive.checkpoints import Budget, finish_plans
 from adjoin.compiler.derive.record import NeedsStack, record
 from adjoin.compiler.derive.stack import box_stack
 from adjoin.compiler.derive.tangent import scaled, tangent
@@ -35,11 +35,11 @@ from adjoin.compiler.optimise.fuse import fuse, lower_maps
 from adjoin.compiler.optimise.hoist import hoist, hoist_allocations
 from adjoin.compiler.optimise.integers import simplify_integers
 from adjoin.compiler.optimise.jam import jam
-from adjoin.compiler.optimise.lists import reserve_lists
 from adjoin.compiler.optimise.markers import drop_markers
 from adjoin.compiler.optimise.roots import take_roots
 from adjoin.compiler.optimise.scratch import elide_copies, localise
 from adjoin.compiler.optimise.small import scalarise, unroll
+from adjoin.compiler.optimise.states import settle_states
 from adjoin.compiler.optimise.stencils import gather, run_forward
 from adjoin.compiler.optimise.zeros import skip_zeros
 
@@ -47,7 +47,7 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "simplify": lambda function: Rewriter().run(function),
     "dead": remove_dead,
     "buffers": reuse_buffers,
-    "lists": reserve_lists,
+    "states": settle_states,
     "fuse": fuse,
     "lower": lower_maps,
     "unroll": unroll,
@@ -71,7 +71,7 @@ PASSES: dict[str, Callable[[Function], Function]] = {
     "elect": elect,
 }
 BEFORE = (
-    "simplify dead lists buffers fuse lower unroll dead scalarise integers integers dead elect dead hoist dead "
+    "simplify dead buffers fuse lower unroll dead states scalarise integers integers dead elect dead hoist dead "
     "localise parallelise"
 )
 BETWEEN = "dead fuse lower dead zeros dead hoist dead localise copies dead parallelise"
@@ -85,7 +85,7 @@ HOST_ONLY, DEVICE_ONLY = (
 )
 # What ADJOIN_DISABLE may name. Without "recompute", the reverse sweep stores every value that it needs.
 OPTIONAL = (
-    *(name for name in PASSES if name not in ("lower", "markers", "accumulators", "lists", *DEVICE_ONLY)),
+    *(name for name in PASSES if name not in ("lower", "markers", "accumulators", "states", *DEVICE_ONLY)),
     "recompute",
     "tails",
 )
@@ -110,7 +110,7 @@ class Stages:
 
     def optimise(self, function: Function, passes: str) -> Function:
         for name in passes.split():
-            unsuited = *(HOST_ONLY if self.device else DEVICE_ONLY), "lists" if self.memory is None else "jam"
+            unsuited = *(HOST_ONLY if self.device else DEVICE_ONLY), "states" if self.memory is None else "jam"
             if name not in unsuited and (name not in self.disabled or name not in OPTIONAL):
                 function = self.checked(name, PASSES[name](function))
         return function
@@ -159,7 +159,7 @@ class Stages:
         return None if self.memory is None else Budget(self.memory, copies, of_a_segment, self.progress)
 
     def _recorded(self, sweeps: Sweeps) -> Function:
-        remove_dead(sweeps.function)
+        finish_plans(remove_dead(sweeps.function))
         return self.checked("adjoint", record(sweeps, "recompute" not in self.disabled, self.device))
 
 

@@ -1,5 +1,6 @@
 """The errors that adjoin raises itself."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -16,19 +17,30 @@ class Mismatch(AdjoinError):
 
 
 class TapeTooLarge(AdjoinError):
-    """Unless `memory=` has `bounded` the tape, the decorator starts again with checkpoints, in the same `session`."""
+    """Unless `memory=` has `bounded` the tape, the decorator starts again with checkpoints, in the same `session`.
+
+    `needed` is None if the run was stopped before that was known. `obstacles` say why loops are not checkpointed.
+    """
 
     session: Any = None
 
-    def __init__(self, needed: int, limit: int, bounded: bool = True) -> None:
-        super().__init__(
-            f"the tape needs at least {size_text(needed)}, and may take {size_text(limit)}.\n"
-            "Give a larger memory=. A loop is not checkpointed if it keeps arrays in a list or resizes them."
-        )
+    def __init__(self, needed: int | None, limit: int, obstacles: Sequence[str] = (), bounded: bool = True) -> None:
+        if not bounded:
+            reason = f"the tape does not fit in the {amount_text(limit)} of memory that are free."
+        elif needed is None:
+            reason = f"the tape needs more than {amount_text(limit)}. `explain` gives its size."
+        else:
+            reason = f"memory={size_text(limit)} is too small: the tape needs {size_text(needed)}."
+        super().__init__("\n".join([*obstacles, reason]))
         self.limit, self.bounded = limit, bounded
 
 
-def size_text(size: int) -> str:
-    """Rounded up, in the form that `memory=` takes."""
+def amount_text(size: int) -> str:
+    """Rounded up."""
     power = min((len(str(size)) - 2) // 3, 4) if size >= 10_000 else 0
-    return f'"{-(-size // 1000**power)}{["", "k", "M", "G", "T"][power]}B"'
+    return f"{-(-size // 1000**power)}{['', 'k', 'M', 'G', 'T'][power]}B"
+
+
+def size_text(size: int) -> str:
+    """In the form that `memory=` takes."""
+    return f'"{amount_text(size)}"'

@@ -3,15 +3,18 @@
 The loop is cut into segments whose tape fits. States between them are kept in slots, and if there are too few, they
 are placed as in Griewank and Walther's Revolve, which repeats each segment the fewest times. A `while` loop, whose
 length is not known, saves *early* states as it runs, ever further apart; Revolve then works between each two.
+Where some steps may keep more than others, a *survey* first measures them all, and the segments are cut to fit.
 """
 
+import bisect
 import contextvars
+import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from adjoin.runtime.errors import AdjoinError, size_text
+from adjoin.runtime.errors import AdjoinError, TapeTooLarge, size_text
 from adjoin.runtime.tape import Tape
 
 DONE, RESTORE, SAVE, ADVANCE, MEASURE, REVERSE = range(6)
@@ -19,8 +22,12 @@ FETCH = -1  # an early state, or from slot -1 the one before the loop
 MOST_SLOTS = 1024
 CACHE = 1 << 22  # bytes of tape that the processor may still hold when they are read
 EARLY_SHARE = 4  # early states take up to one part in so many of the memory
+PADDING = 1024  # bytes by which a segment may be larger than foreseen, as its tables are aligned
+PIECES = 4096  # that a survey measures, unless they turn out too large
+FEW_STEPS = 256  # with more, a single slot is too slow to advise
 Action = tuple[int, int, int]  # a slot, or the first step and the one after the last
-_running: contextvars.ContextVar[Generator[Action, int, None]] = contextvars.ContextVar("schedule")
+Actions = Generator[Action, int, None]
+_running: contextvars.ContextVar[Actions] = contextvars.ContextVar("schedule")
 
 
 def keep(tape: Tape, arrays: Sequence[Any], numbers: Sequence[Any]) -> None:
@@ -58,11 +65,29 @@ def _early_slot(position: int, slots: int) -> int:
     return position - 1
 
 
+class Shortfall(NamedTuple):
+    """The `least` bound for a loop, and a `quick` one, in bytes. Both leave out its early states."""
+
+    least: int
+    quick: int
+    line: str
+
+    def error(self, memory: int, has_early: bool, obstacles: Sequence[str] = ()) -> AdjoinError:
+        least, quick = self.least, self.quick
+        if has_early:  # a larger bound would have more of them
+            least, quick = (size * EARLY_SHARE // (EARLY_SHARE - 1) + 64 for size in (least, quick))
+        reason = f"{self.line}: memory={size_text(memory)} is too small for this loop. It needs {size_text(least)}"
+        advice = f", and is far quicker with {size_text(quick)}" if quick > least else ""
+        return AdjoinError("\n".join([*obstacles, f"{reason}{advice}."]))
+
+
 @dataclass
 class Plan:
     """For one loop. `state` is the size of one slot, and `taken` that of the tape before the reverse sweep, in bytes.
 
     A segment's length must be a multiple of the `period` after which the loop's arrays have their first names again.
+    With `uneven`, some steps may keep more than others. A bound that is too small is noted on the `tape`, if there is
+    one, so that the other loops can say what they need before `finish` refuses it.
     """
 
     line: str
@@ -72,67 +97,135 @@ class Plan:
     state: int
     taken: int
     early: int
+    uneven: bool = False
+    tape: Tape | None = None
 
     @property
     def slots(self) -> int:
         return max(1, min((self.memory - self.taken) // 2 // max(self.state, 1), self.steps, MOST_SLOTS))
 
-    def actions(self) -> Generator[Action, int, None]:
+    @property
+    def room(self) -> int:
+        """For slots and a segment's tape. The state at the start and the one being worked on count too."""
+        return self.memory - self.taken - 2 * self.state
+
+    def actions(self) -> Actions:
         """Each is answered with the size of the tape that it wrote."""
         yield DONE, 0, 0
         if self.steps > 0:
             yield SAVE, 0, 0
-            # The difference leaves out what a segment needs whatever its length.
-            first = yield MEASURE, 0, min(self.period, self.steps)
-            yield RESTORE, 0, 0
-            each = max((yield MEASURE, 0, min(2 * self.period, self.steps)) - first, 1)
-            # The state at the start and the one being worked on count too.
-            room = self.memory - self.taken - 2 * self.state - (first - each)
-            if room < self.state + each:
-                raise self._too_small(self.memory - room + self.state + each, " for this loop. It needs")
-            slots, end = min(self.slots, (room - each) // self.state) if self.state else self.slots, self.steps
-            for start, slot in sorted(self._early_states(), reverse=True):
-                if self.early:
-                    yield FETCH, slot, 0
-                    yield SAVE, 0, 0
-                yield from self._between(start, end, slots, room - slots * self.state, each)
-                end = start
+            yield from self._surveyed() if self.uneven else self._evenly()
         yield DONE, 0, 0
 
-    def _early_states(self) -> list[tuple[int, int]]:
-        """(step, slot) of those that are left after the loop."""
+    def _evenly(self) -> Actions:
+        first = yield MEASURE, 0, min(self.period, self.steps)
+        yield RESTORE, 0, 0
+        # The difference leaves out what a segment needs whatever its length.
+        each = max((yield MEASURE, 0, min(2 * self.period, self.steps)) - first, 1)
+        if not self._fits(first):
+            return
+        if each < PADDING and self.steps > 2 * self.period:  # which can hide a step, but not sixteen
+            yield RESTORE, 0, 0
+            periods = min(16, math.ceil(self.steps / self.period) - 1)
+            longer = yield MEASURE, 0, min((1 + periods) * self.period, self.steps)
+            each = max(each, math.ceil((longer - first) / periods))
+        slots = self._slots_beside(first)
+        room = self.room - slots * self.state - (first - each)
+        for start, end, slot in self._spans():
+            length = self.period * max(room // (each + each // 2), 1)
+            # Short segments stay in the cache, as far as there is a slot for each. A single one is not run twice.
+            if length < end - start:
+                length = min(length, self.period * max(math.ceil((end - start) / self.period / slots), CACHE // each))
+            yield from self._reverse(range(start, end, length), end, slot, slots)
+
+    def _surveyed(self) -> Actions:
+        fixed = yield MEASURE, 0, 0
+        length, spans = math.ceil(self.steps / self.period / PIECES), self._spans()
+        while True:
+            cuts = sorted({*range(0, self.steps, length * self.period), *(end for _, end, _ in spans)})
+            yield RESTORE, 0, 0
+            sizes = []
+            for first, last in itertools.pairwise(cuts):
+                sizes.append(max((yield MEASURE, first, last) - fixed, 0))
+            spare = self.room - self.state - fixed
+            if length == 1 or spare <= 0 or 2 * max(sizes) <= spare:
+                break
+            length = math.ceil(length / 16)
+        if not self._fits(largest := fixed + max(sizes)):
+            return
+        slots, totals = self._slots_beside(largest), [0, *itertools.accumulate(sizes)]
+        room = self.room - slots * self.state - fixed
+        for start, end, slot in spans:
+            here, stop = (bisect.bisect_left(cuts, step) for step in (start, end))
+            whole, starts = totals[stop] - totals[here], []
+            most = room if whole <= room else min(room, max(whole // slots, CACHE))
+            while here < stop:
+                starts.append(cuts[here])
+                here = max(bisect.bisect_right(totals, totals[here] + most) - 1, here + 1)
+            yield from self._reverse(starts, end, slot, slots)
+
+    def _slots_beside(self, segment: int) -> int:
+        return min(self.slots, (self.room - segment) // self.state) if self.state else self.slots
+
+    def _spans(self) -> list[tuple[int, int, int]]:
+        """From the last: the steps between two of the early states that are left, and the slot of the first."""
         held, step = {-1: 0}, self.period
         while self.early and step < self.steps:
             slot, following = online(step, self.early, self.period)
             held[slot], step = step, following
-        return [(step, slot) for slot, step in held.items()]
+        slots = sorted(held, key=held.__getitem__)
+        ends = [*(held[slot] for slot in slots[1:]), self.steps]
+        return [(held[slot], end, slot) for slot, end in zip(slots, ends)][::-1]
 
-    def _between(self, start: int, end: int, slots: int, room: int, each: int) -> Generator[Action, int, None]:
-        steps, period = end - start, self.period
-        length = period * max(room // (each + each // 2), 1)  # later steps may keep more
-        # Short segments stay in the cache, as far as there is a slot for each. A single one is not run twice.
-        if length < steps:
-            length = min(length, period * max(math.ceil(steps / period / slots), CACHE // each))
-        for kind, first, last in revolve(math.ceil(steps / length), slots):
-            steps_of = start + first * length, min(start + last * length, end)
-            measured = yield (kind, first, last) if kind in (RESTORE, SAVE) else (kind, *steps_of)
-            if (needed := self.taken + (2 + slots) * self.state + measured) > self.memory:
-                raise self._too_small(
-                    needed, ": some steps of this loop keep more than its first, so it needs at least"
-                )
+    def _reverse(self, starts: Sequence[int], end: int, early_slot: int, slots: int) -> Actions:
+        def step(segment: int) -> int:
+            return starts[segment] if segment < len(starts) else end
 
-    def _too_small(self, needed: int, why: str) -> AdjoinError:
-        if self.early:  # a larger bound would have more of them
-            needed = (needed - self.early * self.state) * EARLY_SHARE // (EARLY_SHARE - 1) + 64
-        return AdjoinError(f"{self.line}: memory={size_text(self.memory)} is too small{why} {size_text(needed)}.")
+        if self.early:
+            yield FETCH, early_slot, 0
+            yield SAVE, 0, 0
+        for kind, first, last in revolve(len(starts), slots):
+            measured = yield (kind, first, last) if kind in (RESTORE, SAVE) else (kind, step(first), step(last))
+            if not self._fits(max(measured - PADDING, 0), slots):
+                return
+
+    def _fits(self, segment: int, slots: int = 1) -> bool:
+        """Whether there is room for a tape of this size, and no loop has been given up."""
+        if slots * self.state + segment > self.room:
+            least = self.taken + (2 + slots - self.early) * self.state + segment
+            more = self.steps.bit_length() * self.state if self.steps > FEW_STEPS else 0
+            shortfall = Shortfall(least, least + 2 * more, self.line)
+            if self.tape is None:
+                raise shortfall.error(self.memory, bool(self.early))
+            other = self.tape.shortfall or shortfall
+            self.tape.shortfall = max(shortfall, other)._replace(quick=max(shortfall.quick, other.quick))
+        return self.tape is None or self.tape.shortfall is None
 
 
-def begin(line: str, memory: int, period: int, steps: int, state: int, taken: int, early: int = 0) -> int:
+def begin(
+    line: str,
+    memory: int,
+    period: int,
+    steps: int,
+    state: int,
+    taken: int,
+    early: int = 0,
+    uneven: bool = False,
+    tape: Tape | None = None,
+) -> int:
     """Starts a `Plan`, and gives its number of slots."""
-    plan = Plan(line, memory, period, int(steps), int(state), int(taken), int(early))
+    plan = Plan(line, memory, period, int(steps), int(state), int(taken), int(early), uneven, tape)
     _running.set(actions := plan.actions())
     next(actions)
     return plan.slots
+
+
+def finish(tape: Tape, memory: int, has_early: bool) -> None:
+    """Ends a reverse sweep whose plans were given the tape."""
+    if tape.shortfall is not None:
+        raise tape.shortfall.error(memory, has_early, tape.obstacles)
+    if tape.size() > memory:  # no checkpointed loop has run
+        raise TapeTooLarge(tape.size(), memory, tape.obstacles)
 
 
 def following(measured: int) -> Action:

@@ -8,6 +8,7 @@ Closed tapes keep their memory for the next call, since fresh pages cost more th
 import ctypes
 import functools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from adjoin.runtime.arrays import ALIGNMENT, Shape, array_type, byte_count
 from adjoin.runtime.errors import TapeTooLarge
+from adjoin.runtime.headroom import free_memory
 from adjoin.runtime.host import call_python
 from adjoin.runtime.native import BYTES, WORD, Codegen, array_words, make_array, native
 
@@ -29,12 +31,7 @@ TOP, END, CURSOR, FREE, FREE_END, OWNER, SIZE = range(7)
 SMALLEST_BLOCK = 1 << 16
 MOST_KEPT = 1 << 30
 SMALL = 1 << 26
-
-
-def free_memory() -> int:
-    import psutil  # slow to import
-
-    return int(psutil.virtual_memory().available)
+SPARED = 16  # one part in so many of the free memory is left for arrays that are not on the tape
 
 
 class TapeType(types.Type):
@@ -68,6 +65,11 @@ class Tape:
         self.bar: Any = None
         self.start: Any = None  # what `sweeps` keeps of a forward sweep, to run it again
         self.limit: int | None = None
+        self.obstacles: list[str] = []  # why loops are not checkpointed
+        self.shortfall: Any = None  # what `schedules` has found that a loop needs, if that is over the limit
+        self.has_plans = False  # then a pullback's forward sweep alone cannot tell which limit is enough
+        self._ceiling: int | None = None  # the size at which the memory that was free is used up
+        self._overflowed = False  # then its memory is wanted for the next attempt
         self.filled = 0  # bytes of the blocks before the current one, or of the arrays of uncompiled code
         self._start = 0  # of the current block
         self._marks: list[tuple[int, ...]] = []
@@ -95,13 +97,16 @@ class Tape:
         self.values.clear()
         self.boxes.clear()
         self.log.clear()
-        self.start = None
+        self.start = self._ceiling = None
+        self.obstacles, self.shortfall, self.has_plans = [], None, False
         self.end_bar()
         self._marks.clear()
         self._used = self.filled = self._start = 0
         self._words[TOP] = self._bottom
         self._words[FREE] = self._words[FREE_END] = 0
-        if not self._spare and self._stack.size + sum(block.size for block in self._blocks) <= MOST_KEPT:
+        if self._overflowed:
+            self._blocks.clear()
+        elif not self._spare and self._stack.size + sum(block.size for block in self._blocks) <= MOST_KEPT:
             self._spare.append(self)
 
     def end_bar(self) -> None:
@@ -116,14 +121,40 @@ class Tape:
 
     def make_room(self, more: int) -> None:
         """A small tape may pass its limit, so that `check` or a schedule can tell exactly what it needs."""
-        if (needed := self.size() + more) > SMALL:
-            free = self.size() + free_memory()
-            if needed > (limit := free if self.limit is None or self._marks else self.limit):
-                raise TapeTooLarge(needed, limit, self.limit is not None)
+        if (needed := self.size() + more) <= SMALL:
+            return
+        if self.limit is not None and not self._marks and needed > self.limit:
+            raise TapeTooLarge(None, self.limit, self.obstacles)
+        if more > self._room(more):
+            raise self._too_large(needed)
+
+    def _room(self, wanted: int) -> int:
+        """By how many bytes the tape may grow. The system is not asked while the tape would stay small."""
+        size = self.size()
+        if size + wanted <= SMALL:
+            return sys.maxsize
+        if self._ceiling is None:
+            # Asked once, since a block counts as free for as long as it has not been written.
+            free, held = free_memory(), sum(block.size for block in self._blocks)
+            self._ceiling = max(size, held) + free - free // SPARED
+        return self._ceiling - size
+
+    def _too_large(self, needed: int) -> TapeTooLarge:
+        self._overflowed = True
+        free = min(needed, self._ceiling or needed)
+        return TapeTooLarge(needed, free, self.obstacles, bounded=False)
+
+    def allocate(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
+        try:
+            return np.empty(shape, dtype)
+        except MemoryError:  # other arrays have grown too, or the system has a limit that it does not tell
+            needed = self.size() + int(math.prod(shape)) * np.dtype(dtype).itemsize
+            self._ceiling = min(self.size() + free_memory(), needed)
+            raise self._too_large(needed) from None
 
     def check(self) -> None:
-        if self.limit is not None and self.size() > self.limit:
-            raise TapeTooLarge(self.size(), self.limit)
+        if self.limit is not None and not self.has_plans and self.size() > self.limit:
+            raise TapeTooLarge(self.size(), self.limit, self.obstacles)
 
     def mark(self) -> int:
         words, bottom = self._words, self._bottom
@@ -141,9 +172,13 @@ class Tape:
         return size - self.size()
 
     def grow_stack(self, size: int) -> None:
-        self.make_room(size)
         used = self._words[TOP] - self._bottom
-        stack = np.empty(max(2 * (used + size), SMALLEST_BLOCK), np.uint8)
+        self.make_room(size)
+        # No question is asked until the new stack is full, and the old one lives while it is copied.
+        room = self._room(used + size)
+        if room < used + 2 * size:
+            raise self._too_large(self.size() + size)
+        stack = self.allocate((max(min(2 * (used + size), room), SMALLEST_BLOCK),), np.uint8)
         stack[:used] = self._stack[:used]
         self._stack, self._bottom = stack, stack.ctypes.data
         self._words[TOP], self._words[END] = self._bottom + used, self._bottom + stack.size
@@ -156,7 +191,8 @@ class Tape:
             del self._blocks[self._used :]
             # Pages that are never touched cost nothing, so blocks can grow fast.
             generous = min(sum(block.size for block in self._blocks), 1 << 26)
-            self._blocks.append(np.empty(max(size, generous, SMALLEST_BLOCK), np.uint8))
+            generous = min(generous, self._room(generous))
+            self._blocks.append(self.allocate((max(size, generous, SMALLEST_BLOCK),), np.uint8))
         block = self._blocks[self._used]
         self._used += 1
         start = block.ctypes.data
@@ -271,7 +307,7 @@ def _reserve(context: Any, builder: Any, signature: Any, args: Sequence[Any], ze
 def reserve(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An uninitialised array that lives as long as the tape."""
     tape.make_room(int(math.prod(shape)) * np.dtype(dtype).itemsize)
-    return np.empty(counted(tape, shape, dtype), dtype)
+    return tape.allocate(counted(tape, shape, dtype), dtype)
 
 
 @native(lambda tape, *rest: array_type(*rest), functools.partial(_reserve, zeroed=True))

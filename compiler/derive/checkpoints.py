@@ -2,14 +2,16 @@
 
 The state is what the loop carries, and the arrays from outside that it both writes and reads. The forward sweep copies
 it before the loop, which then keeps nothing, or in a `while` loop a few more copies. The reverse sweep works on copies,
-as `runtime.schedules` directs, so a pullback can still run again. `replay` keeps calls from being repeated.
+as `runtime.schedules` directs, so a pullback can still run again. `replay` keeps calls from being repeated, and
+`appends` deals with lists.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from adjoin.compiler.derive.replay import Replay, cell, on_tape, start_of_log, write_log
+from adjoin.compiler.derive import appends
+from adjoin.compiler.derive.replay import cell, on_tape, start_of_log, write_log
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, identity
 from adjoin.compiler.ir.dependence import commutes
@@ -24,17 +26,22 @@ from adjoin.compiler.ir.nodes import (
     Box,
     Call,
     Callee,
+    Dim,
     Function,
+    If,
     Loop,
     Mark,
     Op,
+    Pullback,
+    Push,
     Release,
     Unbox,
     Value,
     constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
-from adjoin.compiler.ir.types import INT
+from adjoin.compiler.ir.types import FLOAT, INT
+from adjoin.compiler.optimise.states import swapped
 from adjoin.compiler.site import Site
 from adjoin.runtime import schedules
 
@@ -55,6 +62,14 @@ class Beginning(Callee):
     line: str = ""
     memory: int = 0
     period: int = 1
+    uneven: bool = False
+
+
+@dataclass(eq=False)
+class Obstacle(Callee):
+    """Tells the tape why a loop is not checkpointed, for the case that it grows too large."""
+
+    text: str = ""
 
 
 @dataclass
@@ -78,20 +93,26 @@ class Segment:
     written: list[Value]
     live: list[Value]  # those of the written arrays that it also reads
     period: int
+    columns: dict[Value, Value]  # the initial array of each list that the loop appends to, by its final one
+    frames: list[appends.Frames]
+    products: Value | None  # as `appends` has it
 
 
 def segment_of(loop: Loop, memory: Memory) -> Segment | None:
-    """None if the loop is no series of steps, or if its state cannot be copied or its steps not repeated."""
+    """None if the loop is no series of steps, or if it cannot be checkpointed. The tape is then told why."""
     around = (block.owner for block in loop.block.outward() if block.owner and block.owner.repeats)
-    outer = [_repeats_a_simulation(op, memory) for op in around]
+    outer = [_is_left_whole(op, memory) for op in around]
     if not all(outer) or outer and not _is_simulation(loop, memory) or _repeats_a_simulation(loop, memory):
         return None
-    if loop.parallel and not loop.results or (period := _period(loop)) is None:
+    if loop.parallel and not loop.results:
         return None
-    if any(isinstance(op, (Box, Unbox)) for op in loop.walk()):
+    if found := _obstacle(loop, memory):
+        _note_obstacle(loop, *found)
         return None
     b, scalars = Builder(), [k for k, result in enumerate(loop.results) if not result.type.is_array]
     b.block, b.site, place = loop.block, loop.site, start_of_log(loop)
+    columns = {loop.results[k]: loop.args[2 + k] for k in appends.columns(loop)}
+    copier = appends.Appending(b, place, loop)
     with b.inside(repeats=True) as block:
         first, last = (affine(b.param(INT, name)) for name in ("first", "last"))
         given = {k: b.param(loop.results[k].type, loop.results[k].name) for k in scalars}
@@ -100,11 +121,16 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
             if loop.reverse
             else (affine(loop.start) + first, affine(loop.start) + last)
         )
-        copier = Replay(b, place)
-        carries = [copier.carry(x, param, given.get(k)) for k, (x, param, _, _) in enumerate(loop.carried())]
-        results = b.loop(
-            *ends, carries, lambda i, values: copier.enter(loop.body, [i, *values])[: len(values)], Loop(loop.reverse)
-        )
+        carried = {k: each for k, each in enumerate(loop.carried()) if each[3] not in columns}
+        copier.values = {param: result for _, param, _, result in loop.carried() if result in columns}
+
+        def step(index: Value, values: list[Value]) -> list[Value]:
+            copier.bind([loop.index, *(param for _, param, _, _ in carried.values())], [index, *values])
+            copier.block(loop.body)
+            return copier.all(following for _, _, following, _ in carried.values())
+
+        carries = [copier.carry(x, param, given.get(k)) for k, (x, param, _, _) in carried.items()]
+        results = dict(zip(carried, b.loop(*ends, carries, step, Loop(loop.reverse))))
         block.yields = [results[k] for k in scalars]
     function, captures = extract(block)
     own = Memory(function)
@@ -112,11 +138,55 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
     params = dict(zip(captures, function.body.params[len(block.params) :]))
     written = [x for x in captures if params[x] in writers]
     if any(x is not y and y.type.is_array and memory.may_alias(x, y) for x in written for y in captures):
+        _note_obstacle(loop, loop, "it changes an array that it may also reach by another name")
         return None
     if place is not None:
         write_log(loop, place)
     function.body.yields += [params[x] for x in written]
-    return Segment(loop, function, scalars, captures, written, [x for x in written if params[x] in read], period)
+    live, frames = [x for x in written if params[x] in read], list(copier.frames.values())
+    return Segment(loop, function, scalars, captures, written, live, _period(loop), columns, frames, copier.products)
+
+
+def _obstacle(loop: Loop, memory: Memory) -> tuple[Op, str] | None:
+    """Where and why the loop's state cannot be saved."""
+    settled = swapped(loop) | {loop.body.params[1 + k] for k in appends.columns(loop)}
+    for initial, param, following, _ in loop.carried():
+        if param.type.is_array and param not in settled:
+            name, where = param.name or "an array", following.op or loop
+            if param.shape != initial.shape:
+                return where, f"the size of {name} may change from step to step"
+            return where, f"it rebinds {name}, whose arrays also have other names and are changed in place"
+    return appends.obstacle(loop, memory)
+
+
+def _note_obstacle(loop: Loop, where: Op, reason: str) -> None:
+    line = loop.site.short if loop.site else "a loop"
+    place = f" ({where.site.short})" if where.site and where.site.short != line else ""
+    text = f"{line} is not checkpointed, since {reason}{place}."
+    callee = on_tape("note_obstacle", [], f"tape.obstacles.append({text!r})")
+    with Builder.inserting(list(loop.block.outward())[-1], 0, loop.site) as b:
+        b.add(Call(Obstacle(**vars(callee), text=text)), [])
+
+
+def finish_plans(function: Function) -> None:
+    """Ends a reverse sweep with the refusal of a bound that is too small, by when all loops have been measured."""
+    plans = [op for op in function.body.walk() if isinstance(op, Call) and isinstance(op.callee, Beginning)]
+    if plans:
+        assert isinstance(plans[0].callee, Beginning)
+        has_early = any("early" in op.callee.params for op in plans)
+        last = function.body.ops[-1]
+        if isinstance(last, Pullback):
+            with Builder.before(last) as b:
+                b.add(Call(on_tape("leave_to_plans", [], "tape.has_plans = True")), [])
+        b = Builder.at_end_of(last.body if isinstance(last, Pullback) else function.body)
+        b.add(Call(on_tape("finish", [], f"schedules.finish(tape, {plans[0].callee.memory}, {has_early})")), [])
+
+
+def _is_left_whole(op: Op, memory: Memory) -> bool:
+    """Whether the simulations inside this operation are checkpointed in its place."""
+    if _repeats_a_simulation(op, memory):
+        return True
+    return isinstance(op, Loop) and not op.parallel and op.role is None and _obstacle(op, memory) is not None
 
 
 def _is_simulation(op: Op, memory: Memory) -> bool:
@@ -131,11 +201,10 @@ def _repeats_a_simulation(op: Op, memory: Memory) -> bool:
     return any(_is_simulation(each, memory) for each in op.body.walk())
 
 
-def _period(loop: Loop) -> int | None:
-    """After how many steps the arrays that a loop swaps have their first names again; None if it carries others."""
-    following = {param: each for _, param, each, _ in loop.carried() if param.type.is_array}
-    if set(following.values()) != set(following):
-        return None
+def _period(loop: Loop) -> int:
+    """After how many steps the arrays that a loop swaps have their first names again."""
+    swaps = swapped(loop)
+    following = {param: each for _, param, each, _ in loop.carried() if param in swaps}
 
     def cycle(first: Value) -> int:
         length, each = 1, following[first]
@@ -144,6 +213,31 @@ def _period(loop: Loop) -> int | None:
         return length
 
     return math.lcm(*map(cycle, following))
+
+
+def _is_uneven(steps: Block) -> bool:
+    """Whether some of these steps may put more on the tape than others."""
+
+    def is_fixed(value: Value) -> bool:
+        op, loop = value.op, value.block.owner
+        if value.block.depth <= 0:
+            return True
+        if op is None:
+            return isinstance(loop, Loop) and value is loop.index and value.block.depth > 1 and is_regular(loop)
+        return op.pure and not isinstance(op, Dim) and all(map(is_fixed, op.args))
+
+    def is_regular(op: Op) -> bool:
+        if isinstance(op, Loop):
+            return not op.exits and is_fixed(op.start) and is_fixed(op.stop)
+        return isinstance(op, If) and is_fixed(op.args[0])
+
+    for op in steps.walk():
+        if isinstance(op, (Push, Box)) or isinstance(op, Alloc) and op.tape is not None:
+            extents = op.args if isinstance(op, Alloc) else []
+            owners = [block.owner for block in op.block.outward() if block.owner]
+            if not (all(map(is_fixed, extents)) and all(map(is_regular, owners))):
+                return True
+    return False
 
 
 class _KeepsTape(Inliner):
@@ -160,12 +254,19 @@ class Reversal:
         self.b, self.site, self.segment, self.budget, loop = b, b.site, segment, budget, segment.loop
         changing = (x for x in segment.captures if x.type.is_array and memory.overwritten_after(loop, x))
         with Builder.before(loop) as early:  # what no segment reads is dead code
-            self.at_start = {x: early.copy(x) for x in dict.fromkeys([*segment.written, *changing])}
+            copied = dict.fromkeys([*segment.written, *changing])
+            self.at_start = {x: early.copy(segment.columns.get(x, x)) for x in copied}
+        for final in filter(self.at_start.__contains__, segment.columns):
+            initial, self.at_start[final] = self.at_start[final], b.alloc(final.shape, final.type.dtype, zeroed=True)
+            b.assign(_start(b, self.at_start[final], initial), initial)
         self.cells = [cell(b, loop.args[2 + k]) for k in segment.scalars]
         self.working = {x: b.copy(self.at_start[x]) for x in segment.written}
         self.state = [*self.cells, *(self.working[x] for x in segment.live)]
         top = self.top = list(loop.block.outward())[-1]
-        self.early = self._save_early() if loop.stop is FOREVER and loop in top.unlooped() else []
+        # A list that the steps read is part of the state, whose size is then not known until the loop has ended.
+        is_sized = not any(x in segment.columns for x in segment.live)
+        self.early = self._save_early() if loop.stop is FOREVER and loop in top.unlooped() and is_sized else []
+        self.labels = {op.label: op.label for op in segment.function.body.walk() if isinstance(op, Unbox)}
 
     def _size(self, b: Builder) -> Value:
         state = [*(self.segment.loop.results[k] for k in self.segment.scalars), *self.segment.live]
@@ -181,6 +282,8 @@ class Reversal:
         )
         placing = Callee("online", ["step", "slots"], [f"return schedules.online(step, slots, {period})"])
         state = [*(loop.body.params[1 + k] for k in self.segment.scalars), *self.segment.live]
+        tails = {frames.cursor: frames.tail for frames in self.segment.frames}  # only copies move the cursors
+        state = [tails.get(x, x) for x in state]
         with Builder.before(loop) as b:
             count = b.apply("max", b.add(Call(counting), [self._size(b)], [INT]).result, ZERO)
             slots = [b.alloc([count, *x.shape], x.type.dtype, tape=TAPE) for x in state]
@@ -206,6 +309,8 @@ class Reversal:
         """
         b, segment, count = self.b, self.segment, len(self.cells)
         seeds = {k: cell(b, value) for k, value in finals.items()}
+        if segment.products is not None:
+            shadows = shadows | {segment.products: cell(b, constant(1, FLOAT))}
         places = {x: 2 + count + n for n, x in enumerate(segment.captures)}
         # The shadows, by position among the segment's parameters: those of the state, and those that are added to.
         self.replaced = {2 + n: seeds[k] for n, k in enumerate(segment.scalars) if k in seeds}
@@ -216,20 +321,34 @@ class Reversal:
                 outputs.append(count + n)
         self.summed = {places[x]: shadow for x, shadow in shadows.items() if x not in self.working}
         self.forward = self.budget.pullback(segment.function, [*self.replaced, *self.summed], outputs).body
-        self.backward = self.forward.ops.pop().body
+        pullback = self.forward.ops.pop()
+        self.backward, self.ends = pullback.body, pullback.args[:count]
         self.steps, slots = steps, self._begin(steps)
         self.saved = [b.alloc([slots, *x.shape], x.type.dtype) for x in self.state]
         b.loop(0, FOREVER, [ZERO], self._act, Loop(exits=True))
+        for frames in segment.frames:
+            frames.clear_shadows(b)
+        for final in filter(shadows.__contains__, segment.columns):
+            self._shrink(shadows[final])
         return {k: b.load(seed, []) for k, seed in seeds.items()}
+
+    def _shrink(self, final: Value) -> None:
+        """Moves the shadow of a list back to where it was before the list grew, which may be the same array."""
+        b, initial = self.b, self.segment.columns[final]
+        kept = b.copy(_start(b, final, initial))
+        b.clear(final)
+        b.assign(initial, kept, add=True)
 
     def _begin(self, steps: Value) -> Value:
         """Gives the number of slots."""
         b, site, early = self.b, self.segment.loop.site, [x.shape[0] for x in self.early[:1]]
         place, memory, period = site.short if site else "", self.budget.memory, self.segment.period
         given = [repr(place), str(memory), str(period), "steps", "state", "tape.size()", *["early"] * len(early)]
+        uneven = _is_uneven(self.forward)
+        given += ["uneven=True", "tape=tape"] if uneven else ["tape=tape"]
         line = f"return schedules.begin({', '.join(given)})"
         callee = on_tape("begin", ["steps", "state", *["early"] * len(early)], line)
-        begin = Call(Beginning(**vars(callee), line=place, memory=memory, period=period))
+        begin = Call(Beginning(**vars(callee), line=place, memory=memory, period=period, uneven=uneven))
         return b.apply("max", b.add(begin, [steps, self._size(b), *early], [INT]).result, ZERO)
 
     def _act(self, _: Value, measured: list[Value]) -> list[Value]:
@@ -242,7 +361,9 @@ class Reversal:
 
         def taped() -> list[Value]:
             b.add(Mark(TAPE), [], [INT])
-            self._steps(self.forward, inliner := _KeepsTape(b), first, last)
+            inliner = _KeepsTape(b, dict(self.labels))
+            self._steps(self.forward, inliner, first, last)
+            self._set(self.cells, inliner.all(self.ends))  # a survey goes on from there
             when(schedules.REVERSE, lambda: self._pull(inliner, first))
             return b.add(Release(TAPE), [], [INT]).results
 
@@ -273,9 +394,8 @@ class Reversal:
         )
 
     def _advance(self, first: Value, last: Value) -> list[Value]:
-        for place, value in zip(self.cells, self._steps(self.segment.function.body, Inliner(self.b), first, last)):
-            self.b.store(place, [], value)
-        return []
+        inliner = Inliner(self.b, dict(self.labels))
+        return self._set(self.cells, self._steps(self.segment.function.body, inliner, first, last))
 
     def _pull(self, inliner: Inliner, first: Value) -> list[Value]:
         b, pairs = self.b, zip(self.replaced.values(), self.backward.params)
@@ -288,6 +408,10 @@ class Reversal:
         if self.budget.progress:
             report(b, self.site, b.linear(affine(self.steps) - affine(first)), self.steps)
         return []
+
+
+def _start(b: Builder, column: Value, shorter: Value) -> Value:
+    return b.view(column, [ZERO], shorter.shape, identity(1))
 
 
 def _slot(b: Builder, slots: Value, slot: Value) -> Value:

@@ -13,6 +13,8 @@ from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import INT
 from adjoin.compiler.site import refusal
 
+KEEP = "keep"  # the name of the calls that write the log
+
 
 def on_tape(name: str, params: list[str], line: str) -> Callee:
     """A function for the interpreter that is also given the tape."""
@@ -48,7 +50,7 @@ def write_log(loop: Loop, place: Value) -> None:
         arrays, numbers = _names("array", op.filled), _names("number", op.results)
         line = f"schedules.keep(tape, [{', '.join(arrays)}], [{', '.join(numbers)}])"
         with Builder.after(op) as b:
-            b.add(Call(on_tape("keep", [*arrays, *numbers], line)), [*op.filled, *op.results])
+            b.add(Call(on_tape(KEEP, [*arrays, *numbers], line)), [*op.filled, *op.results])
             b.store(place, [], ONE, add=True)
 
 

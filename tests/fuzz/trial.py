@@ -20,7 +20,7 @@ ROUNDING = 1e-9  # between two ways of computing the same number
 DIFFERENCES = 1e-6  # between a derivative and finite differences; two of those must agree ten times better
 STEPS = 1e-4, 1e-5, 1e-6, 1e-7
 LARGEST = 1e6
-SMALL_MEMORY, MEMORY_TRIES = 600, 4
+SMALL_MEMORY = 600
 
 
 class Unsettled(Exception):
@@ -179,19 +179,20 @@ class Trial:
                 self.higher(f, sample, tangent)
 
     def checkpointed(self, gradient):
-        """Each refusal names a larger bound, so the one that is reached is tight."""
+        """The bound that a refusal asks for is tight, and must be enough."""
         memory = SMALL_MEMORY
-        for _ in range(MEMORY_TRIES):
-            f = self.derivative(memory=memory)
+        try:
+            found = self.gradient(self.derivative(memory=memory))
+        except AdjoinError as error:
+            if not (least := re.search(r'needs "(.*?)"', str(error))):
+                raise
+            memory = least[1]
             try:
-                found = self.gradient(f)
-            except AdjoinError as error:
-                if not (least := re.search(r'needs (?:at least )?"(.*?)"', str(error))):
-                    raise
-                memory = least[1]
-                continue
-            assert_close(found, gradient, ROUNDING, f"memory={memory} against none")
-            return self.done.append("memory")
+                found = self.gradient(self.derivative(memory=memory))
+            except AdjoinError as again:
+                raise AssertionError(f"memory={memory} was asked for, and refused") from again
+        assert_close(found, gradient, ROUNDING, f"memory={memory} against none")
+        self.done.append("memory")
 
     def higher(self, f, kind, tangent):
         """Against finite differences of the first derivatives, which have been checked."""
