@@ -167,13 +167,13 @@ def lstsq(
 
 def _scaled_length(a: Any, check_finite: Any) -> Any:
     """As BLAS has it: a power of two keeps the squares in range, and changes no digit."""
-    factor, fixed = 1.0, constant(in_double(a))
-    if not np.all(np.abs(fixed) < 2.0**300):
+    wide = in_double(a)
+    length = np.linalg.norm(wide)
+    if not 2.0**-400 < constant(length) < 2.0**400:
         checked(a, check_finite)
-        factor = 2.0**-600
-    elif len(a) > 0 and abs(fixed[0]) < 2.0**-300 and 0 < np.max(np.abs(fixed)) < 2.0**-300:
-        factor = 2.0**600
-    return real_type(a).type(np.linalg.norm(in_double(a) * factor) / factor)
+        factor = 2.0**600 if constant(length) < 1 else 2.0**-600
+        length = np.linalg.norm(wide * factor) / factor
+    return real_type(a).type(length)
 
 
 @implements(linalg.norm)
