@@ -75,6 +75,7 @@ class Verdict:
     limits: Vector
     structural: bool = False  # whether the same events happen nearby
     accurate: bool = True
+    tried: bool = True  # whether the function could be run at any point nearby
 
 
 class Judge:
@@ -122,7 +123,7 @@ class Judge:
                 break
         if not removable.any():
             structural = last is not None and all(rung.counts == self.here.counts for rung in rungs.values())
-            return Verdict(removable, pending | kinked, own, structural)
+            return Verdict(removable, pending | kinked, own, structural, tried=last is not None)
         return self._refined(probe, other, rungs, Verdict(removable, pending | kinked, own))
 
     def _jumps(self, last: Rung, rung: Rung) -> bool:

@@ -87,6 +87,7 @@ class _Point:
         self, watch: Watch, leaves: Sequence[Any], results: list[Any], derivatives: list[Any], run: Run
     ) -> None:
         self.watch, self.leaves, self.results, self.derivatives, self.run = watch, leaves, results, derivatives, run
+        self.failures: list[Exception] = []
         self.here, self.is_structural = self._sample(results, derivatives), False
         single = any(np.result_type(each).char in "fF" for each in (*derivatives, *self._values(results)))
         self.ladder = nearby.COARSE if single or watch.order > 2 else nearby.FINE
@@ -126,7 +127,8 @@ class _Point:
                 moved[self.watch.nudge] = np.float64(step)
             try:
                 found = self.run(moved)
-            except Exception:  # the function may refuse a point in any way that it likes
+            except Exception as error:  # the function may refuse a point in any way that it likes
+                self.failures.append(error)
                 return None
             return self._sample(found[: self.watch.results], found[self.watch.results :])
 
@@ -164,7 +166,9 @@ class _Point:
         has_gap = bool(watch.happened(GAP, counts))
         if has_gap and (verdict.unsettled.any() and np.isfinite(self.here.values).all() or not verdict.accurate):
             watch.refuse(GAP, counts)
-        if not verdict.accurate:
+        # Nearby, the code takes a path that adjoin cannot follow. So this one is a shortcut.
+        is_cut_off = not verdict.tried and any(isinstance(error, AdjoinError) for error in self.failures)
+        if is_cut_off or not verdict.accurate:
             watch.refuse(TIE, counts)
         doubtful = verdict.unsettled.any() or has_gap or watch.happened(SEARCH, counts)
         self.is_structural = verdict.structural and not doubtful

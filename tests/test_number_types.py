@@ -194,6 +194,11 @@ def wraps_on_one_path(x):
     return x[1] * (n + n)
 
 
+def is_pythons_boolean_on_one_path(x):
+    flag = True if x[0] > 1 else x[1] > 0
+    return (flag + flag + (flag & (x[2] > 0))) * x[2] + sum(2**k for k in range(-3, len(x)))
+
+
 def is_complex_on_one_path(x):
     z = -x[1] + 1j if x[0] > 1 else -x[1]
     return np.abs(np.nan_to_num(np.sqrt(z))) + x[2]
@@ -227,6 +232,7 @@ def starts_from_integers(x):
     "function",
     [
         *(asks_for_the_type, fills_an_array, has_a_precision, keeps_its_digits, wraps_on_one_path),
+        is_pythons_boolean_on_one_path,
         *(is_complex_on_one_path, is_an_integer_array_on_one_path, becomes_complex_in_a_loop, starts_from_integers),
     ],
 )

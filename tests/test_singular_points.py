@@ -166,6 +166,8 @@ SHORTCUTS = [
     (exponential_series, 0.0),
     (exponential_series, 1e-9),
     (binomial_series, 4.0),
+    (lambda x: 1 / np.sum(1 / x), np.array([0.0, 2.0])),
+    (lambda x: 1 / (x[0] ** -1 + 1 / x[1]), np.array([0.0, 2.0])),
     (polar_factor, np.linalg.qr(normal(3, 3))[0]),
 ]
 
@@ -194,6 +196,7 @@ def test_every_mode_takes_the_limit():
 
 def test_the_limit_from_one_side_serves_at_the_edge_of_a_domain():
     assert derivable(lambda x: np.cos(np.sqrt(x))).grad(0.0) == pytest.approx(-0.5, rel=1e-8)
+    assert derivable(lambda x: np.exp(np.log(x))).grad(0.0) == pytest.approx(1)
     assert derivable(lambda x: np.sqrt(x)).grad(0.0) == np.inf
 
 
@@ -270,6 +273,17 @@ def test_a_vector_of_a_repeated_eigenvalue_is_refused():
 
     with pytest.raises(adjoin.AdjoinError, match=r"test_singular_points.py:\d+: eigenvalues"):
         derivable(first_vector).grad(np.eye(2))
+
+
+def test_a_memo_that_holds_a_constant_is_refused():
+    def remembering(x):
+        sines = {0.7: math.sin(0.7)}
+        if x not in sines:
+            sines[x] = math.sin(x)
+        return sines[x]
+
+    with pytest.raises(adjoin.AdjoinError, match=r"test_singular_points.py:\d+: "):
+        derivable(remembering).grad(0.7)
 
 
 LOG = []

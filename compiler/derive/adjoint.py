@@ -212,7 +212,8 @@ class _Reverse:
         late = self.tails.of(block) if own and self.tails else []
         if own:
             self.sweeps.turns.add(block)
-            block.ops[:] = [op for op in ops if op not in late]
+            if self.tails and late:
+                self.tails.take_out(block, late)
         else:
             self.sweeps.mirror[b.block] = block
         if own and block.owner is None:

@@ -45,6 +45,8 @@ WARM = 1e3  # an iteration that starts within so many tolerances of its end hard
 CONVERGED = 1e-4  # the relative gap between the two sides of a comparison, once a search has closed in
 # The primitives that have a kink or an infinite slope where their arguments are zero, or where they are 1 in size.
 AT_ZERO, AT_ONE = ("sqrt", "cbrt", "abs", "sign", "hypot", "arctan2"), ("arcsin", "arccos", "arccosh")
+LOGARITHMS, SATURATING = ("log", "log2", "log10"), ("exp", "exp2", "expm1", "pow", "tanh", "expit", "logaddexp")
+NEAR = 8  # steps from a pole, within which a formula such as 1 / sum(1 / r) comes back from infinity
 # The position of the eigenvalues or singular values among what each routine fills.
 SPECTRA = {"syevd": 0, "gesdd": 1, "geev": 0, "tridiagonal_pairs": 0}
 
@@ -82,6 +84,8 @@ class _Finder:
         if op.name in AT_ZERO and not x.type.is_complex or op.name == "sqrt":
             zeros = [] if any(map(_is_positive, op.args)) else [Event(TIE, functools.partial(self._at_zero, op.args))]
             return zeros + self._of_search(op, x, filler(x.type))
+        if (pole := self._pole(op)) is not None:
+            return [Event(TIE, functools.partial(self._at_zero, [pole]))]
         if op.name in AT_ONE and not x.type.is_complex:
             return [Event(TIE, lambda r: r.b.apply("ties", r.b.apply("abs", r[x]), constant(1, x.type)))]
         if op.name == "pow" and self.activity.varies(x) and not _is_positive(x):
@@ -90,6 +94,27 @@ class _Finder:
         if op.name in ("maximum", "minimum") and self.order > 1:  # sharing a tie is right to first order
             return [Event(TIE, lambda r: r.b.apply("ties", r[x], r[y]))]
         return []
+
+    def _pole(self, op: Scalar) -> Value | None:
+        """The argument at whose zero the result is infinite, if what follows may make that finite with a slope."""
+        pole = op.args[-1] if op.name == "div" or op.name in LOGARITHMS else op.args[0] if _is_inverse(op) else None
+        if pole is None or not self.activity.varies(pole) or _is_positive(pole):
+            return None
+        reached = {self.activity.node(op.result)}
+        for _ in range(NEAR):
+            reached |= {target for source in reached for target in self._following.get(source, ())}
+        for use in (use for value in reached for use in self.users.get(value, ()) if isinstance(use, Scalar)):
+            divides = use.name == "div" and use.args[1] in reached or _is_inverse(use)
+            if divides or use.name in ("arctan", "arctan2") or op.name in LOGARITHMS and use.name in SATURATING:
+                return pole
+        return None
+
+    @functools.cached_property
+    def _following(self) -> dict[Value, list[Value]]:
+        found: dict[Value, list[Value]] = {}
+        for source, target in self.activity.edges:
+            found.setdefault(source, []).append(target)
+        return found
 
     def _divides_by_gaps(self, op: Call) -> bool:
         if op.callee.name not in SPECTRA:
@@ -299,6 +324,10 @@ class _Finder:
                 chosen += [arg for each in op.walk() if isinstance(each, Recur) for arg in each.args]
                 edges += [(op.args[0], value) for value in chosen]
         return (edge for edge in edges if not self.activity.varies(edge[0]))
+
+
+def _is_inverse(op: Scalar) -> bool:
+    return op.name in ("pow", "powi") and isinstance(exponent := op.args[1], Const) and exponent.value.real < 0
 
 
 def _slack(bound: Const) -> float:

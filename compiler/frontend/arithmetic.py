@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.frontend import calls, integers, layout, widening
+from adjoin.compiler.frontend import calls, control, integers, layout, widening
 from adjoin.compiler.frontend.tracer import Diverges, Tracer
 from adjoin.compiler.frontend.values import Array, Number, Object, is_list, is_number, is_weak, kind_of, number, type_of
 from adjoin.compiler.ir.affine import affine
@@ -220,6 +220,14 @@ def operate(t: Tracer, name: str, operands: Sequence[Any]) -> Any:
             return getattr(operator, f"__{name}__")(*operands)
     if name not in ("and", "or", "xor", "eq", "ne"):
         operands = [number(t.scalar(each, INT), True) if type_of(each) is BOOL else each for each in operands]
+    if name == "pow" and all(type_of(each) is INT for each in operands) and _crosses_zero(t, operands[1]):
+        base, exponent = operands
+        return control.branch(
+            t,
+            t.b.apply("lt", t.scalar(exponent), ZERO),
+            lambda: operate(t, name, [number(t.scalar(base, FLOAT), True), exponent]),
+            lambda: operate(t, name, operands),
+        )
     if all(type_of(each) is INT for each in operands):
         operands = _checked_integers(t, name, operands)
     elif name == "pow":
@@ -229,6 +237,14 @@ def operate(t: Tracer, name: str, operands: Sequence[Any]) -> Any:
     if all(type_of(each) is INT for each in operands) and (result := integers.operate(t, name, operands)) is not None:
         return result
     return number(t.scalar(apply_ufunc(t, OPERATORS[name], operands)), True)
+
+
+def _crosses_zero(t: Tracer, exponent: Any) -> bool:
+    """Whether it runs from a known negative number on, as in `range(-3, 3)`. Then the power's type depends on it."""
+    if not isinstance(exponent, Number) or isinstance(exponent, integers.Wide) or not integers.is_checked(t):
+        return False
+    form = affine(exponent.ir)
+    return t.b.proves(form + 2**10) and not t.b.proves(form) and not t.b.proves(-form - 1)
 
 
 def _checked_integers(t: Tracer, name: str, operands: list[Any]) -> list[Any]:

@@ -139,7 +139,7 @@ def convert(t: Tracer, value: Any, dtype: Any) -> Any:
 @native(core.dtype_of)
 def _dtype_of(t: Tracer, value: Any) -> np.dtype[Any]:
     value = arithmetic.operand(t, value)
-    widening.observe(t, value)
+    widening.observe_dtype(t, value)
     return type_of(value).dtype
 
 

@@ -224,7 +224,8 @@ class Merger:
         return self.serial == 0
 
     def _widen_number(self, hole: Hole, value: Any) -> Hole:
-        if not hole.kinds and type_of(value) is hole.type and not isinstance(value, widening.Widened):
+        is_alike = _sort(value) == widening.sort_of((hole.type, hole.weak))
+        if is_alike and not hole.kinds and not isinstance(value, widening.Widened):
             counter = hole.counter and integers.is_counter(self.t, value)
             return Hole(hole.type, hole.weak and is_weak(value), counter=counter)
         own = Number(filler(hole.type), hole.weak)
@@ -234,7 +235,7 @@ class Merger:
         type = scalar_type(np.result_type(promotable(own), promotable(value)))
         kinds = (hole.kinds or widening.kinds_of(own)) | widening.kinds_of(value)
         joins = hole.joins | widening.joins_of([value])
-        if type_of(value) is not hole.type:
+        if not is_alike:
             joins |= {self.site}
         return Hole(type, weak, kinds=kinds, joins=joins)
 
@@ -405,7 +406,9 @@ def _sort(value: Any) -> Any:
             return Text, value.code
         case Bound():
             return Bound, _sort(value.function), len(value.args), [key for key, _ in value.keywords]
-    return type_of(value) if is_number(value) else found[0] if (found := parts(value)) else Fixed(value, None)
+    if is_number(value):
+        return widening.sort_of((type_of(value), is_weak(value)))
+    return found[0] if (found := parts(value)) else Fixed(value, None)
 
 
 def name(value: Any, text: str) -> None:

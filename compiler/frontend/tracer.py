@@ -294,7 +294,7 @@ class Tracer:
         if isinstance(value, integers.Wide):
             return integers.converted(self, value, type or INT)
         if type is None:
-            widening.observe(self, value)
+            widening.observe_dtype(self, value)
         if isinstance(value, Number):
             return self.b.cast(value.ir, type or value.ir.type)
         if isinstance(value, int):

@@ -28,6 +28,7 @@ Joins = frozenset[Site | None]
 # These give a real number the same value whether or not it is held as a complex one.
 ALIKE_ON_REALS = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive, np.absolute, np.conjugate}
 ALIKE_ON_REALS |= {np.equal, np.not_equal, np.exp, np.isnan, np.isinf, np.isfinite}
+ALIKE_ON_BOOLEANS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.equal, np.not_equal, np.multiply}
 MOST_COMBINATIONS = 64
 
 
@@ -37,9 +38,13 @@ class Widened(Number):
     joins: Joins
 
 
+def sort_of(kind: Kind) -> Type | Kind:
+    """Weakness alone sets no numbers apart but booleans: Python's count as integers, and NumPy's do not."""
+    return kind if kind[0] is BOOL else kind[0]
+
+
 def widened(ir: Value, weak: bool, kinds: frozenset[Kind], joins: Joins) -> Any:
-    """Weakness alone makes no number a widened one."""
-    if len({type for type, _ in kinds}) < 2:
+    if len(set(map(sort_of, kinds))) < 2:
         return number(ir, weak)
     return Widened(ir, weak, kinds, joins)
 
@@ -62,6 +67,11 @@ def make_exact(t: Tracer, joins: Joins) -> NoReturn:
         raise Unsupported("the type of this depends on the path taken", "Give it one type on every path.")
     t.exact_joins |= joins
     raise cells.Retrace
+
+
+def observe_dtype(t: Tracer, value: Any) -> None:
+    if len({type for type, _ in kinds_of(value)}) > 1:
+        observe(t, value)
 
 
 def observe(t: Tracer, *values: Any) -> None:
@@ -127,7 +137,7 @@ def computed(
 
 def _is_alike(ufunc: np.ufunc, kind: Kind, kept: Type) -> bool:
     type, weak = kind
-    if type is kept:
+    if type is kept or type is INT and kept is BOOL and ufunc in ALIKE_ON_BOOLEANS:
         return True
     if type is INT and ufunc in (np.remainder, np.floor_divide):  # these need every digit
         return False
