@@ -113,7 +113,9 @@ class _Entry(Arguments):
         contexts = [f"{self.opened()} as {self.tape}"] * (taped and own_tape)
         contexts += [self.call("quiet")] * (not self.module.compiled)
         contexts += [self.module.origins()] if can_raise(function) else []
-        contexts += [self.call("messages")] * self.interface.communicates
+        if self.interface.communicates:
+            linked = [leaf.name for k, leaf in enumerate(leaves) if k in self.interface.linked]
+            contexts.append(self.call("messages", *linked))
         # A global array is changed as a plain call would change it.
         if changed := [tuple_text([self.source(self.leaves[k]), args[k]]) for k in sorted(function.observed)]:
             assign = [f"assign={self.module.use('write_back')}"] if self.module.device else []
