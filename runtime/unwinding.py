@@ -22,7 +22,8 @@ class UnwindingLower(lowering.Lower):
 
     def pre_lower(self) -> None:
         super().pre_lower()
-        self.table = self.builder.alloca(BYTES, size=WORD(0))  # sized at the end
+        with self.builder.goto_entry_block():
+            self.table = self.builder.alloca(BYTES, size=WORD(0))  # sized at the end
         self.entries: dict[str, list[int]] = {}
         self.spare, self.count = list[int](), 0
 
@@ -67,7 +68,8 @@ class UnwindingLower(lowering.Lower):
         failing = [block for block in self.function.blocks if _fails(block.terminator)]
         if not failing or not self.count:
             return
-        builder = ir.IRBuilder(self.entry_block)
+        builder = ir.IRBuilder()
+        builder.position_after(self.table)
         cgutils.memset(builder, self.table, WORD(self.count * self.context.get_abi_sizeof(BYTES)), 0)
         builder.position_at_end(unwind := self.function.append_basic_block("unwind"))
         code = builder.phi(callconv.errcode_t)
