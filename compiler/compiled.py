@@ -49,6 +49,19 @@ def overloads_of(function: Any) -> list[tuple[str, int]]:
     return found
 
 
+def is_overloaded(function: Any) -> bool:
+    return any(target is function and _is_users(chooser) for target, chooser in _overloads())
+
+
+def users_overload(template: Any) -> tuple[str, int] | None:
+    """What `overload` takes, if this typing template is one of the user's overloads."""
+    chooser = getattr(template, "_overload_func", None)
+    if chooser is None or not _is_users(chooser):
+        return None
+    namesakes = [other for _, other in _overloads() if _name(other) == _name(chooser)]
+    return _name(chooser), namesakes.index(chooser)
+
+
 def overloaded_members(name: str) -> list[Any]:
     """The templates that the user's `@overload_method` and `@overload_attribute` made for this name."""
     templates = (each for each in builtin_registry.attributes if getattr(each, "_attr", None) == name)

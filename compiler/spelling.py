@@ -1,9 +1,14 @@
-"""Python text for the user's names and keys, which may be any text, and must never be taken for code."""
+"""Python text for the user's names, keys and constants, which may be any text, and must never be taken for code.
 
+All of it is written by `literal`, or is a name that `is_name` has passed.
+"""
+
+import json
 import keyword
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +17,7 @@ from adjoin.compiler.site import Unsupported
 
 # The compiler recognises the steps of a path by such names, so the user's own never appear as they are.
 RESERVED = re.compile(r"__\w+__")
+LONGEST_DECIMAL = 2000  # in bits; Python limits the digits that it converts
 
 
 def is_name(text: str) -> bool:
@@ -20,26 +26,59 @@ def is_name(text: str) -> bool:
     return plain and unicodedata.normalize("NFKC", text) == text
 
 
+def literal(value: Any) -> str:
+    """An expression for text or a constant. It may use `np`, and builtins for what has no literal of its own."""
+    if isinstance(value, np.dtype):
+        return f"np.{value!r}" if value.kind == "V" else f"np.dtype({literal(value.str)})"
+    if isinstance(value, (np.number, np.bool_)) and value.dtype.char not in "gGm":
+        # Not by `repr`, which depends on NumPy's print options.
+        return f"np.{value.dtype.type.__name__}({literal(value.item())})"
+    if type(value) is np.str_ or type(value) is np.bytes_:
+        return f"np.{type(value).__name__}({literal(value.item())})"
+    # The base's own methods, since a subclass may print itself in any way.
+    if isinstance(value, str):
+        text = str.__str__(value)
+        return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+    if isinstance(value, bytes):
+        return bytes.__repr__(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int.__repr__(value) if int.bit_length(value) < LONGEST_DECIMAL else hex(value)
+    if isinstance(value, float):
+        return float.__repr__(value) if math.isfinite(value) else f'float("{float.__repr__(value)}")'
+    if isinstance(value, complex):
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if type(value) is tuple:
+        return _tuple(map(literal, value))
+    if type(value) is frozenset:
+        return f"frozenset([{', '.join(sorted(map(literal, value)))}])"
+    if type(value) in (slice, range):
+        return f"{type(value).__name__}{literal((value.start, value.stop, value.step))}"
+    if value is None or value is ... or isinstance(value, bool) or type(value) in np.sctypeDict.values():
+        return repr(value)
+    raise Unsupported(f"a {type(value).__name__} cannot be written as a constant")
+
+
+def _tuple(items: Iterable[str]) -> str:
+    texts = list(items)
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
+
+
 def key_text(key: Any) -> str:
-    """An expression that is equal to a key. It has no `np` or `float` in it, which a parameter could hide."""
-    if isinstance(key, (np.number, np.bool_)):
+    """An expression that is equal to a key, for a path. It has no name in it, which a parameter could hide."""
+    if isinstance(key, (np.number, np.bool_, np.str_, np.bytes_)):
         key = key.item()
     if isinstance(key, (str, bytes)):
-        text = str.__repr__(key) if isinstance(key, str) else bytes.__repr__(key)
-        text = f'"{text[1:-1]}"' if isinstance(key, str) and key.isidentifier() else text
-        return RESERVED.sub(lambda found: found[0].replace("_", r"\x5f"), text)
+        return RESERVED.sub(lambda found: found[0].replace("_", r"\x5f"), literal(key))
     if isinstance(key, tuple):
-        return f"({''.join(f'{key_text(item)}, ' for item in key).removesuffix(', ' if key[1:] else ' ')})"
-    if key is None or isinstance(key, bool):
-        return repr(key)
-    if isinstance(key, int):
-        return int.__repr__(key)
-    if isinstance(key, float) and not math.isnan(key):
-        return float.__repr__(key).replace("inf", "1e999")
+        return _tuple(map(key_text, key))
+    if isinstance(key, float) and math.isinf(key):
+        return "1e999" if key > 0 else "-1e999"
+    if key is None or isinstance(key, int) or isinstance(key, float) and not math.isnan(key):
+        return literal(key)
     if isinstance(key, complex) and np.isfinite(key):
-        return complex.__repr__(key)
+        return f"({literal(key.real)} + {literal(key.imag)}j)"
     if isinstance(key, frozenset):
-        return f"frozenset({key_text(tuple(sorted(key, key=repr)))})"
+        return f"frozenset({_tuple(sorted(map(key_text, key)))})"
     raise Unsupported(f"{key!r} is not supported as a key", "Use a string, a number or a tuple of them.")
 
 

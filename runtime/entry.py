@@ -6,7 +6,6 @@ A check that fails raises Mismatch, before anything has run. Each `path` is the 
 import contextvars
 import enum
 import inspect
-import math
 import os
 import sys
 import threading
@@ -53,29 +52,6 @@ def is_literal(value: object) -> bool:
 def is_plain(number: object) -> bool:
     """Whether a number computes as Python's or NumPy's do, as one of a subclass may not."""
     return type(number) in PLAIN or not has_own_arithmetic(type(number))
-
-
-def literal(value: Any) -> str:
-    """Python code for a literal. It may use `np`."""
-    if isinstance(value, np.dtype):
-        return f"np.{value!r}" if value.kind == "V" else f"np.dtype({value.str!r})"
-    # A subclass may print itself in any way.
-    base: Any = next((each for each in (str, bytes, int, float, complex) if isinstance(value, each)), None)
-    if base is not None and type(value) not in PLAIN and type(value) is not base:
-        return literal(base(*base.__getnewargs__(value)))
-    if type(value) is slice:
-        return f"slice{literal((value.start, value.stop, value.step))}"
-    if isinstance(value, np.inexact) and not np.isfinite(value):
-        return f"np.{type(value).__name__}({literal(value.item())})"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    if type(value) is complex:
-        return f"complex({literal(value.real)}, {literal(value.imag)})"
-    if type(value) is frozenset:
-        return f"frozenset([{', '.join(sorted(map(literal, value)))}])"
-    if type(value) is tuple:
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
-    return repr(value)
 
 
 def describe(value: Any) -> str:

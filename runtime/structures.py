@@ -113,7 +113,7 @@ def numbers_in(value: Any) -> list[Any] | None:
     """The numbers of a vector, a matrix or the like that is written as lists. None for anything else."""
     if type(value) is not list or not value:
         return None
-    if all(type(item) in (int, float, np.float64) or isinstance(item, np.integer) for item in value):
+    if all(type(item) in (int, float, np.float64, np.float32) or isinstance(item, np.integer) for item in value):
         return value
     rows = [numbers_in(item) if item is not value else None for item in value]
     return None if None in rows else [number for row in rows for number in row or ()]
@@ -121,14 +121,14 @@ def numbers_in(value: Any) -> list[Any] | None:
 
 def is_real_list(value: Any) -> bool:
     """Whether this is written as lists and has a float, so that its whole numbers are taken as real too."""
-    return any(isinstance(number, float) for number in numbers_in(value) or ())
+    return any(isinstance(number, (float, np.float32)) for number in numbers_in(value) or ())
 
 
 def as_floats(value: Any) -> Any:
     """For what `numbers_in` takes."""
     if isinstance(value, list):
         return [as_floats(item) for item in value]
-    return value if isinstance(value, float) else float(value)
+    return value if isinstance(value, (float, np.float32)) else float(value)
 
 
 def is_real(value: Any) -> bool:

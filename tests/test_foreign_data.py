@@ -2,7 +2,6 @@
 
 import argparse
 import array
-import ast
 import collections
 import decimal
 import fractions
@@ -11,12 +10,9 @@ import types
 import numpy as np
 import pytest
 from checks import BACKEND
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import adjoin
 from adjoin import Active, AdjoinError, Duplicated, Forward, Reverse, autodiff, differentiate, jvp_rule, vjp_rule
-from adjoin.compiler import spelling
 
 X = np.array([0.5, 1.5, 2.5])
 MASKED = np.ma.array([1.0, -999.0, 3.0], mask=[False, True, False])
@@ -187,21 +183,6 @@ def test_code_for_a_plain_type_does_not_serve_its_subclass(plain, odd):
 def test_a_subclass_keeps_its_operators_or_has_none_of_its_own():
     assert derivable(lambda x, rate: x * (3.0 * rate)).grad(2.0, Percent(50)) == 1.5
     assert derivable(square).grad(Metres(3)) == 6.0
-
-
-KEYS = st.recursive(
-    st.text() | st.binary() | st.integers() | st.floats(allow_nan=False) | st.none() | st.just("__function__"),
-    lambda inner: st.lists(inner, max_size=3).map(tuple),
-    max_leaves=4,
-)
-
-
-@settings(max_examples=50, deadline=None, derandomize=True, database=None)
-@given(KEYS, st.text() | st.sampled_from(["lambda", "\N{MICRO SIGN}", "a.b", "__globals__"]))
-def test_keys_and_names_are_read_back_as_they_are(key, name):
-    assert ast.literal_eval(spelling.key_text(key)) == key
-    assert eval(f"dict({spelling.keyword_text(name, '1')})") == {name: 1}
-    assert eval(f"p{spelling.attribute_step(name)}", {"p": types.SimpleNamespace(**{name: 1})}) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from typing import Any
 
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.literals import constant_text, default_text
-from adjoin.compiler.backend.module import Line, Module, Suite, quoted
-from adjoin.compiler.backend.names import Names
+from adjoin.compiler.backend.module import Line, LocalNames, Module, Suite, quoted
 from adjoin.compiler.interface import FUNCTION, Interface, Leaf
 from adjoin.compiler.ir.types import FLOAT, INT
 from adjoin.compiler.request import Request
@@ -32,7 +31,7 @@ class Arguments:
     def __init__(self, module: Module, request: Request, interface: Interface) -> None:
         self.module, self.request, self.standalone = module, request, module.standalone
         self.interface, self.leaves, self.entry = interface, interface.leaves, module.entry
-        self.names = Names({*module.names.taken - {"tape"}, *(leaf.name for leaf in self.leaves)})
+        self.names = LocalNames(module, {*module.names.taken - {"tape"}, *(leaf.name for leaf in self.leaves)})
         self.rename_leaves()
         self.classes: dict[int, str] = {}  # the variable that holds the class of each float that has a gradient
         self.captured, self.home = self.names.fresh("captured"), self.names.fresh("home")

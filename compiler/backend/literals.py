@@ -7,9 +7,9 @@ import numpy as np
 
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
-from adjoin.compiler.spelling import keyword_text
+from adjoin.compiler.spelling import keyword_text, literal
 from adjoin.runtime import structures, tables
-from adjoin.runtime.entry import PLAIN, is_literal, literal
+from adjoin.runtime.entry import PLAIN, is_literal
 
 MOST_LITERALS = 1000  # of one array, beyond which it goes to the data file
 

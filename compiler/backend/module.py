@@ -1,6 +1,8 @@
 """The text of an emitted module: its imports, constants and functions."""
 
 import builtins
+import keyword
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -17,6 +19,7 @@ from adjoin.compiler.backend.wrapping import INDENT, WIDTH, fitted
 from adjoin.compiler.backend.wrapping import quoted as quoted
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.site import Site, Unsupported
+from adjoin.compiler.spelling import is_name
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import home_of
 from adjoin.runtime.structures import is_trusted
@@ -89,7 +92,8 @@ class Module:
         self._sites: dict[object, list[list[Site]]] = {}
 
     def _global(self, wish: str) -> str:
-        while (name := self.names.fresh(wish)) in self.locals:
+        # The functions that the interpreter runs number their parameters.
+        while (name := self.names.fresh(wish)) in self.locals or re.fullmatch(r"x\d+", name):
             pass
         return name
 
@@ -161,6 +165,19 @@ class Module:
         return "\n".join(lines) + "\n"
 
 
+class LocalNames(Names):
+    """For an entry function. Its variables and the module's globals keep apart, whichever comes first."""
+
+    def __init__(self, module: Module, taken: Iterable[str]) -> None:
+        super().__init__(taken)
+        self.module = module
+
+    def fresh(self, wish: str) -> str:
+        self.taken.update(self.module.externals, self.module.constants)
+        self.module.locals.add(name := super().fresh(wish))
+        return name
+
+
 def paragraph(text: str) -> list[str]:
     return [comment(line) for line in textwrap.wrap(text, WIDTH - 2, break_on_hyphens=False)]
 
@@ -172,11 +189,11 @@ def importable(thing: object) -> tuple[str, str]:
         for module, found in list(sys.modules.items())
         if not is_trusted(found) or module == "mpi4py.MPI"
         for name, x in getattr(found, "__dict__", {}).items()
-        if x is thing
+        if x is thing and is_name(name)
     )
     module, name = home_of(thing) or next(own, ("__main__", ""))
     if module == "__main__":
         raise Unsupported(f"the emitted file would have to import {thing!r}", "Define it at the top level of a module.")
-    if not all(part.isidentifier() for part in module.split(".")):
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in (*module.split("."), name)):
         raise Unsupported(f"the emitted file would have to import {name} from {module}", "Rename that file.")
     return module, name

@@ -31,7 +31,8 @@ class Names:
         if not wish:
             return self._numbered("t", 1)
         wish = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wish))
-        wish = wish if wish.isidentifier() else f"v{wish}"
+        if not wish.isidentifier() or wish.startswith("__") and wish.endswith("__"):  # those are Python's own
+            wish = f"v{wish}"
         if wish in self.taken:
             return self._numbered(f"{wish}_", 2)
         self.taken.add(wish)

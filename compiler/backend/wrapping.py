@@ -1,9 +1,10 @@
 """Breaks long lines of emitted code."""
 
 import ast
-import json
 import re
 from collections.abc import Iterator
+
+from adjoin.compiler.spelling import literal
 
 WIDTH = 120
 INDENT = "    "
@@ -28,7 +29,7 @@ STATEMENT = re.compile(r"(if |elif |while |return |with |for .*? in |.*? [-+*/|&
 
 def quoted(text: str) -> str:
     """A string literal, in double quotes."""
-    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+    return literal(text)
 
 
 def fitted(line: str, indent: str) -> list[str]:

@@ -7,10 +7,11 @@ import types
 from typing import Any
 
 import numpy as np
+from numba.np.ufunc.dufunc import DUFunc
 
 from adjoin.compiler import library
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.frontend import calls, control, cuda, hosting, jitted, models, sets, widening
+from adjoin.compiler.frontend import calls, control, cuda, exposure, hosting, jitted, models, sets, widening
 from adjoin.compiler.frontend.natives import Native
 from adjoin.compiler.frontend.nopython import is_typed_by_numba
 from adjoin.compiler.frontend.tracer import Tracer
@@ -162,7 +163,9 @@ def find(t: Tracer, value: Any, name: str) -> Any:
         return found
     if (method := next((METHODS[base, name] for base in cls.__mro__ if (base, name) in METHODS), None)) is not None:
         return Bound(method, (value,))
-    if models.is_model(value):
+    if isinstance(value, DUFunc) and name in ("reduce", "accumulate", "reduceat", "outer"):
+        return Bound(METHODS[np.ufunc, name], (value,))
+    if models.is_model(value) or isinstance(value, DUFunc) and name == "at":
         raise Unsupported(f"`.{name}` of {kind_of(value)} is not supported")
     if isinstance(value, types.ModuleType):
         member = getattr(value, name, UNBOUND)
@@ -199,6 +202,8 @@ def _of_array(t: Tracer, value: Any, name: str) -> Any:
     if name in ("shape", "ndim", "dtype"):
         if name == "dtype":
             widening.observe(t, value)
+        if name == "dtype" and isinstance(value, Array) and not t.frame.library:
+            return exposure.dtype_of(t, value)
         return {"shape": shape, "ndim": len(shape), "dtype": type_of(value).dtype}[name]
     if (np.ndarray, name) in ATTRIBUTES:
         return calls.call(t, ATTRIBUTES[np.ndarray, name], value)

@@ -53,7 +53,7 @@ from adjoin.compiler.frontend.values import (
     kind_of,
     number,
 )
-from adjoin.compiler.ir.nodes import TRUE
+from adjoin.compiler.ir.nodes import TRUE, Scalar
 from adjoin.compiler.library import iterators
 from adjoin.compiler.site import Unsupported, refusal
 from adjoin.runtime.structures import is_trusted
@@ -191,13 +191,29 @@ def _class_of(t: Tracer, value: Any) -> type:
     return kinds.get(type(value)) or attributes.class_of(value)
 
 
+def _subclasses(t: Tracer, value: Number) -> list[tuple[str, type]]:
+    """The inputs of the user's own classes that this number may be. A sum or a product is none of them."""
+    leaves, op = t.inputs.leaves, value.ir.op
+    if isinstance(op, Scalar) and op.name in ("add", "sub", "mul", "div"):
+        return []
+    inputs = [leaves[value.ir]] if value.ir in leaves else [x for x in leaves.values() if not x.opaque]
+    classes = ((x, set(map(type, x.example if type(x.example) is list else [x.example]))) for x in inputs)
+    return [
+        (leaf.origin.name, cls)
+        for leaf, found in classes
+        for cls in found
+        if not is_trusted(cls) and leaf.type.dtype == value.ir.type.dtype
+    ]
+
+
 def _agreed(t: Tracer, value: Any, ask: Callable[[type], T]) -> T:
     """What `ask` says of the value's class. A traced set or iterator may stand for one of several."""
     answer = ask(_class_of(t, value))
-    leaf = t.inputs.leaves.get(value.ir) if isinstance(value, Number) and not t.frame.library else None
-    if leaf and not is_trusted(type(leaf.example)) and ask(type(leaf.example)) != answer:
-        reason = f"{leaf.origin.name} is a {type(leaf.example).__name__}, and compiled code has only its number"
-        raise refusal(t.site, reason, "Test its class outside the function.")
+    if isinstance(value, Number) and not t.frame.library:
+        for name, cls in _subclasses(t, value):
+            if ask(cls) != answer:
+                reason = f"{name} is a {cls.__name__}, and compiled code has only its number"
+                raise refusal(t.site, reason, "Test its class outside the function.")
     if isinstance(value, frozenset) and ask(set) != answer:
         sets.need_real(t)
     kind = iteration.kind_of_iterator(t, value)

@@ -21,7 +21,7 @@ from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import Array, Bound, Closure, Number, Object, Text, is_static, type_of
 from adjoin.compiler.interface import Guard, Origin
 from adjoin.compiler.ir.contents import origin, surely_apart
-from adjoin.compiler.ir.nodes import View
+from adjoin.compiler.ir.nodes import Value, View
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.structures import is_trusted
 
@@ -107,6 +107,34 @@ def note_byte_order(t: Tracer, given: Sequence[Any], result: Any) -> None:
                     sources = [origin(each.ir) for each in given if isinstance(each, Array)]
                     if isinstance(result, Array) and origin(result.ir) not in sources:
                         arrays.swapped.add(origin(result.ir))
+
+
+def dtype_of(t: Tracer, array: Array) -> np.dtype[Any]:
+    """With the byte order of an argument, or of an array that was made with one."""
+    root = origin(array.ir)
+    if (leaf := t.inputs.leaves.get(root)) and isinstance(leaf.example, np.ndarray):
+        native = leaf.example.dtype.isnative
+        t.inputs.interface.guards.append(Guard(leaf.origin.global_(".dtype.isnative"), native, standalone=not native))
+    return array.dtype.newbyteorder() if _has_other_order(t, root) else array.dtype
+
+
+def _has_other_order(t: Tracer, root: Value) -> bool:
+    leaf = t.inputs.leaves.get(root)
+    is_given = leaf is not None and isinstance(leaf.example, np.ndarray) and not leaf.example.dtype.isnative
+    return is_given or root in t.heap.arrays(t).swapped
+
+
+def converted(t: Tracer, given: Sequence[Any], result: Any) -> Any:
+    """Of a traced call. Where it was asked for the machine's byte order, NumPy has made a copy."""
+    if not isinstance(result, Array) or not _has_other_order(t, origin(result.ir)):
+        return result
+    for value in given:
+        with contextlib.suppress(TypeError):
+            if isinstance(value, (np.dtype, type, str)) and np.dtype(value) == result.dtype:
+                copy = t.b.alloc(result.ir.shape, result.dtype)
+                t.b.assign(copy, result.ir)
+                return Array(copy, result.order)
+    return result
 
 
 def options(t: Tracer, array: Array, names: set[str], is_part: bool) -> str:

@@ -124,6 +124,7 @@ def attempt(t: Tracer, node: Hashable, owner: Any, name: str | None, arguments: 
     result = noted(t, key, lambda: calls.call(t, function, *args, **keywords))
     if not t.frame.library:
         domains.after_numpy(t, result)
+        result = exposure.converted(t, [*args, *keywords.values()], result)
         exposure.note_byte_order(t, [owner, *args, *keywords.values()], result)
     return result
 

@@ -117,6 +117,7 @@ class Inputs:
         self.b, self.specialise, self.opaque = builder, specialise, opaque
         self.changing = frozenset[str]()  # as `Request.varying`
         self.texts: dict[str, tuple[str, Origin]] = {}  # what each Given is in the example
+        self.real_lists: dict[str, bool] = {}  # whether the whole numbers in each are real; it outlasts the trace
         self.handles: dict[str, Opaque] = {}
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
         self.never_raising = set[Any]()  # those that it was told to divide by zero as NumPy does
@@ -289,7 +290,7 @@ class Inputs:
             return Number(self.leaf(value, origin, FLOAT, True), is_weak(value))
         if (isinstance(value, np.ndarray) or is_device_array(value)) and value.dtype.kind in "iu":
             return self._array(value, origin, True, FLOAT.dtype)
-        if structures.numbers_in(value) and not (self.specialise and isinstance(value[0], list)):
+        if structures.numbers_in(value) and (not isinstance(value[0], list) or self._is_real(value, origin)):
             return self._object(value, origin, True, real=True)
         return self.capture(value, origin, True)
 
@@ -330,8 +331,9 @@ class Inputs:
             self._active.add(thing)
         if isinstance(value, list):
             # Whole numbers among floats are real, unless that was refused, as it is for one that is an index.
-            real = real or active and not self.specialise and structures.is_real_list(value)
-            kinds, element = {type(x) for x in value}, FLOAT if real and not isinstance(value[0], list) else None
+            real = real or active and structures.is_real_list(value) and self._is_real(value, origin)
+            kinds = {type(x) for x in value}
+            element = FLOAT if real and kinds.isdisjoint({list, np.float32}) else None
             if element is None and len(kinds) == 1 and kinds <= {float, np.float64, np.float32, int}:
                 short = len(value) <= SHORT_LIST and (origin.captured or kinds == {int})
                 element = None if short else type_of(value[0])
@@ -343,7 +345,10 @@ class Inputs:
             raise Unsupported(f"the keys of {origin.name} are not all strings or numbers")
         self._describe(value, origin, not isinstance(value, (list, dict)))
         if real:
-            entries[Key.ITEMS] = Items(self._object(x, origin.item(k), True, real) for k, x in enumerate(value))
+            entries[Key.ITEMS] = Items(
+                self._object(x, origin.item(k), True, real) if isinstance(x, list) else self.real(x, origin.item(k))
+                for k, x in enumerate(value)
+            )
         elif isinstance(value, list):
             if (id(value), Key.ITEMS) in self.volatile:
                 self._varying.update(origin.item(k).path for k in range(len(value)))
@@ -352,6 +357,14 @@ class Inputs:
         for key in self._keys(thing) if self.in_place and not origin.captured else ():
             self.entry(thing, key)
         return thing
+
+    def _is_real(self, numbers: list[Any], origin: Origin) -> bool:
+        """Whether to take a list's whole numbers as real. One that has none may need its items one by one."""
+        if not any(isinstance(x, (int, np.integer)) for x in structures.numbers_in(numbers) or ()):
+            return not self.specialise
+        # The rows of a matrix go with it.
+        outer = next((path for path in self.real_lists if origin.path.startswith(f"{path}[")), origin.path)
+        return self.real_lists.setdefault(outer, True)
 
     def modelled(self, value: Any, cls: type, fields: dict[Hashable, Any], origin: Origin) -> Object:
         """An object from outside, as the instance of a library class that has these fields."""

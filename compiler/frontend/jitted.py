@@ -1,5 +1,7 @@
 """Calls of functions that Numba compiles: their declared signatures, their results, and the overloads that they see."""
 
+import contextlib
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,8 +15,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from adjoin.compiler import compiled
 from adjoin.compiler.frontend import arithmetic, calls, hosting, numba_typing
 from adjoin.compiler.frontend.natives import Native, native
-from adjoin.compiler.frontend.nopython import calling, in_numba
-from adjoin.compiler.frontend.numba_typing import converted, dtype_of, is_numeric, numba_type
+from adjoin.compiler.frontend.nopython import calling, in_numba, is_typed_by_numba
 from adjoin.compiler.frontend.tracer import Tracer
 from adjoin.compiler.frontend.values import (
     UNBOUND,
@@ -49,11 +50,11 @@ def _boxed(t: Tracer, value: Any) -> Any:
         return tuple.__new__(type(value), [_boxed(t, item) for item in value])
     if not is_number(value):
         return value
-    if dtype_of(value) == np.uint64:
+    if numba_typing.dtype_of(value) == np.uint64:
         reason = "this gives Python an unsigned integer of 2**63 or more, and compiled code has only 64 bits for it"
         t.site = t.site or t.inputs.interface.return_site
         t.check(AdjoinError, reason, t.b.apply("lt", t.scalar(value, INT), ZERO))
-    return converted(t, value, np.dtype(BOXED[dtype_of(value).kind]))
+    return numba_typing.converted(t, value, np.dtype(BOXED[numba_typing.dtype_of(value).kind]))
 
 
 def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -72,7 +73,7 @@ def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords
     # The interpreter can hand only some values to machine code, and runs the Python function for the others.
     failure = t.hosted.get(key := (t.site, function.py_func))
     if failure:
-        runs = function if all(map(is_numeric, (*args, *keywords.values()))) else plain
+        runs = function if all(map(numba_typing.is_numeric, (*args, *keywords.values()))) else plain
         return hosting.call(t, runs, args, keywords, failure)
     signatures = [] if function._can_compile else function.nopython_signatures
     return hosting.noted(t, key, lambda: _declared(t, plain, signatures, *args, **keywords))
@@ -117,7 +118,7 @@ def _chosen(t: Tracer, function: Any, signatures: Sequence[Any], args: Sequence[
     fitting = [each for each in signatures if len(each.args) == len(args) and all(map(_fits, args, each.args))]
     if len(signatures) == 1 or len(fitting) == 1:
         return (fitting or signatures)[0]
-    kinds = {k: numba_type(t, x) for k, x in enumerate(args) if is_number(x) or isinstance(x, tuple)}
+    kinds = {k: numba_typing.numba_type(t, x) for k, x in enumerate(args) if is_number(x) or isinstance(x, tuple)}
     rated = {k: kind for k, kind in kinds.items() if kind is not None}
     cases = [numba.types.none(*(each.args[k] for k in rated)) for each in fitting]
     best = numba_typing.context().resolve_overload(kind_of(function), cases, list(rated.values()), {})
@@ -144,7 +145,7 @@ def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict
     loop = _declared_loop(t, function, operands) if function._frozen else None
 
     def element(*numbers: Any) -> Any:
-        given = [converted(t, *pair) for pair in zip(numbers, loop)] if loop else numbers
+        given = [numba_typing.converted(t, *pair) for pair in zip(numbers, loop)] if loop else numbers
         with calling(t, numba=True):
             return calls.call(t, plain, *given)
 
@@ -153,7 +154,7 @@ def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict
 
 def _declared_loop(t: Tracer, function: DUFunc, operands: Sequence[Any]) -> list[np.dtype[Any]]:
     """Outside Numba's code it is NumPy that chooses."""
-    dtypes = [dtype_of(x) for x in operands]
+    dtypes = [numba_typing.dtype_of(x) for x in operands]
     if in_numba(t):
         loop = numba_typing.loop_of(function, dtypes)
     else:
@@ -173,7 +174,30 @@ def _declared_loop(t: Tracer, function: DUFunc, operands: Sequence[Any]) -> list
 
 def overloaded(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """The result of the user's `@overload` of a function, or UNBOUND if none applies."""
-    for name, position in compiled.overloads_of(function):
+    return _first_of(t, function, compiled.overloads_of(function), args, keywords)
+
+
+def operated(t: Tracer, name: str, *operands: Any) -> Any:
+    """The same for an operator, by its name in the module `operator`. Numba's own meaning may come first."""
+    function = getattr(operator, f"__{name}__", None)
+    if not is_typed_by_numba(t) or not compiled.is_overloaded(function):
+        return UNBOUND
+    kinds, context = tuple(numba_typing.numba_type(t, x) for x in operands), numba_typing.context()
+    for template in () if None in kinds else context.resolve_value_type(function).templates:
+        if found := compiled.users_overload(template):
+            if (result := _first_of(t, function, [found], operands, {})) is not UNBOUND:
+                return result
+        else:
+            with contextlib.suppress(NumbaError):
+                if template(context).apply(kinds, {}) is not None:
+                    break
+    return UNBOUND
+
+
+def _first_of(
+    t: Tracer, function: Any, overloads: Sequence[tuple[str, int]], args: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    for name, position in overloads:
         if is_trusted(function) and not _is_taken(t, compiled.overload(name, position)[1], args, keywords):
             continue
         path = f"__overload__({name!r}, {position})"
@@ -194,7 +218,10 @@ def overloaded(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str
 
 def _is_taken(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
     """Packages overload functions such as `len` for types of their own, and their code is not worth tracing."""
-    kinds, named = [numba_type(t, x) for x in args], {key: numba_type(t, x) for key, x in keywords.items()}
+    kinds, named = (
+        [numba_typing.numba_type(t, x) for x in args],
+        {key: numba_typing.numba_type(t, x) for key, x in keywords.items()},
+    )
     try:
         return None not in (*kinds, *named.values()) and chooser(*kinds, **named) is not None
     except (NumbaError, TypeError):
@@ -202,7 +229,10 @@ def _is_taken(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, 
 
 
 def _implementation(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    kinds, named = [numba_type(t, x) for x in args], {key: numba_type(t, x) for key, x in keywords.items()}
+    kinds, named = (
+        [numba_typing.numba_type(t, x) for x in args],
+        {key: numba_typing.numba_type(t, x) for key, x in keywords.items()},
+    )
     if None in (*kinds, *named.values()):
         raise Unsupported(f"the overload {kind_of(chooser)} is given a value whose Numba type is not known")
     with calling(t, numba=False):
@@ -218,7 +248,7 @@ def _implementation(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict
 def member(t: Tracer, value: Any, name: str) -> Any:
     """What the user's `@overload_method` or `@overload_attribute` gives, or UNBOUND."""
     for template in compiled.overloaded_members(name):
-        kind, key = numba_type(t, value), template.key
+        kind, key = numba_typing.numba_type(t, value), template.key
         if isinstance(kind, key) if isinstance(key, type) else kind == key:
             # Numba registers each as an overload of the function that chooses its implementation.
             method = Bound(Native(_member), (template._overload_func, value))

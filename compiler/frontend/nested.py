@@ -99,8 +99,9 @@ def as_real(t: Tracer, value: Any) -> Any:
         return calls.call(t, np.asarray, value, float)
     numbers = _numbers_in(t, value)
     # As for an argument of the outermost function, this is given up if it is refused.
-    if not t.inputs.specialise and numbers and not all(type_of(x).inexact for x in numbers):
-        return t.new_list([as_real(t, item) for item in t.peek(value, Key.ITEMS)])
+    if numbers and not all(type_of(x).inexact for x in numbers):
+        if t.inputs.real_lists.setdefault(t.site.short if t.site else "", True):
+            return t.new_list([as_real(t, item) for item in t.peek(value, Key.ITEMS)])
     return value
 
 

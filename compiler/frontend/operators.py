@@ -22,6 +22,7 @@ from adjoin.compiler.frontend import (
     identity,
     indexing,
     iteration,
+    jitted,
     models,
     sets,
     text,
@@ -102,6 +103,8 @@ def truth(t: Tracer, value: Any) -> Value:
 def unary(t: Tracer, name: str, value: Any) -> Any:
     if isinstance(value, Opaque):
         return hosting.apply(t, getattr(operator, f"__{name}__"), value)
+    if (result := jitted.operated(t, name, value)) is not UNBOUND:
+        return result
     method = special(t, value, name)
     return arithmetic.operate(t, name, [value]) if method is UNBOUND else calls.call(t, method)
 
@@ -143,6 +146,8 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     if name in ("eq", "ne") and left is not None and right is not None:
         if (found := identity.for_cases(t, functools.partial(binary, t, name), left, right)) is not UNBOUND:
             return found
+    if (result := jitted.operated(t, name, left, right)) is not UNBOUND:
+        return result
     if (result := _overloaded(t, name, left, right)) is not NotImplemented:
         return result
     if name == "divmod":
@@ -220,6 +225,8 @@ def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
     sets.notice(t, target, [value])
     if isinstance(target, Opaque):
         return hosting.apply(t, getattr(operator, f"__i{name}__"), target, value)
+    if (result := jitted.operated(t, f"i{name}", target, value)) is not UNBOUND:
+        return result
     if (method := special(t, target, f"i{name}")) is not UNBOUND:
         if (result := calls.call(t, method, value)) is not NotImplemented:
             return result
@@ -254,6 +261,8 @@ def in_place(t: Tracer, name: str, target: Any, value: Any) -> Any:
 def contains(t: Tracer, container: Any, item: Any) -> Any:
     if isinstance(container, Choice) or isinstance(item, Choice):
         return _for_options(t, functools.partial(contains, t), container, item)
+    if (result := jitted.operated(t, "contains", container, item)) is not UNBOUND:
+        return result
     sets.notice(t, container, [item])
     if isinstance(item, Given) and isinstance(container, (tuple, frozenset)):
         if all(type(each) is str for each in container):
@@ -289,6 +298,8 @@ def get_item(t: Tracer, container: Any, index: Any) -> Any:
         return hosting.apply(t, operator.getitem, container, index)
     if isinstance(index, Opaque):
         return get_item(t, container, _as_index(t, container, index))
+    if (result := jitted.operated(t, "getitem", container, index)) is not UNBOUND:
+        return result
     if isinstance(container, Array):
         return indexing.get(t, container, index)
     if isinstance(container, Kernel):
@@ -313,6 +324,8 @@ def set_item(t: Tracer, container: Any, index: Any, value: Any) -> None:
         hosting.apply(t, operator.setitem, container, index, value, guess=hosting.UNUSED)
     elif isinstance(index, Opaque):
         set_item(t, container, _as_index(t, container, index), value)
+    elif jitted.operated(t, "setitem", container, index, value) is not UNBOUND:
+        return
     elif isinstance(container, Array) and isinstance(value, Opaque):
         indexing.put(t, container, index, hosting.apply(t, np.asarray, value))
     elif isinstance(container, Array):

@@ -34,8 +34,8 @@ from adjoin.compiler.frontend.values import (
 from adjoin.compiler.ir.nodes import Call, Callee, Value
 from adjoin.compiler.library.sets import Members
 from adjoin.compiler.site import Unsupported
-from adjoin.compiler.spelling import keyword_text
-from adjoin.runtime.entry import is_literal, literal
+from adjoin.compiler.spelling import keyword_text, literal
+from adjoin.runtime.entry import is_literal
 from adjoin.runtime.structures import is_instance, is_trusted
 
 DEQUE = "__import__('collections').deque"

@@ -35,6 +35,7 @@ from adjoin.runtime.errors import AdjoinError
 
 Parameter = inspect.Parameter
 MOST_TRACES = 60
+MOST_LISTS = 4  # that are tried one by one
 Hosted = dict[Hashable, Unsupported]
 
 
@@ -54,7 +55,7 @@ def _hosting_if_need_be(request: Request, arguments: Mapping[str, Any], hopeful:
     hosted: Hosted = {}
     while True:
         try:
-            return _specialised_if_need_be(request, arguments, hopeful, hosted)
+            return _whole_if_need_be(request, arguments, hopeful, hosted)
         except Unsupported as cause:
             first = next((hosted[key] for key in cause.calls if key in hosted), cause)
             fresh = [key for key in cause.calls if key not in hosted]
@@ -64,8 +65,25 @@ def _hosting_if_need_be(request: Request, arguments: Mapping[str, Any], hopeful:
             hosted[next((key for key in fresh if not key[0] or "site-packages" not in key[0].file), fresh[0])] = first
 
 
-def _specialised_if_need_be(
+def _whole_if_need_be(
     request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted
+) -> tuple[Function, Interface]:
+    """Whole numbers in a differentiated list are real, unless that is refused: then in one list, or in all, not."""
+    lists: dict[str, bool] = {}
+    try:
+        return _specialised_if_need_be(request, arguments, hopeful, hosted, lists)
+    except (Unsupported, AdjoinError):
+        tries = [{path: False} for path in lists] if 1 < len(lists) <= MOST_LISTS else []
+        if lists:
+            tries.append(dict.fromkeys(lists, False))
+        for whole in tries:
+            with contextlib.suppress(Unsupported, AdjoinError):
+                return _specialised_if_need_be(request, arguments, hopeful, hosted, whole)
+        raise
+
+
+def _specialised_if_need_be(
+    request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted, real_lists: dict[str, bool]
 ) -> tuple[Function, Interface]:
     """Flags, tests of sizes and large loops over known items are left to run time, unless that is refused.
 
@@ -74,7 +92,7 @@ def _specialised_if_need_be(
     errors: list[Exception] = []
     for mixed, specialise in ((False, False), (False, True), (True, False), (True, True)):
         try:
-            return _settled(request, arguments, hopeful, hosted, specialise, mixed)
+            return _settled(request, arguments, hopeful, hosted, real_lists, specialise, mixed)
         except (Unsupported, AdjoinError) as error:
             if isinstance(error, limits.Beyond) and not errors:
                 raise
@@ -93,14 +111,20 @@ def _is_further(mixed: Exception, first: Exception, hosted: Hosted) -> bool:
 
 
 def _settled(
-    request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted, specialise: bool, mixed: bool
+    request: Request,
+    arguments: Mapping[str, Any],
+    hopeful: bool,
+    hosted: Hosted,
+    real_lists: dict[str, bool],
+    specialise: bool,
+    mixed: bool,
 ) -> tuple[Function, Interface]:
     heap, exact_joins = Heap(bounded=request.memory is not None), set[Site | None]()
     for _ in range(MOST_TRACES):
         t = Tracer(Builder(tracing=True), hopeful, specialise, heap)
         t.recursion_limit, t.stages = request.recursion_limit, Stages(request.disabled, request.backend == "cuda")
         t.order, t.reverses = 2 if request.mode in SECOND else request.order, request.mode not in FORWARD
-        t.learnt, t.hosted = request.learnt, hosted
+        t.learnt, t.hosted, t.inputs.real_lists = request.learnt, hosted, real_lists
         t.exact_joins, t.mixed = exact_joins, mixed or bool(exact_joins)
         t.inputs.volatile, t.inputs.changing = heap.volatile, request.varying
         t.inputs.backend, t.inputs.interface.on_device, t.twins = request.backend, t.stages.device, cuda.twins()
