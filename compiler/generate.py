@@ -22,10 +22,10 @@ from adjoin.compiler.request import Learnt, Request
 from adjoin.compiler.site import Unsupported, describe, refusal
 from adjoin.compiler.table import Table
 from adjoin.compiler.variant import Blueprint, Test, fingerprint
+from adjoin.runtime.headroom import free_memory
 from adjoin.runtime.interpreted import home_of
 from adjoin.runtime.stored import has_threads
 from adjoin.runtime.structures import is_trusted
-from adjoin.runtime.tape import free_memory
 
 BANNER = "# Written by adjoin"
 

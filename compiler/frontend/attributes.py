@@ -293,6 +293,9 @@ def construct(t: Tracer, cls: Any, args: tuple[Any, ...], keywords: dict[str, An
     bases = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     if any(not models.is_traced(base) or "__new__" in vars(base) or lookup(base) for base in bases):
         raise Unsupported(f"instances of {cls.__name__} cannot be made inside differentiated code")
+    if any("__del__" in vars(base) for base in bases):
+        reason = f"{cls.__name__} has a __del__, and compiled code does not know when its instances end"
+        raise Unsupported(reason, "Make it outside the differentiated function, or clean up in a `with` block.")
     if inspect.isabstract(cls):
         t.fail(TypeError, f"Can't instantiate abstract class {cls.__name__}")
     instance = t.new(cls, {})
