@@ -54,7 +54,8 @@ def run_shared(launch: Callable[[], object], loop: int, work: float) -> None:
     finally:
         _words[LAUNCHER], _words[STOP] = outer, 0
         if _words[ERROR]:
-            error, _words[ERROR:] = _words[ERROR:], [0, 0, 0]
+            error = _words[ERROR:]
+            _words[ERROR:] = [0, 0, 0]
             ctypes.pythonapi.PyErr_Restore(*map(ctypes.c_void_p, error))  # which ctypes then raises
     _paces[loop] = (time.perf_counter() - start) / max(work, 1)
 

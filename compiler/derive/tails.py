@@ -15,6 +15,7 @@ from adjoin.compiler.ir.nodes import Block, Call, Check, Function, If, Linear, L
 from adjoin.compiler.ir.order import is_noticed, is_own
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.sums import additions
+from adjoin.runtime.errors import AdjoinError
 
 LINEAR = "add", "sub", "neg", "cast", "mul", "div"
 
@@ -46,9 +47,9 @@ class Tails:
 
     def _must_fail_first(self, op: Op, following: Sequence[Op]) -> bool:
         checks = [each for each in op.walk() if isinstance(each, Check)]
-        has_own = any(map(is_own, checks))
+        comes_first = any(is_own(check) or check.error is AdjoinError for check in checks)
         later = (each for other in following for each in other.walk())
-        return bool(checks) and any(is_noticed(x, self.memory) or has_own and isinstance(x, Check) for x in later)
+        return bool(checks) and any(is_noticed(x, self.memory) or comes_first and isinstance(x, Check) for x in later)
 
     def _is_independent(self, op: Loop | If) -> bool:
         memory, nested = self.memory, list(op.walk())
