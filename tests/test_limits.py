@@ -2,6 +2,7 @@
 
 import inspect
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -136,3 +137,11 @@ def test_the_docs_state_the_limits():
     text = (Path(__file__).parents[1] / "docs" / "limits.md").read_text("utf-8")
     numbers = [value for name, value in vars(limits).items() if name.startswith(("DEEPEST", "MOST"))]
     assert [number for number in (*numbers, HIGHEST_ORDER) if f"| {number:,} |" not in text] == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its stack is that small in every test")
+def test_a_stack_of_two_megabytes_is_enough(tmp_path):
+    call = "import adjoin\nprint(adjoin.grad(f, backend='python')(np.ones(2))[0])"
+    (path := tmp_path / "long.py").write_text(f"import numpy as np\n{terms(1990)}\n{call}\n")
+    command = ["sh", "-c", 'ulimit -s 1953; exec "$@"', "sh", sys.executable, path]
+    assert float(subprocess.run(command, capture_output=True, check=True).stdout) == 1991

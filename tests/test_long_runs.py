@@ -10,6 +10,7 @@ import pytest
 from checks import normal
 
 from adjoin import differentiate
+from adjoin.compiler.backend import polling
 from adjoin.runtime import progress
 
 X = normal(5)
@@ -77,3 +78,54 @@ def test_ctrl_c_stops_compiled_code_and_the_next_call_works(tmp_path):
             assert child.communicate(timeout=60)[0].endswith("stopped True\n")
         finally:
             child.kill()
+
+
+NESTS = """
+import os, signal, threading
+import numba
+import numpy as np
+from adjoin import differentiate
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def triangle(x):
+    y = np.zeros(len(x))
+    for i in numba.prange(len(x)):
+        for j in range(i):
+            y[i] += np.sin(x[i] - x[j])
+    return y.sum()
+
+def series(x):
+    return sum(np.sin(k * x[0]) for k in range(len(x) ** 2))
+
+def tree(x, n):
+    return x if n < 2 else np.sin(tree(x, n - 1)) + tree(x, n - 2)
+
+def recursion(x):
+    return tree(x[0], min(len(x), 90))
+
+for f in triangle, series, recursion:
+    derivative, small, large = differentiate(f), np.linspace(1, 2, 5), np.ones(3_000_000)
+    before = derivative.jvp((small,), small)
+    try:
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        derivative.jvp((large,), large)
+    except KeyboardInterrupt:
+        print(derivative.jvp((small,), small) == before)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_stops_shared_loops_long_sums_and_recursion(tmp_path):
+    """Each would take hours."""
+    (tmp_path / "nests.py").write_text(NESTS)
+    done = subprocess.run([sys.executable, tmp_path / "nests.py"], capture_output=True, text=True, timeout=300)
+    assert done.stdout.split() == ["True"] * 3, done.stderr
+
+
+def test_a_long_sum_has_every_term():
+    """It looks for Ctrl-C between strips of its iterations."""
+    count = 2 * polling.STRIP + 5
+    derivative = differentiate(lambda x, n: sum(x * k for k in range(3, n)) ** 2, wrt="x", backend="cpu")
+    total = count * (count - 1) // 2 - 3
+    np.testing.assert_allclose(derivative.value_and_grad(1.0, count), [total**2.0, 2 * total**2.0], rtol=1e-13)

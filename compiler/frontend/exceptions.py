@@ -8,7 +8,7 @@ import contextlib
 import operator
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import libcst as cst
 import numpy as np
@@ -35,6 +35,8 @@ from adjoin.compiler.site import Unsupported, refusal
 from adjoin.runtime.interpreted import DIGITS
 
 Action = Callable[[], object]
+T = TypeVar("T")
+STOPPED = "generator raised StopIteration"
 
 
 def _classes(value: Any) -> tuple[type, ...]:
@@ -71,10 +73,27 @@ class _Generator(Attempt):
         return issubclass(error, StopIteration)
 
 
-def in_generator(t: Tracer, body: Action) -> None:
+def in_generator(t: Tracer, body: Callable[[], T]) -> T:
     """Python does not let a StopIteration out of a generator."""
-    if _attempted(t, body, _Generator((), t.b.block, False)):
-        t.fail(RuntimeError, "generator raised StopIteration")
+    results = list[T]()
+    if _attempted(t, lambda: results.append(body()), _Generator((), t.b.block, False)):
+        t.fail(RuntimeError, STOPPED)
+    return results[0]
+
+
+def leaves_a_generator(t: Tracer, error: type) -> bool:
+    return isinstance(t.catcher(error), _Generator)
+
+
+def stop_generator(t: Tracer) -> NoReturn:
+    """Raise what a StopIteration becomes, past the handlers inside the generator."""
+    attempts = t.attempts
+    position = next(k for k, each in enumerate(attempts) if each is t.catcher(StopIteration))
+    t.attempts = attempts[:position]
+    try:
+        t.fail(RuntimeError, STOPPED)
+    finally:
+        t.attempts = attempts
 
 
 def _finally(

@@ -12,6 +12,7 @@ from adjoin.compiler.frontend import (
     calls,
     containers,
     control,
+    exceptions,
     expressions,
     generators,
     hosting,
@@ -346,18 +347,21 @@ def _generate(
     # A frame for each item keeps the loops from carrying its variables, but a lambda must see them change.
     late = any(isinstance(each, cst.Lambda) for each in descendants(node))
 
+    def computed(part: Callable[[], Any]) -> Any:
+        return exceptions.in_generator(t, part) if isinstance(node, cst.GeneratorExp) else part()
+
     def passes(frame: Frame, tests: Sequence[cst.CompIf]) -> None:
         with t.within(frame):
             if tests:
-                condition = expressions.condition(t, tests[0].test)
+                condition = computed(lambda: expressions.condition(t, tests[0].test))
                 control.branch(t, condition, lambda: passes(frame, tests[1:]), lambda: None)
                 return
             if (inner := clause.inner_for_in) is not None:
-                found = expressions.evaluate(t, inner.iter)
+                found = computed(lambda: expressions.evaluate(t, inner.iter))
             elif isinstance(node, cst.DictComp):
                 found = expressions.evaluate(t, node.key), expressions.evaluate(t, node.value)
             else:
-                found = expressions.evaluate(t, node.elt)
+                found = computed(lambda: expressions.evaluate(t, node.elt))
         with t.within(consumer):
             run(found) if inner is None else _generate(t, node, inner, found, frame, run, body)
 

@@ -240,6 +240,8 @@ def throw(t: Tracer, cls: Any, args: Sequence[Any], keywords: dict[str, Any]) ->
         throw(t, cls.cls, cls.values[1:count], dict(zip(cls.keywords, cls.values[count:])))
     if not isinstance(cls, type) or not issubclass(cls, Exception):
         raise Unsupported(f"{kind_of(cls)} cannot be raised", "Write `raise SomeError(...)`.")
+    if exceptions.leaves_a_generator(t, cls):
+        exceptions.stop_generator(t)
     t.intercept(cls, args, keywords)
     if not t.frame.library:
         saving.before_raising(t)

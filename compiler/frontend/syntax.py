@@ -73,6 +73,27 @@ def always_leaves(block: Sequence[Statement]) -> bool:
     return isinstance(last, (cst.Return, cst.Break, cst.Continue))
 
 
+def _bound_by(node: cst.CSTNode) -> list[str]:
+    """The names that a node makes local to its function."""
+    match node:
+        case cst.Parameters():
+            every = *node.posonly_params, *node.params, node.star_arg, *node.kwonly_params, node.star_kwarg
+            return [each.name.value for each in every if isinstance(each, cst.Param)]
+        case cst.AssignTarget() | cst.AugAssign() | cst.AnnAssign() | cst.For() | cst.NamedExpr() | cst.Del():
+            return _names_in(node.target)
+        case cst.FunctionDef() | cst.AsName() | cst.MatchAs() | cst.MatchStar():
+            return _names_in(node.name)
+        case cst.ImportAlias(asname=None):
+            return [node.evaluated_name.partition(".")[0]]
+    return []
+
+
+def _names_in(target: cst.CSTNode | None) -> list[str]:
+    if isinstance(target, (cst.Tuple, cst.List)):
+        return [name for each in target.elements for name in _names_in(each.value)]
+    return [target.value] if isinstance(target, cst.Name) else []
+
+
 class Syntax:
     def __init__(self, node: cst.FunctionDef | cst.Lambda, source: Source) -> None:
         self.node, self.source = node, source
@@ -81,9 +102,9 @@ class Syntax:
         self.is_generator = any(isinstance(each, cst.Yield) for each in own)
         self.nonlocals = {item.name.value for each in own if isinstance(each, cst.Nonlocal) for item in each.names}
         self.globals = {item.name.value for each in own if isinstance(each, cst.Global) for item in each.names}
-        targets = (each.target for each in own if isinstance(each, (cst.AssignTarget, cst.AugAssign, cst.For)))
+        bound = {name for each in (node.params, *own) for name in _bound_by(each)}
         # Names that hide those of the scopes around it, even before they are bound.
-        self.assigned = {each.value for each in targets if isinstance(each, cst.Name)} - self.nonlocals - self.globals
+        self.assigned = bound - self.nonlocals - self.globals
         self._reads: dict[cst.CSTNode, frozenset[str]] = {}
         self._exposures: dict[cst.CSTNode, frozenset[str]] = {}
         late = [each for each in descendants(node.body) if isinstance(each, SCOPES[:3])]
