@@ -29,6 +29,7 @@ from adjoin.compiler.library import python, queues
 from adjoin.compiler.site import Unsupported
 from adjoin.runtime.errors import AdjoinError
 
+SHORT_DEQUE = 16
 LOST_ORDER = Conflict("the order of these keyword arguments is known only at run time", "Pass the dict itself.")
 PASSING_KEY = (
     "a key of this dict is an instance that is known only inside a loop or a branch",
@@ -279,6 +280,21 @@ def append(t: Tracer, thing: Object, item: Any) -> None:
         calls.call(t, queues.trim, thing, 0)
 
 
+@native_method(list, "appendleft")
+def _append_left(t: Tracer, thing: Object, item: Any) -> None:
+    calls.call(t, queues.limit_of, thing)
+    items = items_of(t, thing)
+    longer = Items((item, *items)) if isinstance(items, Items) else vectors.append_at(t, items, item, left=True)
+    t.write(thing, Key.ITEMS, longer)
+    calls.call(t, queues.trim, thing, -1)
+
+
+def _is_short(t: Tracer, queue: Object) -> bool:
+    """Whether moving all of its items costs less than new arrays now and then."""
+    limit = t.peek(queue, Key.LIMIT)
+    return isinstance(limit, int) and limit <= SHORT_DEQUE
+
+
 @native_method(list, "pop")
 def _pop(t: Tracer, thing: Object, index: Any = -1) -> Any:
     b, items, count = t.b, items_of(t, thing), length(t, thing)
@@ -288,12 +304,10 @@ def _pop(t: Tracer, thing: Object, index: Any = -1) -> Any:
         return items[place.value]
     vector = vectors.fitting(t, items)
     item, last = vectors.get(t, vector, place), b.linear(affine(count) - 1)
-    if place is ZERO and t.peek(thing, Key.LIMIT) is None and not t.heap.bounded:
-        # Nothing moves in a deque without a limit: its columns start one later.
-        rest = tuple(b.view(column, [1], [affine(column.shape[0]) - 1], [[1]]) for column in vector.columns)
-        t.write(thing, Key.ITEMS, Vector(vector.element, last, rest))
+    if place is ZERO and is_deque(t, thing) and not t.heap.bounded and not _is_short(t, thing):
+        t.write(thing, Key.ITEMS, vectors.without_first(t, vector))
         return item
-    t.write(thing, Key.ITEMS, Vector(vector.element, last, vector.columns))
+    t.write(thing, Key.ITEMS, vectors.without_last(t, vector))
     for column in vector.columns:
         b.loop(place, last, [], lambda i, _: b.store(column, [i], b.load(column, [affine(i) + 1])) or [])  # type: ignore[func-returns-value]
     return item

@@ -143,7 +143,7 @@ class Merger:
         if isinstance(value, Maybe):
             return Option(self.widen(EMPTY, value.value, state), value.absent)
         if isinstance(value, Vector):
-            return Column(value.element)
+            return Column(value.element, isinstance(value, vectors.TwoEnded))
         if isinstance(value, Object):
             return self.widen(
                 Copy(value, value.tokens, dict.fromkeys(self._entries(value, state), EMPTY)), value, state
@@ -160,6 +160,8 @@ class Merger:
 
     def _entries(self, value: Object, state: State) -> dict[Hashable, Any]:
         entries = self.t.entries(value, state)
+        if self.serial == 0:  # every item of a list is frozen when it is read, so the list need not keep that
+            entries.pop(Key.FROZEN, None)
         if isinstance(value, Frame):
             entries[PARENT] = value.parent
         elif (identity := numbering.of(self.t, value)) is not None:
@@ -210,7 +212,8 @@ class Merger:
             state = dict(state)
             earlier = self.sample(template, state)
             if isinstance(earlier, (Items, Vector)):
-                return Column(vectors.element_template(self.t, [earlier, value], state))
+                two_ended = isinstance(earlier, vectors.TwoEnded) or isinstance(value, vectors.TwoEnded)
+                return Column(vectors.element_template(self.t, [earlier, value], state), two_ended)
         return None
 
     def _may_widen(self, first: Any, second: Any) -> bool:
@@ -289,8 +292,7 @@ class Merger:
                 parts_of = (self.flatten(each, chosen.get(k, UNUSED), state) for k, each in enumerate(template.options))
                 return [index, *(ir for each in parts_of for ir in each)]
             case Column():
-                vector = vectors.converted(self.t, value, template.element, state)
-                return [vector.length, *vector.columns]
+                return vectors.flatten(self.t, template, value, state)
         return []
 
     def _number(self, hole: Hole, value: Any) -> Value:
@@ -338,7 +340,7 @@ class Merger:
                 known = affine(index).constant if len(options) > 1 else 0
                 return Choice(index, options) if known is None else options[known]
             case Column():
-                return Vector(template.element, next(values), tuple(next(values) for _ in holes(template.element)))
+                return vectors.build(self.t, template, values)
             case Clash():
                 return template.conflict
         return UNUSED

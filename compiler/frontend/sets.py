@@ -10,9 +10,20 @@ from adjoin.compiler.frontend import calls, containers, hosting, identity, itera
 from adjoin.compiler.frontend.cells import Retrace
 from adjoin.compiler.frontend.natives import native
 from adjoin.compiler.frontend.tracer import Tracer
-from adjoin.compiler.frontend.values import Array, Items, Key, Number, Opaque, Range, Vector, is_list, is_static
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Items,
+    Key,
+    Number,
+    Opaque,
+    Range,
+    Vector,
+    is_list,
+    is_static,
+)
 from adjoin.compiler.library import python
-from adjoin.compiler.library.sets import Members
+from adjoin.compiler.library.sets import Members, hash_code
 from adjoin.compiler.site import Unsupported
 
 CHANGES = set(dir(set)) - set(dir(frozenset))
@@ -47,6 +58,14 @@ def _empty(t: Tracer) -> Any:
     if isinstance(made, Opaque) and isinstance(made.handle, Number):
         t.heap.set_places[made.handle.ir] = place
     return made
+
+
+@native(hash_code)
+def _hash_code(t: Tracer, item: Any) -> Any:
+    found = identity.for_cases(t, lambda case, _: _hash_code(t, case), item, None)
+    if found is not UNBOUND:
+        return found
+    return identity.number_of(t, item) if identity.is_known_by_address(item) and identity.is_instance(item) else 0
 
 
 def notice(t: Tracer, owner: Any, given: Sequence[Any]) -> None:

@@ -74,9 +74,10 @@ class Among:
 
 @dataclass(frozen=True)
 class Column:
-    """The contents of a list whose length varies."""
+    """The contents of a list whose length varies. A `two_ended` one also has the place where it starts."""
 
     element: "Template"
+    two_ended: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ def holes(template: Template) -> list[Hole]:
         case Among():
             return [Hole(INT), *(hole for option in template.options for hole in holes(option))]
         case Column():
-            return [Hole(INT), *(Hole(column_type(hole), shape=(None,)) for hole in holes(template.element))]
+            counts = [Hole(INT), Hole(INT)] if template.two_ended else [Hole(INT)]
+            return [*counts, *(Hole(column_type(hole), shape=(None,)) for hole in holes(template.element))]
     return []
 
 

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from adjoin.compiler.frontend import merge
-from adjoin.compiler.frontend.templates import EMPTY, Clash, Template, column_type, holes
+from adjoin.compiler.frontend.templates import EMPTY, Clash, Column, Template, column_type, holes
 from adjoin.compiler.frontend.values import Items, Vector
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Index
-from adjoin.compiler.ir.nodes import Box, Const, Label, Unbox, Value
+from adjoin.compiler.ir.nodes import ZERO, Box, Const, Label, Unbox, Value
 from adjoin.compiler.ir.types import INT, Type, array_type
 from adjoin.compiler.site import Unsupported
 
 if TYPE_CHECKING:
     from adjoin.compiler.frontend.tracer import State, Tracer
+
+
+@dataclass(frozen=True)
+class TwoEnded(Vector):
+    """A deque that grows to the left as well. Its columns are views of the `whole` arrays, from `front` on."""
+
+    front: Value
+    whole: tuple[Value, ...]
 
 
 def _merger(t: Tracer) -> merge.Merger:
@@ -82,7 +91,71 @@ def fitting(t: Tracer, items: Items | Vector, *more: Any) -> Vector:
     return converted(t, items, element_template(t, [items, Items(more)], dict(t.state)), t.state)
 
 
+def _from(t: Tracer, columns: Sequence[Value], start: Value | int) -> tuple[Value, ...]:
+    return tuple(t.b.view(each, [start], [affine(each.shape[0]) - affine(start)], [[1]]) for each in columns)
+
+
+def _two_ended(t: Tracer, element: Template, length: Value, front: Value, whole: Sequence[Value]) -> TwoEnded:
+    return TwoEnded(element, length, _from(t, whole, front), front, tuple(whole))
+
+
+def _ends(vector: Vector) -> tuple[Value, tuple[Value, ...]]:
+    return (vector.front, vector.whole) if isinstance(vector, TwoEnded) else (ZERO, vector.columns)
+
+
+def flatten(t: Tracer, template: Column, items: Items | Vector, state: State) -> list[Value]:
+    """A value for each of the template's holes."""
+    vector = converted(t, items, template.element, state)
+    front, whole = _ends(vector)
+    return [vector.length, front, *whole] if template.two_ended else [vector.length, *vector.columns]
+
+
+def build(t: Tracer, template: Column, values: Iterator[Value]) -> Vector:
+    length, front = next(values), next(values) if template.two_ended else None
+    whole = tuple(next(values) for _ in holes(template.element))
+    if front is None:
+        return Vector(template.element, length, whole)
+    if length.block.parent is None and length.block.depth > 0:  # a sample, whose values are defined nowhere
+        return TwoEnded(template.element, length, whole, front, whole)
+    return _two_ended(t, template.element, length, front, whole)
+
+
+def without_first(t: Tracer, vector: Vector) -> Vector:
+    """Nothing moves: the columns start one later."""
+    length = t.b.linear(affine(vector.length) - 1)
+    if isinstance(vector, TwoEnded):
+        return _two_ended(t, vector.element, length, t.b.linear(affine(vector.front) + 1), vector.whole)
+    return Vector(vector.element, length, _from(t, vector.columns, 1))
+
+
+def without_last(t: Tracer, vector: Vector) -> Vector:
+    return replace(vector, length=t.b.linear(affine(vector.length) - 1))
+
+
+def append_at(t: Tracer, vector: Vector, item: Any, left: bool) -> Vector:
+    """If that end has no room, the items move to the middle of arrays that are three times their number."""
+    b, vector = t.b, fitting(t, vector, item)
+    length, (front, whole) = vector.length, _ends(vector)
+
+    def centred() -> list[Value]:
+        start = affine(length) + 4
+        larger = [b.alloc([affine(length) * 3 + 8], column.type.dtype) for column in whole]
+        for new, old in zip(larger, vector.columns):
+            b.nest([length], lambda index: b.store(new, [start + affine(index[0])], b.load(old, index)))
+        return [b.linear(start), *larger]
+
+    if not whole:
+        return replace(vector, length=b.linear(affine(length) + 1))
+    full = b.apply("le", front, ZERO) if left else b.apply("ge", length, vector.columns[0].shape[0])
+    start, *roomy = b.branch(full, centred, lambda: [front, *whole])
+    longer = _two_ended(t, vector.element, b.linear(affine(length) + 1), b.linear(affine(start) - int(left)), roomy)
+    put(t, longer, ZERO if left else length, item)
+    return longer
+
+
 def append(t: Tracer, vector: Vector, item: Any) -> Vector:
+    if isinstance(vector, TwoEnded):
+        return append_at(t, vector, item, left=False)
     b, vector = t.b, fitting(t, vector, item)
     length, columns = vector.length, vector.columns
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from adjoin.compiler.library.core import intrinsic
+from adjoin.compiler.library.core import intrinsic, is_sized
 from adjoin.compiler.library.registry import method_of
 
 
@@ -24,15 +24,6 @@ def pop_left(queue: Any) -> Any:
     return queue.pop(0)
 
 
-@method_of(list, "appendleft")
-def append_left(queue: Any, item: Any) -> None:
-    items, limit = [item] + list(queue), limit_of(queue)
-    if limit is not None and len(items) > limit:
-        items.pop()
-    queue.clear()
-    queue.extend(items)
-
-
 @method_of(list, "extendleft")
 def extend_left(queue: Any, more: Any) -> None:
     for item in list(more):
@@ -42,10 +33,17 @@ def extend_left(queue: Any, more: Any) -> None:
 @method_of(list, "rotate")
 def rotate(queue: Any, n: Any = 1) -> None:
     limit_of(queue)
-    items = list(queue)
-    cut = -n % max(len(items), 1)
-    queue.clear()
-    queue.extend(items[cut:] + items[:cut])
+    cut = -n % max(len(queue), 1)
+    if is_sized(queue):
+        items = list(queue)
+        queue.clear()
+        queue.extend(items[cut:] + items[:cut])
+    elif 2 * cut <= len(queue):
+        for _ in range(cut):
+            queue.append(queue.popleft())
+    else:
+        for _ in range(len(queue) - cut):
+            queue.appendleft(queue.pop())
 
 
 def _count(counts: Any, source: Any, sign: Any) -> None:
