@@ -75,6 +75,8 @@ def sparse_input(inputs: "Inputs", value: Any, origin: Origin, active: bool) -> 
         "_format": value.format,
         "_is_matrix": isinstance(value, sys.modules["scipy.sparse"].spmatrix),
         "_exact": is_open,
+        "_padded": False,
+        "_order": None,
         "_starts": part(value.indptr, ".indptr", "starts") if value.format in ("csr", "csc") else None,
     }
     return inputs.modelled(value, SparseMatrix, fields, origin)

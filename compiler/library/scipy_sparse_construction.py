@@ -35,7 +35,7 @@ def as_sparse(a: Any, is_matrix: Any = True, dtype: Any = None) -> Any:
     a = _numbers(a, dtype)
     a = np.atleast_2d(a) if is_matrix else a
     shape = _shape(a.shape)
-    return SparseMatrix(triplets.from_dense(a), shape, "coo", is_matrix)
+    return SparseMatrix(triplets.from_dense(a), shape, "coo", is_matrix, False, a.dtype.kind in "fc")
 
 
 def _coordinates(given: Any, extent: Any, shared: Any) -> Any:
@@ -120,7 +120,7 @@ def _constructor(format: str, is_matrix: bool) -> Any:
         if format in ("lil", "dok") and a._format == format and not static(copy):
             refuse("this sparse matrix may share its entries with the one that it is made from", "Pass copy=True.")
         known = a._format if format in OPEN_FORMATS or format == "dia" else "coo"
-        return SparseMatrix(a._entries(), a.shape, known, is_matrix, a._exact).asformat(format, copy)
+        return SparseMatrix(a._entries(), a.shape, known, is_matrix, a._exact, a._padded).asformat(format, copy)
 
     return construct
 
@@ -209,10 +209,10 @@ def identity(n: Any, dtype: Any = "d", format: Any = None) -> Any:
 
 def _combined(entries: Any, shape: Index, parts: Any, format: Any) -> Any:
     """One sparse array among the parts makes the whole an array."""
-    is_matrix = True
+    is_matrix, padded = True, False
     for part in parts:
-        is_matrix = is_matrix and part._is_matrix
-    return SparseMatrix(entries, shape, "", is_matrix).asformat(format, True)
+        is_matrix, padded = is_matrix and part._is_matrix, padded or part._padded
+    return SparseMatrix(entries, shape, "", is_matrix, False, padded).asformat(format, True)
 
 
 @implements(sp.kron)
@@ -263,7 +263,7 @@ def bmat(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
 @implements(sp.block_array)
 def block_array(blocks: Any, *, format: Any = None, dtype: Any = None) -> Any:
     whole = bmat(blocks, None, dtype)
-    return SparseMatrix(whole._entries(), whole.shape, "", False).asformat(format, True)
+    return SparseMatrix(whole._entries(), whole.shape, "", False, False, whole._padded).asformat(format, True)
 
 
 @implements(sp.hstack)
@@ -285,7 +285,8 @@ def block_diag(mats: Any, format: Any = None, dtype: Any = None) -> Any:
 def _triangle(a: Any, keep: Any, format: Any) -> Any:
     data, row, col = a._entries()
     kept = np.flatnonzero(keep(col - row))
-    return SparseMatrix((data[kept], row[kept], col[kept]), a.shape, "coo", a._is_matrix).asformat(format)
+    entries = data[kept], row[kept], col[kept]
+    return SparseMatrix(entries, a.shape, "coo", a._is_matrix, False, a._padded).asformat(format)
 
 
 @implements(sp.tril)

@@ -7,7 +7,17 @@ import scipy.sparse as sp
 
 from adjoin.compiler.library import triplets
 from adjoin.compiler.library.common import axis_index, only
-from adjoin.compiler.library.core import Index, at, build, maybe_shared, refuse, same_extent, static, stretched
+from adjoin.compiler.library.core import (
+    Index,
+    at,
+    build,
+    is_static,
+    maybe_shared,
+    refuse,
+    same_extent,
+    static,
+    stretched,
+)
 from adjoin.compiler.library.models import Model, NumPyMatrix
 from adjoin.compiler.library.triplets import gathered
 from adjoin.runtime.errors import AdjoinError
@@ -46,14 +56,27 @@ def positions(index: Any, extent: Any) -> Any:
 
 
 class SparseMatrix(Model):
-    """`_format` is SciPy's, or "" if that is not known. If `_exact`, the entries are those that SciPy would store."""
+    """`_format` is SciPy's, or "" if that is not known. If `_exact`, the entries are those that SciPy would store.
+
+    If `_padded`, the zeros of a dense array are among them, for the sake of their derivatives. CSR and CSC have
+    `_starts`, which is `indptr`. It points into the permutation `_order`, unless the entries are in that order.
+    """
 
     ndim = 2
 
-    def __init__(self, entries: Any, shape: Index, format: Any, is_matrix: Any, exact: Any = False) -> None:
+    def __init__(
+        self, entries: Any, shape: Index, format: Any, is_matrix: Any, exact: Any = False, padded: Any = False
+    ) -> None:
         self._data, self._row, self._col = entries
-        self.shape, self._format, self._is_matrix, self._exact = shape, format, is_matrix, exact
-        self._starts: Any = None  # `indptr`, which a matrix from outside the function comes with
+        self.shape, self._format, self._is_matrix, self._exact, self._padded = shape, format, is_matrix, exact, padded
+        self._order: Any = None
+        self._starts: Any = None
+        if is_static(format) and format in ("csr", "csc"):
+            lines, count = (self._row, shape[0]) if format == "csr" else (self._col, shape[1])
+            if is_static(exact) and exact:
+                self._starts = triplets.pointers(lines, count)
+            else:
+                self._order, self._starts = triplets.grouped(lines, count)
 
     def _real_class(self) -> Any:
         return getattr(sp, self.format + ("_matrix" if static(self._is_matrix) else "_array"))
@@ -63,7 +86,7 @@ class SparseMatrix(Model):
 
     def _like(self, entries: Any, shape: Index, exact: Any = False) -> Any:
         """Another matrix of this class and format."""
-        return SparseMatrix(entries, shape, self._format, self._is_matrix, exact)
+        return SparseMatrix(entries, shape, self._format, self._is_matrix, exact, self._padded)
 
     def _with(self, data: Any) -> Any:
         return self._like((data, self._row, self._col), self.shape, self._exact)
@@ -72,10 +95,14 @@ class SparseMatrix(Model):
         data, row, col = triplets.merged(*self._entries(), self.shape)
         return self._like((function(data), row, col), self.shape)
 
-    def _result(self, entries: Any, shape: Index) -> Any:
+    def _result(self, other: Any, entries: Any, shape: Index) -> Any:
         """Of an operation on two sparse matrices."""
         format = self._format if self._format == "csr" or self._format == "csc" else ""
-        return SparseMatrix(entries, shape, format, self._is_matrix)
+        return SparseMatrix(entries, shape, format, self._is_matrix, False, self._padded or other._padded)
+
+    def _factors(self, data: Any, factors: Any) -> Any:
+        """What to multiply some of the data by. A zero that SciPy does not store meets no NaN and no infinity."""
+        return np.where((data == 0) & ~np.isfinite(factors), 0, factors) if self._padded else factors
 
     def _dense(self, array: Any) -> Any:
         return NumPyMatrix(array) if static(self._is_matrix) else array
@@ -133,9 +160,9 @@ class SparseMatrix(Model):
     @property
     def indptr(self) -> Any:
         self._need("csr", "csc")
-        rows = self if self.format == "csr" else self.T
-        starts = triplets.pointers(rows._row, rows.shape[0]) if self._starts is None else self._starts
-        return maybe_shared(starts.astype(rows._row.dtype), rows._row, SHARED)
+        lines, count = (self._row, self.shape[0]) if self.format == "csr" else (self._col, self.shape[1])
+        starts = triplets.pointers(lines, count) if self._starts is None else self._starts
+        return maybe_shared(starts.astype(lines.dtype), lines, SHARED)
 
     # Conversions
 
@@ -160,7 +187,7 @@ class SparseMatrix(Model):
         if not static(copy) and (self._format == "" or format == "coo"):
             data = maybe_shared(data, self._data, SHARED)
         exact = self._exact and format == "coo"
-        return SparseMatrix((data, self._row, self._col), self.shape, format, self._is_matrix, exact)
+        return SparseMatrix((data, self._row, self._col), self.shape, format, self._is_matrix, exact, self._padded)
 
     def _compressed(self) -> Any:
         """The entries in the order of CSR. SciPy adds duplicates up only when they come from COO."""
@@ -196,7 +223,8 @@ class SparseMatrix(Model):
         if format not in OPEN_FORMATS:
             data = maybe_shared(data.copy(), data, SHARED)
         format = "csc" if format == "csr" else "csr" if format == "csc" else format
-        return SparseMatrix((data, self._col, self._row), self.shape[::-1], format, self._is_matrix, self._exact)
+        entries = data, self._col, self._row
+        return SparseMatrix(entries, self.shape[::-1], format, self._is_matrix, self._exact, self._padded)
 
     @property
     def T(self) -> Any:
@@ -262,7 +290,7 @@ class SparseMatrix(Model):
             return NumPyMatrix(total) if isinstance(other, NumPyMatrix) else self._dense(total)
         shape = self._same_shape(other)
         data, row, col = [np.concatenate(pair) for pair in zip(self._entries(), other._entries())]
-        return self._result(triplets.merged(data, row, col, shape), shape)
+        return self._result(other, triplets.merged(data, row, col, shape), shape)
 
     __radd__ = __add__
 
@@ -275,18 +303,19 @@ class SparseMatrix(Model):
     def multiply(self, other: Any) -> Any:
         data, row, col = self._entries()
         if _is_scalar(other):
-            return self._with(data * other)
+            return self._with(data * self._factors(data, other))
         if isinstance(other, SparseMatrix):
             if self.shape != other.shape:
                 raise AdjoinError("two sparse matrices can be multiplied by element only if they have one shape")
             factors = triplets.looked_up(*other._entries(), self.shape, row, col)
-            return self._result((data * factors, row, col), self.shape)
+            return self._result(other, (data * factors, row, col), self.shape)
         other = np.atleast_2d(np.asarray(other))
         if np.broadcast_shapes(other.shape, self.shape) != self.shape:
             raise AdjoinError("a sparse matrix cannot be broadcast to a larger shape")
         wide = stretched(other, self.shape)
-        products = build(row.shape, lambda k: at(data, k) * at(wide, (at(row, k), at(col, k))))
-        return SparseMatrix((products, row, col), self.shape, "", self._is_matrix)
+        factors = build(row.shape, lambda k: at(wide, (at(row, k), at(col, k))))
+        entries = data * self._factors(data, factors), row, col
+        return SparseMatrix(entries, self.shape, "", self._is_matrix, False, self._padded)
 
     def __mul__(self, other: Any) -> Any:
         return self.multiply(other) if _is_scalar(other) or not static(self._is_matrix) else self @ other
@@ -315,14 +344,19 @@ class SparseMatrix(Model):
         if isinstance(other, SparseMatrix):
             (right, inner, outer), shape = other._entries(), (self.shape[0], other.shape[1])
             i, j = triplets.matches(col, inner, same_extent(self.shape[1], other.shape[0], MISMATCH))
-            products = gathered(data, i) * gathered(right, j)
-            return self._result(triplets.merged(products, gathered(row, i), gathered(outer, j), shape), shape)
+            left, right = gathered(data, i), gathered(right, j)
+            products = other._factors(right, left) * self._factors(left, right)
+            return self._result(other, triplets.merged(products, gathered(row, i), gathered(outer, j), shape), shape)
         if isinstance(other, NumPyMatrix):
             refuse("a product with an np.matrix is not supported", "Convert it with np.asarray.")
         x = np.asarray(other)
         if x.ndim not in (1, 2):
             refuse("a sparse matrix can be multiplied with @ only by a vector or a matrix")
         same_extent(self.shape[1], len(x), MISMATCH)
+        if self._padded and not np.all(np.isfinite(x)):
+            is_finite = np.isfinite(x) if x.ndim == 1 else np.all(np.isfinite(x), axis=1)
+            kept = np.flatnonzero((data != 0) | gathered(is_finite, col))
+            data, row, col = gathered(data, kept), gathered(row, kept), gathered(col, kept)
         return triplets.times(data, row, col, self.shape[0], x)
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -340,14 +374,16 @@ class SparseMatrix(Model):
         wanted = np.ravel(positions(index, self.shape[axis]))
         new, old = triplets.matches(wanted, (row, col)[axis], self.shape[axis])
         entries = (gathered(data, old), *((gathered(row, old), new) if axis else (new, gathered(col, old))))
-        return SparseMatrix(entries, (m, len(wanted)) if axis else (len(wanted), n), "", self._is_matrix)
+        shape = (m, len(wanted)) if axis else (len(wanted), n)
+        return SparseMatrix(entries, shape, "", self._is_matrix, False, self._padded)
 
     def _element(self, i: Any, j: Any) -> Any:
         first, last, line = 0, len(self._row), i if self._format == "csr" else j
         if self._starts is not None:
             first, last = int(at(self._starts, (line,))), int(at(self._starts, (line + 1,)))
         (data, row, col), total = self._entries(), self.dtype.type(0)
-        for k in range(first, last):
+        for position in range(first, last):
+            k = position if self._order is None else int(at(self._order, (position,)))
             if at(row, (k,)) == i and at(col, (k,)) == j:
                 total = total + at(data, (k,))
         return total

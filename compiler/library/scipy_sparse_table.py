@@ -13,9 +13,9 @@ from adjoin.compiler.library.scipy_sparse_matrix import SparseMatrix, as_dense, 
 class SparseTable(SparseMatrix):
     """`_first[i]` is the position in the lists of an entry of row i, and `_links` lead on to the others, or to -1."""
 
-    def __init__(self, entries: Any, shape: Index, format: Any, is_matrix: Any) -> None:
+    def __init__(self, entries: Any, shape: Index, format: Any, is_matrix: Any, padded: Any) -> None:
         self.shape, self._format, self._is_matrix, self._exact = shape, format, is_matrix, False
-        self._starts = None
+        self._order, self._starts, self._padded = None, None, padded
         self._fill(entries)
 
     def _fill(self, entries: Any) -> None:
@@ -39,7 +39,7 @@ class SparseTable(SparseMatrix):
         return np.array(self._cols, np.int64)
 
     def _like(self, entries: Any, shape: Index, exact: Any = False) -> Any:
-        return SparseTable(entries, shape, self._format, self._is_matrix)
+        return SparseTable(entries, shape, self._format, self._is_matrix, self._padded)
 
     def tolil(self, copy: Any = False) -> Any:
         return self.asformat("lil", copy)
@@ -123,4 +123,4 @@ class SparseTable(SparseMatrix):
 
 @method_of(SparseMatrix, "_table")
 def _table(matrix: Any, format: Any) -> Any:
-    return SparseTable(matrix._entries(), matrix.shape, format, matrix._is_matrix)
+    return SparseTable(matrix._entries(), matrix.shape, format, matrix._is_matrix, matrix._padded)

@@ -32,7 +32,7 @@ def pointers(keys: Any, count: Any) -> Any:
     return np.cumsum(starts)
 
 
-def _grouped(keys: Any, count: Any) -> Any:
+def grouped(keys: Any, count: Any) -> Any:
     """A stable counting sort: the permutation, and the pointers into it."""
     starts, order = pointers(keys, count), allocate(keys.shape, np.int64)
     free = starts.copy()
@@ -46,8 +46,8 @@ def _grouped(keys: Any, count: Any) -> Any:
 
 def ordering(row: Any, col: Any, shape: Index) -> Any:
     """The stable permutation that sorts by row, and then by column."""
-    by_column = _grouped(col, shape[1])[0]
-    return gathered(by_column, _grouped(gathered(row, by_column), shape[0])[0])
+    by_column = grouped(col, shape[1])[0]
+    return gathered(by_column, grouped(gathered(row, by_column), shape[0])[0])
 
 
 def places(row: Any, col: Any, shape: Index) -> Any:
@@ -79,7 +79,7 @@ def looked_up(data: Any, row: Any, col: Any, shape: Index, rows: Any, cols: Any)
 
 def matches(left: Any, right: Any, count: Any) -> Any:
     """Every i and j for which `left[i] == right[j]`, as two vectors. The keys are below `count`."""
-    order, starts = _grouped(right, count)
+    order, starts = grouped(right, count)
     total, filled = max(int(np.sum(gathered(starts[1:] - starts[:-1], left))), 0), 0
     first, second = allocate((total,), np.int64), allocate((total,), np.int64)
     for i in range(len(left)):

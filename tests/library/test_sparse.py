@@ -209,3 +209,33 @@ def test_the_ordering_decides_whether_a_matrix_is_found_singular():
         return np.sum(np.diff(linalg.spsolve(ring, charge * wave, permc_spec="MMD_AT_PLUS_A")) ** 2)
 
     check(roughness, 1.5)
+
+
+def test_the_zeros_of_a_dense_array_spread_no_nan():
+    dense = np.diag([1.0, 2.0, 3.0, 4.0]) + np.eye(4, k=1)
+
+    def products(x, dense, bad):
+        a, x = sp.csr_array(dense), np.append(x[:3], bad)
+        return (
+            (a @ x)[:2],
+            (x @ a.T.tocoo())[:2],
+            ((a + a) @ np.stack((x, x), axis=1))[:2],
+            (sp.kron(np.eye(2), dense[:2, :2], "csr") @ x)[:2],
+            (a.tolil() @ x)[:2],
+            a.multiply(x).toarray()[:2],
+            (a @ sp.diags_array(x)).toarray()[:2],
+        )
+
+    check(products, X, dense, np.inf, wrt=(0,))
+
+
+def test_rows_and_elements_of_a_matrix_that_is_made_inside():
+    def walked(data):
+        a, total = array(data).tocsr(), 0.0
+        b = (a + a.T @ a).tocsc()
+        for i in range(a.shape[0]):
+            for k in range(a.indptr[i], a.indptr[i + 1]):
+                total += a.data[k] * b[a.indices[k], i] * b.T[i, 3 - i] + a.T[i, 0]
+        return total
+
+    check(walked, DATA)
