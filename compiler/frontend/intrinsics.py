@@ -40,7 +40,7 @@ from adjoin.compiler.frontend.values import (
     type_of,
 )
 from adjoin.compiler.ir.builder import Builder, identity
-from adjoin.compiler.ir.nodes import TRUE, ZERO, Call, Callee, Copied, Value, View, constant, filler
+from adjoin.compiler.ir.nodes import ZERO, Call, Callee, Copied, Value, View, constant, filler
 from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library import core
 from adjoin.compiler.site import Unsupported
@@ -250,8 +250,8 @@ def _laid_out_like(t: Tracer, new: Array, array: Any) -> Array:
 
 
 @native(core.maybe_shared)
-def _maybe_shared(t: Tracer, copy: Array, source: Array, reason: str) -> Array:
-    t.b.add(Copied(reason), [copy.ir, source.ir, TRUE])
+def _maybe_shared(t: Tracer, copy: Array, source: Array, reason: str, when: Any = True) -> Array:
+    t.b.add(Copied(reason), [copy.ir, source.ir, t.scalar(when)])
     return copy
 
 

@@ -154,7 +154,7 @@ def laid_out_like(new: Any, array: Any) -> Any:
 
 
 @intrinsic
-def maybe_shared(copy: Any, source: Any, reason: str) -> Any:
+def maybe_shared(copy: Any, source: Any, reason: str, when: Any = True) -> Any:
     """A new array, where NumPy would or might give a view. A program that could tell the difference is refused."""
 
 

@@ -21,8 +21,13 @@ def written_over(given: Any, allowed: Any, result: Any, by_rows: bool = False) -
     return result
 
 
-def used_up(given: Any, allowed: Any, dtype: Any, by_rows: bool = False) -> None:
-    """SciPy leaves LAPACK's scratch work in the argument, so a program that reads it again is refused."""
+def used_up(given: Any, allowed: Any, dtype: Any, by_rows: bool = False, when: Any = True) -> None:
+    """SciPy leaves LAPACK's scratch work in the argument, so a program that reads it again is refused.
+
+    `when` may be known only at run time.
+    """
     if allowed and _is_taken(given, dtype, by_rows):
-        scratch = maybe_shared(given.copy(), given, "SciPy is allowed to overwrite this array, which is read again")
+        scratch = maybe_shared(
+            given.copy(), given, "SciPy is allowed to overwrite this array, which is read again", when
+        )
         scratch[...] = 0

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from adjoin.compiler.library.core import allocate, at, put, static
 from adjoin.compiler.library.matrices import constant, inexact
-from adjoin.compiler.library.overwriting import written_over
+from adjoin.compiler.library.overwriting import used_up, written_over
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.scipy_linalg import as_rows, checked, from_rows, matrix
 
@@ -64,12 +64,15 @@ def solved(entry: Any, below: Any, above: Any, rows: Any, positive: bool, raises
 def solve_banded(
     l_and_u: Any, ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, check_finite: Any = True
 ) -> Any:
+    given = ab
     (below, above), ab, sides = l_and_u, matrix(inexact(ab), check_finite), checked(inexact(b), check_finite)
     if below < 0 or above < 0 or below + above + 1 != len(ab):
         raise ValueError("invalid values for the number of lower and upper diagonals")
     dtype = np.result_type(ab, sides)
     rows = as_rows(sides, ab.shape[1], dtype)
     x = solved(lambda i, j: at(ab, (above + i - j, j)), below, above, rows, False)
+    if overwrite_ab and isinstance(given, np.ndarray):  # only three diagonals go to LAPACK without a copy
+        used_up(given[above], True, dtype, when=below == 1 and above == 1 and ab.shape[1] > 1)
     return written_over(b, overwrite_b, from_rows(x, sides, dtype))
 
 
@@ -77,6 +80,7 @@ def solve_banded(
 def solveh_banded(
     ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, lower: Any = False, check_finite: Any = True
 ) -> Any:
+    given = ab
     ab, sides, is_lower = matrix(ab, check_finite), checked(b, check_finite), bool(static(lower))
     if len(ab) == 0:
         raise ValueError("the band has no diagonal")
@@ -87,4 +91,7 @@ def solveh_banded(
         return x if ab.dtype.kind == "f" else x.real + 1j * (x.imag * np.sign(i - j if is_lower else j - i))
 
     x = solved(entry, width, width, as_rows(sides, ab.shape[1], dtype), True)
+    if overwrite_ab and isinstance(given, np.ndarray):  # two diagonals go to LAPACK as rows, and others as a matrix
+        used_up(given[0], True, dtype, when=width == 1)
+        used_up(given, True, dtype, when=width != 1)
     return written_over(b, overwrite_b, from_rows(x, sides, dtype))

@@ -42,3 +42,29 @@ def test_scratch_work_cannot_be_read():
 
     check(lambda a: la.det(2 * a, overwrite_a=True), P)
     refused(read_again, P, match="overwrite")
+
+
+BANDED = {
+    "three diagonals": (lambda ab: la.solve_banded((1, 1), ab, V, overwrite_ab=True), True),
+    "lower triangle": (lambda ab: la.solve_banded((2, 0), ab, V, overwrite_ab=True), False),
+    "symmetric, two rows": (lambda ab: la.solveh_banded(ab[:2], V, overwrite_ab=True, lower=True), True),
+    "symmetric, by rows": (lambda ab: la.solveh_banded(ab, V, overwrite_ab=True, lower=True), False),
+    "symmetric, by columns": (lambda ab: la.solveh_banded(ab.T, V, overwrite_ab=True), True),
+}
+
+
+@pytest.mark.parametrize("solver, overwrites", BANDED.values(), ids=BANDED)
+def test_a_band_can_be_read_again_only_where_scipy_copies_it(solver, overwrites):
+    def read_again(ab):
+        ab = 2 * ab
+        return solver(ab) + np.sum(ab)
+
+    band = np.array([[9.0, 8.0, 7.0], [1.0, 2.0, 1.5], [0.5, 0.2, 0.1]])
+    band = band[::-1].T.copy() if solver is BANDED["symmetric, by columns"][0] else band
+    solver(scratch := band.copy())
+    assert np.array_equal(scratch, band) != overwrites
+    check(lambda ab: solver(2 * ab), band)
+    if overwrites:
+        refused(read_again, band, match="overwrite")
+    else:
+        check(read_again, band)
