@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from adjoin.compiler.library.common import as_shape, axis_index, axis_tuple, merged, replaced, unit, whole
-from adjoin.compiler.library.core import Index, primitive, refuse, static
+from adjoin.compiler.library.core import Index, on_device, primitive, refuse, static
 from adjoin.compiler.library.matrices import constant, in_double
 from adjoin.compiler.library.registry import implements
 from adjoin.compiler.library.signals import sliding
@@ -15,6 +15,7 @@ from adjoin.compiler.library.tiling import padded_by_copies
 # SciPy's boundary modes, and np.pad's names for them.
 MODES = ("reflect", "grid-mirror", "mirror", "nearest", "wrap", "grid-wrap", "constant", "grid-constant")
 PADDINGS: Any = ("symmetric", "symmetric", "reflect", "edge", "wrap", "wrap", "constant", "constant")
+NARROW = 16  # elements of a window that are simply added up
 EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -40,23 +41,27 @@ def _delivered(result: Any, input: Any, output: Any) -> Any:
     return np.array(result, np.result_type(dtype, np.complex64) if result.dtype.kind == "c" else dtype, order="C")
 
 
-def _correlated(a: Any, weights: Any, axes: Index, origins: Index, mode: Any, cval: Any, times: Any) -> Any:
+def _extended(a: Any, sizes: Index, axes: Index, origins: Index, mode: Any, cval: Any) -> Any:
     if mode not in MODES:
         raise RuntimeError("boundary mode not supported")
-    if weights.size == 0:
-        raise RuntimeError("no filter weights given")
-    for size, origin in zip(weights.shape, origins):
+    for size, origin in zip(sizes, origins):
         if not 0 <= size // 2 + origin < size:
             raise ValueError("Invalid origin")
-    margins = tuple([(size // 2 + origin, (size - 1) // 2 - origin) for size, origin in zip(weights.shape, origins)])
+    margins = tuple([(size // 2 + origin, (size - 1) // 2 - origin) for size, origin in zip(sizes, origins)])
     a, padding = in_double(np.asarray(a)), PADDINGS[MODES.index(mode)]
     widths = merged(axes, margins, ((0, 0),) * (a.ndim - len(axes)))
     if padding == "constant":
-        padded = np.pad(a, widths, constant_values=cval)
-    else:  # np.pad would raise for an empty axis, along which nothing is read here
-        shape = tuple([n + before + after if n > 0 else 0 for n, (before, after) in zip(a.shape, widths)])
-        padded = padded_by_copies(a, as_shape(shape), tuple([whole(before) for before, _ in widths]), padding)
-    return sliding(padded, in_double(weights), axes, a.shape, times)
+        return np.pad(a, widths, constant_values=cval)
+    # np.pad would raise for an empty axis, along which nothing is read here.
+    shape = tuple([n + before + after if n > 0 else 0 for n, (before, after) in zip(a.shape, widths)])
+    return padded_by_copies(a, as_shape(shape), tuple([whole(before) for before, _ in widths]), padding)
+
+
+def _correlated(a: Any, weights: Any, axes: Index, origins: Index, mode: Any, cval: Any, times: Any) -> Any:
+    if weights.size == 0:
+        raise RuntimeError("no filter weights given")
+    padded = _extended(a, weights.shape, axes, origins, mode, cval)
+    return sliding(padded, in_double(weights), axes, np.shape(a), times)
 
 
 def _along(a: Any, weights: Any, axis: Any, mode: Any, cval: Any, origin: Any = 0) -> Any:
@@ -192,13 +197,24 @@ def gaussian_gradient_magnitude(
     return _delivered(np.sqrt(sum(squares)), input, output)
 
 
+def _mean_along(a: Any, size: Any, axis: Any, mode: Any, cval: Any, origin: Any) -> Any:
+    """A wide window is a running sum, as in SciPy, so the time does not grow with its size."""
+    if size <= NARROW or on_device() or np.size(a) == 0:
+        return _along(a, np.full(size, 1 / size), axis, mode, cval, origin)
+    axis = axis_index(axis, np.ndim(a))
+    lines = np.moveaxis(_extended(a, (size,), (axis,), (origin,), mode, cval), axis, -1)
+    first = np.sum(lines[..., :size], axis=-1, keepdims=True)
+    changes = np.concatenate((first, lines[..., size:] - lines[..., :-size]), axis=-1)
+    return np.ascontiguousarray(np.moveaxis(np.cumsum(changes, axis=-1) / size, -1, axis))
+
+
 @implements(ndimage.uniform_filter1d)
 def uniform_filter1d(
     input: Any, size: Any, axis: Any = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0
 ) -> Any:
     if size < 1:
         raise RuntimeError("incorrect filter size")
-    return correlate1d(input, np.full(size, 1 / size), axis, output, mode, cval, origin)
+    return _delivered(_mean_along(input, size, axis, mode, cval, origin), input, output)
 
 
 @implements(ndimage.uniform_filter)
@@ -215,7 +231,7 @@ def uniform_filter(
     a, axes = np.asarray(input), axis_tuple(axes, np.ndim(input))
     for axis, length, edge, shift in zip(axes, *[_each(x, axes) for x in (size, mode, origin)]):
         count = max(int(length), 1)
-        a = _along(a, np.full(count, 1 / count), axis, edge, cval, shift if count > 1 else 0)
+        a = _mean_along(a, count, axis, edge, cval, shift if count > 1 else 0)
     return _delivered(a, input, output)
 
 

@@ -9,7 +9,7 @@ from scipy import optimize
 from adjoin.compiler.library import powell
 from adjoin.compiler.library.common import only
 from adjoin.compiler.library.core import refuse, static
-from adjoin.compiler.library.implicit import as_arguments, real, system_root
+from adjoin.compiler.library.implicit import as_arguments, fixed_root, real, system_root
 from adjoin.compiler.library.matrices import plain
 from adjoin.compiler.library.models import Model
 from adjoin.compiler.library.registry import implements
@@ -136,5 +136,5 @@ def fixed_point(func: Any, x0: Any, args: Any = (), xtol: Any = 1e-8, maxiter: A
             break
     if not converged:
         raise RuntimeError("Failed to converge")
-    x = system_root(lambda point: following(point) - point, x, True).reshape(shape)
+    x = fixed_root(lambda point: following(point) - point, x).reshape(shape)
     return x if method == "del2" else plain(x)

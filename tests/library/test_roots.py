@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import BACKEND, check, fails_alike, positive, refused, table
+from checks import BACKEND, check, fails_alike, positive, refused, sample, table
 from scipy import optimize
 
 from adjoin import differentiate
@@ -78,3 +78,20 @@ def test_refusals():
     refused(lambda p: optimize.newton(lambda x: x - p + x[::-1] / 9, p, lambda x: 1.0), P, match="one another")
     refused(lambda p: optimize.root(circuit, [0, 0], p, "lm").x, P, match="method='lm'")
     refused(lambda a: optimize.newton(lambda x: x * x + a, 1j), 1.0, match="complex roots")
+
+
+MAPS = {
+    "contracting": lambda x, p: np.cos(p * np.roll(x, 1)) / 3 + p[::-1],
+    "diagonal": lambda x, p: p - 3 * x + 0.1 * np.sin(x),
+    "neither": lambda x, p: p + 0.1 * np.sin(np.roll(x, 1)) * (np.arange(len(x)) > 1) - 3 * x * (np.arange(len(x)) < 1),
+}
+
+
+@pytest.mark.parametrize("name", sample(list(MAPS), 2))
+def test_a_fixed_point_of_many_unknowns(name):
+    following, method = MAPS[name], "iteration" if name == "contracting" else "del2"
+
+    def solved(p):
+        return np.sum(optimize.fixed_point(following, p, (p,), 1e-12, method=method) ** 2)
+
+    check(solved, np.linspace(0.5, 1.0, 120))

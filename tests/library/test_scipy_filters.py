@@ -48,6 +48,7 @@ test_images = values(
     (lambda a: ndimage.gaussian_filter(a, (0, 1.2), (1, 2), radius=2), A.astype(np.float32)),
     (lambda v, s: ndimage.gaussian_filter1d(v, s, order=3), V, 0.7),
     (lambda a: (ndimage.uniform_filter(a, (2, 3)), ndimage.uniform_filter1d(a, 4, origin=-1)), A),
+    (lambda a, n: ndimage.uniform_filter(a, (n, 20), mode=("constant", "mirror"), cval=0.5, origin=-2), A, 17),
     (lambda a, k: ndimage.convolve(a, k, origin=(0, 1)), A, K),
     (lambda a, z: (ndimage.correlate(a, z[:2, :2]), ndimage.correlate1d(a, z[0])), A, Z),
     (lambda a: np.nan_to_num(ndimage.correlate(a, CROSS)), HOLED),
