@@ -60,7 +60,8 @@ class Changes:
         except AdjoinError:
             return None
         plan = draft[0]
-        return draft if not plan.needed and self.obstacles >= {*plan.obstacles, *plan.warnings} else None
+        is_general = not plan.needed and plan.constants.keys().isdisjoint(plan.varying)
+        return draft if is_general and self.obstacles >= {*plan.obstacles, *plan.warnings} else None
 
     def _changed(self, request: Request, arguments: Sequence[Any]) -> Iterable[str]:
         for path, values in self.values.items():

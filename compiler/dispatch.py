@@ -89,15 +89,21 @@ class Dispatcher:
     ) -> Any:
         """A run may refuse what is right for a constant, as when a power of it does not fit in 64 bits."""
         plan, changes = variant.plan, self.changes
-        if type(error) is not AdjoinError or not (plan.varying and plan.repeatable) or str(error) in changes.refusals:
+        if isinstance(error, (Mismatch, TapeTooLarge)) or not plan.varying or str(error) in changes.refusals:
             raise error
-        with LOCK:
-            exact = self._built(self._draft(arguments, dict(self.learnt), frozenset()))
         try:
+            with LOCK:
+                exact = self._built(self._draft(arguments, dict(self.learnt), frozenset()))
+            if not (plan.repeatable or exact.plan.repeatable):  # its effects must not happen twice
+                raise error
             found = self._attempts(arguments).run(exact, first, fresh=True)
         except AdjoinError:
             changes.refusals.add(str(error))
             raise
+        if plan.dynamic and not exact.plan.dynamic:  # the interpreter was no help, and each try of it would compile
+            changes.needed.update(plan.varying)
+            with LOCK:
+                self.variants[:] = [each for each in self.variants if changes.needed.isdisjoint(each.plan.varying)]
         self._keep(exact)
         return found
 
@@ -111,6 +117,11 @@ class Dispatcher:
 
     def _attempts(self, arguments: Sequence[Any]) -> Attempts:
         def recompile(outdated: Variant, wanted: Learnt, least: Learnt) -> Variant:
+            # With the same constants, the calls that were made so far are known again.
+            for learnt in [wanted] if wanted == least else [wanted, least]:
+                with contextlib.suppress(AdjoinError), LOCK:
+                    if not (draft := self._draft(arguments, learnt, frozenset(outdated.plan.varying)))[0].needed:
+                        return self._keep(self._built(draft), outdated)
             return self._keep(self._compile_either(arguments, wanted, least), outdated)
 
         return Attempts(self.request, arguments, recompile, self.session or Session())

@@ -99,7 +99,7 @@ class Interface:
     fixed: list[str] = field(default_factory=list)  # such conditions that no more general code could do without
     constants: dict[str, str] = field(default_factory=dict)  # what could be left to run time, described, by path
     varying: list[str] = field(default_factory=list)  # the paths of what was
-    needed: bool = False  # whether the code took one of those for a constant after all
+    needed: bool = False  # whether the code needs such an integer as a constant; such a string is in both
     written_objects: dict[str, Site | None] = field(default_factory=dict)
     objects: list[tuple[str, type]] = field(default_factory=list)
     dynamic: bool = False  # whether anything is left to the interpreter

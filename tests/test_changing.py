@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import types
 
 import numpy as np
@@ -53,12 +54,15 @@ VARYING = {
     "compared": (lambda x, v: np.sum(x * x) * (2 if v == "double" else 1), name),
     "among": (lambda x, v: np.sum(x * x) * (2 if v and v in ("double", "twice") else 1), name),
     "measured": (lambda x, v: np.sum(x * x) * len(v), lambda i: "a" * i),
+    "searched": (lambda x, v: np.sum(x * x) * (2 if "5" in v else 1), name),
     "method": (lambda x, v: np.sum(x * x) * (2 if v.endswith("5") else 1), name),
 }
 CONSTANT = {
     "step": (lambda x, v: np.sum(x[::v] ** 2), lambda i: 4 - i or 7),
     "key": (lambda x, v: WEIGHTS[v] * np.sum(x * x), lambda i: f"k{i}"),
     "made key": (lambda x, v: WEIGHTS[v.lower()] * np.sum(x * x), lambda i: f"K{i}"),
+    "huge factor": (lambda x, v: x[0] * v * x[1], lambda i: 2**70 * i),
+    "key after a call": (lambda x, v: len(os.path.basename(v)) * WEIGHTS[v] * x[0] ** 2, lambda i: f"k{i}"),
     "repeats": (lambda x, v: sum((x[0] * x[1],) * (v + 1)), int),
     "overflow": (lambda x, v: np.sum(x * x) * (10**v % 7), lambda i: 4 * i),
     "negative power": (lambda x, v: np.sum(x * x) * 2**v, lambda i: 3 - i),

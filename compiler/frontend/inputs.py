@@ -240,7 +240,7 @@ class Inputs:
         """For code that needs it as a constant."""
         value, origin = self.texts[text.code]
         self._describe(value, origin)
-        self.interface.needed = True
+        self.interface.constants[origin.path] = entry.describe(value)
         return value
 
     def handle_of_text(self, text: Given) -> Opaque:

@@ -267,7 +267,7 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
     if isinstance(item, Given) and isinstance(container, (tuple, frozenset)):
         if all(type(each) is str for each in container):
             return t.inputs.is_among(item, container)
-    if isinstance(container, Opaque) or isinstance(item, (Opaque, Text)) and is_static(container):
+    if isinstance(container, (Opaque, Given)) or isinstance(item, (Opaque, Text)) and is_static(container):
         return hosting.apply(t, operator.contains, container, item, guess=hosting.FLAG)
     if isinstance(item, Opaque) and is_dict(container):
         return contains(t, container, hosting.constant_of(t, item))
