@@ -7,6 +7,8 @@ import types
 import numpy as np
 import psutil
 import pytest
+from checks import normal
+from numpy.testing import assert_allclose
 
 from adjoin import AdjoinError, differentiate
 from adjoin.runtime import headroom, schedules, tape
@@ -113,3 +115,35 @@ for kind, field in ((resource.RLIMIT_DATA, "data"), (resource.RLIMIT_AS, "vms"))
 def test_the_tape_heeds_the_limits_of_the_process():
     result = subprocess.run([sys.executable, "-c", LIMITED], capture_output=True, text=True)
     assert result.stdout.split() == ["False", "False"], result.stderr
+
+
+def only_prints(x, steps):
+    print("start")
+    for step in range(steps):
+        if step % 200 == 0:
+            print(step)
+        x = np.sin(x)
+        while x[0] < -2:  # so that the tape grows as the loop runs
+            x[0] = np.sin(x[0])
+    print("middle")
+    for _ in range(steps):
+        x = np.sin(x)
+    print("end")
+    return x[0]
+
+
+def also_draws(x, steps):
+    print("before")
+    x = x * np.random.rand()
+    return only_prints(x, steps)
+
+
+@pytest.mark.parametrize("function", [only_prints, also_draws])
+def test_starting_again_repeats_no_effect(function, little_memory, capsys):
+    f, x = differentiate(function, backend="python"), normal(6)
+    for steps in (1000, 1000, 2):  # the second call finds its variants compiled
+        np.random.seed(0)
+        want, printed = function(x.copy(), steps), capsys.readouterr().out
+        np.random.seed(0)
+        assert_allclose(f.value_and_grad(x, steps)[0], want)
+        assert capsys.readouterr().out == printed
