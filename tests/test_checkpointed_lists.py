@@ -106,6 +106,26 @@ def shots_with_frames(u, rate, steps):
     return total
 
 
+def returns_its_frames(u, rate, steps):
+    frames, step = [u.copy()], 0
+    while True:
+        u[1:] += rate * np.sin(u[:-1] - 0.1 * frames[-1][1:])
+        step += 1
+        if step % 60 == 0:
+            frames.append(u.copy())
+        if step >= steps:
+            return np.sum(np.stack(frames) ** 2) + u[-1]
+
+
+def frames_of_many_steps(u, rate, steps):
+    frames = []
+    for _ in range(steps // 100 + 1):
+        for _ in range(steps):
+            u = np.sin(u) + rate
+        frames.append(u)
+    return np.sum(np.array(frames) ** 2)
+
+
 def later_steps_keep_more(u, rate, steps):
     for step in range(steps):
         u[0] = np.sin(u[0]) + rate
@@ -125,7 +145,9 @@ def bounded(function, memory, backend=BACKEND):
 LOOPS = [copied_frames, shared_frames, complex_frames, early_exit, converging, rebound_or_changed, assigned_inside]
 
 
-@pytest.mark.parametrize("function", [*LOOPS, forced, shots_with_frames, later_steps_keep_more])
+@pytest.mark.parametrize(
+    "function", [*LOOPS, forced, shots_with_frames, returns_its_frames, frames_of_many_steps, later_steps_keep_more]
+)
 def test_a_loop_is_checkpointed(function):
     f, plain = bounded(function, "12kB"), bounded(function, None)
     for steps in (0, 1, STEPS):
@@ -145,7 +167,7 @@ def test_a_pullback_runs_again(function, backend):
 
 
 def test_second_derivatives_pass_through_frames():
-    found = [bounded(copied_frames, memory).hvp((X, 0.1, 60), (X, 1.0)) for memory in ("20kB", None)]
+    found = [bounded(returns_its_frames, memory).hvp((X, 0.1, 70), (X, 1.0)) for memory in ("20kB", None)]
     assert_same(*found)
 
 
@@ -168,7 +190,8 @@ def steps_from_its_frames(u, rate, steps):
     frames = [u]
     for _ in range(steps):
         frames.append(np.sin(frames[-1]) + rate)
-    return frames[-1] @ u
+    frames[1][0] = rate
+    return frames[-1] @ frames[1]
 
 
 def known_by_two_names(u, rate, steps):

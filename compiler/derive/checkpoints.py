@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from adjoin.compiler.derive import appends
 from adjoin.compiler.derive.replay import cell, on_tape, start_of_log, write_log
 from adjoin.compiler.ir.affine import affine
-from adjoin.compiler.ir.builder import Builder, identity
+from adjoin.compiler.ir.builder import Builder, identity, zeros_like
 from adjoin.compiler.ir.dependence import commutes
 from adjoin.compiler.ir.extract import Inliner, extract
 from adjoin.compiler.ir.memory import Memory, read_arrays
@@ -29,18 +29,20 @@ from adjoin.compiler.ir.nodes import (
     Dim,
     Function,
     If,
+    Label,
     Loop,
     Mark,
     Op,
     Pullback,
     Push,
     Release,
+    Scalar,
     Unbox,
     Value,
     constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
-from adjoin.compiler.ir.types import FLOAT, INT
+from adjoin.compiler.ir.types import INT
 from adjoin.compiler.optimise.states import swapped
 from adjoin.compiler.site import Site
 from adjoin.runtime import schedules
@@ -95,7 +97,7 @@ class Segment:
     period: int
     columns: dict[Value, Value]  # the initial array of each list that the loop appends to, by its final one
     frames: list[appends.Frames]
-    products: Value | None  # as `appends` has it
+    anchors: dict[Label, Value]
 
 
 def segment_of(loop: Loop, memory: Memory) -> Segment | None:
@@ -104,7 +106,7 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
     outer = [_is_left_whole(op, memory) for op in around]
     if not all(outer) or outer and not _is_simulation(loop, memory) or _repeats_a_simulation(loop, memory):
         return None
-    if loop.parallel and not loop.results:
+    if loop.parallel and not loop.results or _only_copies_frames(loop) or _simulates_each_frame(loop, memory):
         return None
     if found := _obstacle(loop, memory):
         _note_obstacle(loop, *found)
@@ -121,6 +123,7 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
             if loop.reverse
             else (affine(loop.start) + first, affine(loop.start) + last)
         )
+        copier.box_anchors()
         carried = {k: each for k, each in enumerate(loop.carried()) if each[3] not in columns}
         copier.values = {param: result for _, param, _, result in loop.carried() if result in columns}
 
@@ -144,19 +147,21 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
         write_log(loop, place)
     function.body.yields += [params[x] for x in written]
     live, frames = [x for x in written if params[x] in read], list(copier.frames.values())
-    return Segment(loop, function, scalars, captures, written, live, _period(loop), columns, frames, copier.products)
+    return Segment(loop, function, scalars, captures, written, live, _period(loop), columns, frames, copier.anchors)
 
 
 def _obstacle(loop: Loop, memory: Memory) -> tuple[Op, str] | None:
     """Where and why the loop's state cannot be saved."""
     settled = swapped(loop) | {loop.body.params[1 + k] for k in appends.columns(loop)}
-    for initial, param, following, _ in loop.carried():
-        if param.type.is_array and param not in settled:
-            name, where = param.name or "an array", following.op or loop
-            if param.shape != initial.shape:
-                return where, f"the size of {name} may change from step to step"
-            return where, f"it rebinds {name}, whose arrays also have other names and are changed in place"
-    return appends.obstacle(loop, memory)
+    rebound = [each for each in loop.carried() if each[1].type.is_array and each[1] not in settled]
+    for initial, param, following, _ in rebound:
+        if param.shape != initial.shape:
+            return following.op or loop, f"the size of {param.name or 'an array or a list'} may change between steps"
+    if not rebound:
+        return appends.obstacle(loop, memory)
+    written = [param for _, param, _, _ in rebound if memory.buffers(param) & memory.writers.keys()]  # unlike shadows
+    names = " or ".join(dict.fromkeys(param.name for param in written if param.name)) or "a variable"
+    return loop, f"it rebinds {names} to arrays that may be changed in place, and that may have other names"
 
 
 def _note_obstacle(loop: Loop, where: Op, reason: str) -> None:
@@ -186,7 +191,23 @@ def _is_left_whole(op: Op, memory: Memory) -> bool:
     """Whether the simulations inside this operation are checkpointed in its place."""
     if _repeats_a_simulation(op, memory):
         return True
-    return isinstance(op, Loop) and not op.parallel and op.role is None and _obstacle(op, memory) is not None
+    if not isinstance(op, Loop) or op.parallel or op.role is not None:
+        return False
+    return _simulates_each_frame(op, memory) or _obstacle(op, memory) is not None
+
+
+def _simulates_each_frame(loop: Loop, memory: Memory) -> bool:
+    """Then a state for each of its steps takes about as much as the frames do."""
+    inner = (op for op in loop.body.ops if _computes(op) and _is_simulation(op, memory))
+    return any(isinstance(op, (Box, Unbox)) for op in loop.body.ops) and any(inner)
+
+
+def _only_copies_frames(loop: Loop) -> bool:
+    return any(isinstance(op, Unbox) for op in loop.walk()) and not _computes(loop)
+
+
+def _computes(op: Op) -> bool:
+    return any(isinstance(each, (Scalar, Call)) and any(x.type.inexact for x in each.args) for each in op.walk())
 
 
 def _is_simulation(op: Op, memory: Memory) -> bool:
@@ -240,7 +261,7 @@ def _is_uneven(steps: Block) -> bool:
     return False
 
 
-class _KeepsTape(Inliner):
+class _KeepsTape(appends.Unanchoring):
     """A segment's tables stay on the tape, whose memory the next segment uses again."""
 
     def copy(self, op: Op, args: list[Value]) -> Sequence[Value]:
@@ -266,7 +287,7 @@ class Reversal:
         # A list that the steps read is part of the state, whose size is then not known until the loop has ended.
         is_sized = not any(x in segment.columns for x in segment.live)
         self.early = self._save_early() if loop.stop is FOREVER and loop in top.unlooped() and is_sized else []
-        self.labels = {op.label: op.label for op in segment.function.body.walk() if isinstance(op, Unbox)}
+        self.labels = {op.label for op in segment.function.body.walk() if isinstance(op, Unbox)}
 
     def _size(self, b: Builder) -> Value:
         state = [*(self.segment.loop.results[k] for k in self.segment.scalars), *self.segment.live]
@@ -309,8 +330,7 @@ class Reversal:
         """
         b, segment, count = self.b, self.segment, len(self.cells)
         seeds = {k: cell(b, value) for k, value in finals.items()}
-        if segment.products is not None:
-            shadows = shadows | {segment.products: cell(b, constant(1, FLOAT))}
+        shadows = shadows | {anchor: zeros_like(b, anchor) for anchor in segment.anchors.values()}
         places = {x: 2 + count + n for n, x in enumerate(segment.captures)}
         # The shadows, by position among the segment's parameters: those of the state, and those that are added to.
         self.replaced = {2 + n: seeds[k] for n, k in enumerate(segment.scalars) if k in seeds}
@@ -326,8 +346,6 @@ class Reversal:
         self.steps, slots = steps, self._begin(steps)
         self.saved = [b.alloc([slots, *x.shape], x.type.dtype) for x in self.state]
         b.loop(0, FOREVER, [ZERO], self._act, Loop(exits=True))
-        for frames in segment.frames:
-            frames.clear_shadows(b)
         for final in filter(shadows.__contains__, segment.columns):
             self._shrink(shadows[final])
         return {k: b.load(seed, []) for k, seed in seeds.items()}
@@ -361,7 +379,7 @@ class Reversal:
 
         def taped() -> list[Value]:
             b.add(Mark(TAPE), [], [INT])
-            inliner = _KeepsTape(b, dict(self.labels))
+            inliner = _KeepsTape(b, self.labels, self.segment.anchors)
             self._steps(self.forward, inliner, first, last)
             self._set(self.cells, inliner.all(self.ends))  # a survey goes on from there
             when(schedules.REVERSE, lambda: self._pull(inliner, first))
@@ -394,7 +412,7 @@ class Reversal:
         )
 
     def _advance(self, first: Value, last: Value) -> list[Value]:
-        inliner = Inliner(self.b, dict(self.labels))
+        inliner = appends.Unanchoring(self.b, self.labels, self.segment.anchors)
         return self._set(self.cells, self._steps(self.segment.function.body, inliner, first, last))
 
     def _pull(self, inliner: Inliner, first: Value) -> list[Value]:
