@@ -4,7 +4,8 @@
 
 The words choose cases by name. The last column is the gradient's growth over the plain function's. It is about 1 where
 both have one complexity, and about FACTOR where the gradient has a power of the size more. A plain call that is mostly
-overhead at the smaller size raises it too.
+overhead at the smaller size raises it too, and so do page faults. With glibc, leave those out by setting
+MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ to 1000000000.
 """
 
 import bisect
@@ -239,9 +240,9 @@ CASES = {
 
 
 def seconds(function, size):
-    """The least processor time of a few calls. The first may compile."""
+    """The least processor time of a few calls. The first may compile, and the first two may look into ties."""
     x, times = np.random.default_rng(0).uniform(0.01, 0.99, size), []
-    while len(times) < 2 or len(times) < 6 and sum(times[1:]) < 0.2:
+    while len(times) < 3 or len(times) < 6 and sum(times[1:]) < 0.2:
         start = time.process_time()
         function(x)
         times.append(time.process_time() - start)

@@ -92,7 +92,7 @@ def check_checkpoints_in_compiled_code():
 def check_no_restart_when_memory_runs_out():
     with mock.patch("psutil.virtual_memory", lambda: SimpleNamespace(available=0)):
         f = differentiate(diffuse, backend="python")
-        with TestCase().assertRaisesRegex(AdjoinError, "the tape needs"):
+        with TestCase().assertRaisesRegex(AdjoinError, "the tape does not fit"):
             f.value_and_grad(np.ones(10**4), comm.Create_cart([SIZE]), 10**6)
 
 
