@@ -8,7 +8,7 @@ from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view,
 from adjoin.runtime.blas import chain_matmul, matmul
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.host import host
-from adjoin.runtime.interrupts import allow_interrupt
+from adjoin.runtime.interrupts import allow_interrupt, allow_interrupt_in_recursion
 from adjoin.runtime.jit import compiled, routine
 from adjoin.runtime.lapack import geev, geqrf, gesdd, getrf, getrs, potrf, syevd, tie, trsm
 from adjoin.runtime.loops import independent, lanes

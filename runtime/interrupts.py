@@ -21,6 +21,7 @@ from adjoin.runtime.native import BYTES, WORD, call_c, native
 CLOCK = "_time64" if sys.platform == "win32" else "time"
 THREAD = ir.IntType(8 * ctypes.sizeof(ctypes.c_ulong))
 MOST_PASSES = 256  # between two looks at the clock
+CALLS = 64  # of recursive functions, likewise
 BRIEF = 0.1  # seconds for which the main thread may be kept from its signals
 SYMBOL = "adjoin_interrupts"
 # The words that compiled code shares with this module: the second of the last look for signals, the main thread, the
@@ -127,6 +128,20 @@ def _look(context: Any, module: Any) -> Any:
     return function
 
 
+def _read_clock(context: Any, builder: Any, passes: Any = None) -> None:
+    """Looks for signals in each new second, and then sets the word at `passes` to zero."""
+    now = call_c(builder, CLOCK, WORD, WORD.as_pointer()(None))
+    with builder.if_then(builder.icmp_signed("!=", now, _read(builder, SECOND)), likely=False):
+        answer = builder.call(_look(context, builder.module), [now])
+        with builder.if_then(builder.icmp_signed("==", answer, WORD(1)), likely=False):
+            context.call_conv.return_exc(builder)
+        with builder.if_then(builder.icmp_signed("==", answer, WORD(2)), likely=False):
+            context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
+        if passes is not None:
+            has_ticked = builder.icmp_signed("==", now, _read(builder, SECOND))  # only the main thread ends a second
+            builder.store(builder.select(has_ticked, WORD(0), builder.load(passes)), passes)
+
+
 def _poll(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     """The lock is taken once a second, since another thread may make us wait for it.
 
@@ -137,19 +152,28 @@ def _poll(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> An
     with builder.if_then(builder.icmp_signed("<", count, WORD(0)), likely=False):
         builder.store(gap := builder.load(passes), left)
         builder.store(builder.add(gap, builder.zext(builder.icmp_signed("<", gap, WORD(MOST_PASSES)), WORD)), passes)
-        now = call_c(builder, CLOCK, WORD, WORD.as_pointer()(None))
-        with builder.if_then(builder.icmp_signed("!=", now, _read(builder, SECOND)), likely=False):
-            answer = builder.call(_look(context, builder.module), [now])
-            with builder.if_then(builder.icmp_signed("==", answer, WORD(1)), likely=False):
-                context.call_conv.return_exc(builder)
-            with builder.if_then(builder.icmp_signed("==", answer, WORD(2)), likely=False):
-                context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
-            # Only the main thread's look ends a second.
-            has_ticked = builder.icmp_signed("==", now, _read(builder, SECOND))
-            builder.store(builder.select(has_ticked, WORD(0), builder.load(passes)), passes)
+        _read_clock(context, builder, passes)
     return context.get_dummy_value()
 
 
 @native(lambda: types.none, _poll)
 def allow_interrupt() -> None:
     """Runs the handlers of pending signals, as the interpreter does between statements."""
+
+
+def _count_call(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    """Each tape has a count of its own, most likely, so that threads do not fight over a line of the cache."""
+    if (counts := builder.module.globals.get("adjoin.calls")) is None:
+        counts = cgutils.add_global_variable(builder.module, ir.ArrayType(WORD, 64 * 8), "adjoin.calls")
+        counts.linkage, counts.initializer = "internal", counts.type.pointee(None)
+    position = builder.and_(builder.lshr(args[0], WORD(3)), WORD(63 * 8))
+    place = builder.gep(counts, [WORD(0), position])
+    builder.store(count := builder.add(builder.load(place), WORD(1)), place)
+    with builder.if_then(cgutils.is_null(builder, builder.urem(count, WORD(CALLS))), likely=False):
+        _read_clock(context, builder)
+    return context.get_dummy_value()
+
+
+@native(lambda tape: types.none, _count_call)
+def allow_interrupt_in_recursion(tape: Any) -> None:
+    """As `allow_interrupt`, for a function whose own variables cannot count its passes."""

@@ -107,8 +107,6 @@ class Writer:
         variables = Variables(params, ops, results, called, self.sums, names)
         statements = Statements(self, variables, names)
         body = statements.block(ops, own is None)
-        if isinstance(own, Recursion) and self.module.compiled:
-            body.insert(0, statements.poll())
         check_nesting(body)
         body += [f"return {', '.join(statements.e.all(results))}"] * bool(results)
         arguments = ", ".join(

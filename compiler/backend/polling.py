@@ -16,6 +16,7 @@ from adjoin.compiler.ir.nodes import (
     Pop,
     Push,
     Recur,
+    Recursion,
     Role,
     Value,
     applied,
@@ -29,8 +30,12 @@ STRIP = 1 << 16  # iterations between two looks, in a loop that a look in each w
 
 
 def polled_loops(function: Function) -> tuple[set[Op], set[Op]]:
-    """Those that look in each iteration, and those that look before each strip of iterations."""
+    """The loops and recursive calls that look each time, and the loops that look before each strip."""
     uses, polled, stripped = users(function), set[Op](), set[Op]()
+    for recursion in (op for op in function.body.walk() if isinstance(op, Recursion)):
+        # The limit on depth bounds a recursion that does not fork, unless its steps are long.
+        calls = [op for op in recursion.walk() if isinstance(op, Recur)]
+        polled.update(calls[1:] if all(isinstance(op, Recur) for op in _long_ops(recursion.body)) else calls)
     for loop in function.body.walk():
         if not isinstance(loop, Loop) or _is_short(loop):
             continue

@@ -112,7 +112,10 @@ class Statements:
         if (args := self.variables.called(op)) is not None:
             name = writer.recursion_function(op) if isinstance(op, (Recursion, Recur)) else writer.loop_function(op)
             tape = ["tape"] * (not isinstance(op, Loop) or uses_tape([op]))
-            return self.assign(op.results, f"{name}({', '.join([*e.all(args), *tape])})")
+            lines = self.assign(op.results, f"{name}({', '.join([*e.all(args), *tape])})")
+            if isinstance(op, Recur) and op in writer.polled:
+                lines.insert(0, e.call("allow_interrupt_in_recursion", "tape").text)
+            return lines
         if op in writer.sums and self.variables[total := writer.sums[op]] == self.variables[op.result]:
             term = e.operand(op.args[op.args[0] is total]).text
             return [f"{self.variables[total]} {'+' if applied(op.result, 'add') else '-'}= {term}"]
