@@ -177,6 +177,16 @@ def depth_that_a_manager_restores(state):
     return f
 
 
+def finally_that_raises(state):
+    def f(x):
+        try:
+            return x[len(x)]
+        finally:
+            raise KeyError("second")
+
+    return f
+
+
 def generator_that_stops(state):
     def steps():
         yield 1.0
@@ -263,6 +273,7 @@ PROGRAMS = [
     long_list_before_an_index,
     depth_that_finally_restores,
     depth_that_a_manager_restores,
+    finally_that_raises,
     generator_that_stops,
     stepped_generator_that_stops,
     generator_that_stops_on_some_values,

@@ -15,9 +15,24 @@ from adjoin.compiler.frontend import expressions, lasting, saving, text
 from adjoin.compiler.frontend.cells import Retrace
 from adjoin.compiler.frontend.syntax import descendants
 from adjoin.compiler.frontend.tracer import Caught, Diverges, State, Tracer
-from adjoin.compiler.frontend.values import UNBOUND, UNUSED, Array, Cell, Frame, Key, Maybe, Object, Vector, parts, same
+from adjoin.compiler.frontend.values import (
+    UNBOUND,
+    UNUSED,
+    Array,
+    Cell,
+    Frame,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    Vector,
+    is_static,
+    parts,
+    same,
+)
 from adjoin.compiler.ir.contents import surely_apart
-from adjoin.compiler.ir.nodes import Call, Callee, Foreign, Store, Value
+from adjoin.compiler.ir.nodes import Call, Callee, Foreign, Op, Store, Value
+from adjoin.compiler.ir.order import is_own
 from adjoin.compiler.site import Unsupported, describe
 
 # Code for a context manager whose `__exit__` cleans up, and the value for each NUL in it.
@@ -117,20 +132,26 @@ class CleanUp:
             t.state = dict(self.before)
             with t.b.inside():
                 point = saving.Point(t)
-                with contextlib.suppress(Diverges, Caught, Unsupported):
-                    self.run(None)
+                try:
+                    with contextlib.suppress(Caught, Unsupported):
+                        self.run(None)
+                except Diverges:  # its exception replaces the block's
+                    self._plan(True)
                 self._notice(point)
 
     def _notice(self, point: "saving.Point") -> None:
         """What the clean-up has done since this point."""
         if not self.matters:
             return
-        for owner in point.changes() if self.t.inputs.in_place is None else ():
-            lasting.leave_to_the_interpreter(self.t, owner)
-        if any(point.written()) and self.t.heap.clean_ups.get(self.site) is not False:
-            self._plan(False)  # the interpreter would change another array than compiled code has
-        calls = (each for op in point.block.ops[point.start :] for each in op.walk() if isinstance(each, Call))
-        if not self.is_deferred and any(call.callee.lasts for call in calls):
+        t = self.t
+        changes = point.changes() if t.inputs.in_place is None else {}
+        for owner in changes:
+            if _can_be_interpreted(t, owner):
+                lasting.leave_to_the_interpreter(t, owner)
+        if (changes or any(point.written())) and t.heap.clean_ups.get(self.site) is not False:
+            self._plan(False)  # the interpreter would change the original, where compiled code has a copy
+        ops = (each for op in point.block.ops[point.start :] for each in op.walk())
+        if not self.is_deferred and any(map(_must_run, ops)):
             self._plan(True)
 
     def _check_values(self) -> None:
@@ -144,6 +165,20 @@ class CleanUp:
                 changes = not all(surely_apart(part, array) for array in written)
             if changes:
                 self._plan(False)
+
+
+def _must_run(op: Op) -> bool:
+    """Whether it has an effect, or raises an exception of the user's, which would replace the one under way."""
+    return is_own(op) or isinstance(op, Call) and (op.callee.lasts or op.callee.name == "raise")
+
+
+def _can_be_interpreted(t: Tracer, owner: Object) -> bool:
+    """Whether it has been given nothing that may have a derivative, and no call may have been made without it."""
+    values = lasting.changed(t, owner, {}).values()
+    if not all(is_static(value) or isinstance(value, Number) and not value.ir.type.inexact for value in values):
+        return False
+    ops = (each for block in t.b.block.outward() for op in block.ops for each in op.walk())
+    return not any(isinstance(op, Call) and op.callee.foreign and op.callee.foreign.why for op in ops)
 
 
 def _reached(t: Tracer, value: Any, state: State, seen: set[Object]) -> Iterator[Object | Value]:
