@@ -133,6 +133,8 @@ class Dispatcher:
         return self.compile(arguments, second)
 
     def _revive(self, plan: Blueprint, arguments: Sequence[Any]) -> Variant | None:
+        if not self.changes.needed.isdisjoint(plan.varying):
+            return None
         paths = [*(test.path for test in plan.tests), *filter(None, plan.externals.values())]
         try:
             found = follower(paths, self.parameters)(self.function, *arguments)
