@@ -92,12 +92,8 @@ def chained(first: Any, second: Any) -> Any:
 
 def zero_rows_kept(x: Any, change: Any) -> Any:
     """Solutions for the rows of a derivative. Zeros stay zeros, so a matrix of NaN that is left out does no harm."""
-
-    def element(i: Index) -> Any:
-        is_lost = np.isnan(at(x, i)) and not np.any(change[i[:-1]])
-        return primitive("select", is_lost, 0, at(x, i))
-
-    return build(x.shape, element, x.dtype)
+    is_zero = ~np.any(change, axis=-1, keepdims=True)
+    return np.where(is_zero & np.isnan(x), 0, x)
 
 
 def quotient(top: Any, bottom: Any) -> Any:
