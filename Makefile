@@ -5,7 +5,7 @@ CUDA ?= cuda13
 PROGRAMS ?= 5000
 SEED ?= 1000
 LENGTH ?= 450
-NUMBA ?= 1
+NUMBA ?= 20
 CALLS ?= 20
 FUNCTIONS ?=
 GPU := .venv/$(CUDA)
@@ -53,13 +53,14 @@ $(TORCH)/.installed: pyproject.toml
 test-torch: $(TORCH)/.installed
 	$(TORCH)/bin/pytest tests/bridges tests/test_docs.py -k torch
 
-# mypy needs a folder that is named like the package, and a clone may have any name.
+# mypy and import-linter need a folder that is named like the package, and a clone may have any name.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typed && ln -sfn "$(CURDIR)" .venv/typed/adjoin
 	cd .venv/typed && ../bin/mypy --config-file adjoin/pyproject.toml \
 		-p adjoin.compiler -p adjoin.runtime -m adjoin.cli -m adjoin
+	cd .venv/typed && ../bin/lint-imports --no-cache adjoin/pyproject.toml
 
 format: $(READY)
 	$(BIN)/ruff format .

@@ -7,26 +7,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from adjoin.compiler.annotations import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse
     from adjoin.compiler.api import derivative, differentiate, grad, hessian, jacobian, value_and_grad
+    from adjoin.compiler.autodiff.annotations import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse
+    from adjoin.compiler.autodiff.call import autodiff
     from adjoin.compiler.bridges.jax import to_jax
     from adjoin.compiler.bridges.torch import to_torch
-    from adjoin.compiler.custom import jvp_rule, vjp_rule
-    from adjoin.compiler.inplace import autodiff
-    from adjoin.compiler.leaves import flatten
+    from adjoin.compiler.signature.pytree import flatten
+    from adjoin.compiler.signature.user_rules import jvp_rule, vjp_rule
     from adjoin.runtime.errors import AdjoinError
     from adjoin.runtime.structures import shadow, stop_gradient
-
-__version__ = "0.1.0"
+    from adjoin.runtime.version import __version__ as __version__
 
 _HOMES = {
+    "__version__": "runtime.version",
     "AdjoinError": "runtime.errors",
-    **dict.fromkeys(("jvp_rule", "vjp_rule"), "compiler.custom"),
-    "autodiff": "compiler.inplace",
-    "flatten": "compiler.leaves",
+    **dict.fromkeys(("jvp_rule", "vjp_rule"), "compiler.signature.user_rules"),
+    "autodiff": "compiler.autodiff.call",
+    "flatten": "compiler.signature.pytree",
     "to_jax": "compiler.bridges.jax",
     "to_torch": "compiler.bridges.torch",
-    **dict.fromkeys(("Active", "BatchDuplicated", "Const", "Duplicated", "Forward", "Reverse"), "compiler.annotations"),
+    **dict.fromkeys(
+        ("Active", "BatchDuplicated", "Const", "Duplicated", "Forward", "Reverse"), "compiler.autodiff.annotations"
+    ),
     **dict.fromkeys(("shadow", "stop_gradient"), "runtime.structures"),
     **dict.fromkeys(("derivative", "differentiate", "grad", "hessian", "jacobian", "value_and_grad"), "compiler.api"),
 }

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from adjoin import __version__
-from adjoin.compiler.request import BACKENDS, HIGHEST_ORDER, MODES, USUAL_ORDER, Request, UsageError
+from adjoin.compiler.signature.request import BACKENDS, HIGHEST_ORDER, MODES, USUAL_ORDER, Request, UsageError
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.tracebacks import users_calls
 
@@ -69,7 +69,8 @@ def emit(
     **options: str | None,
 ) -> None:
     """Write the derivatives of TARGET as a module."""
-    from adjoin.compiler import emitting, saving  # slow to import, and not needed for --help
+    from adjoin.compiler import emitting  # slow to import, and not needed for --help
+    from adjoin.compiler.driver import saving  # slow to import, and not needed for --help
 
     if check and output is None:
         raise click.UsageError("--check needs the file to compare with: -o FILE")
@@ -111,7 +112,7 @@ def check(target: str, example: str | None, **options: str | None) -> None:
 @_on_a_target
 def explain(target: str, example: str | None, **options: str | None) -> None:
     """Show which lines of TARGET are active, what is stored, and what is interpreted."""
-    from adjoin.compiler.generate import explanation
+    from adjoin.compiler.driver.generate import explanation
 
     _tables(explanation, target, example, options)
 
@@ -142,7 +143,7 @@ def _tables(
 @click.option("--clear", is_flag=True, help="Remove all that adjoin has put there.")
 def show_cache(clear: bool) -> None:
     """Show where compiled derivatives are kept, and how much room they take."""
-    from adjoin.compiler import cache
+    from adjoin.compiler.driver import cache
 
     with _without_tracebacks():
         click.echo(cache.clear() if clear else cache.summary())

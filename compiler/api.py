@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import numpy as np
 
-from adjoin.compiler.bridges import numba
-from adjoin.compiler.dispatch import Dispatcher, learnt_from_a_run
-from adjoin.compiler.request import (
+from adjoin.compiler.driver.dispatch import Dispatcher, learnt_from_a_run
+from adjoin.compiler.library.base.registry import nests
+from adjoin.compiler.njit import method_type
+from adjoin.compiler.signature.request import (
     BACKENDS,
     DIRECTED,
     MODES,
@@ -20,6 +21,7 @@ from adjoin.compiler.request import (
     Request,
     checked_memory,
     checked_order,
+    name_of,
 )
 from adjoin.runtime import entry
 from adjoin.runtime.errors import AdjoinError
@@ -165,48 +167,218 @@ class Differentiable(Generic[P, R]):
         star = self._star.name if self._star and self._spread else None
         return [x for name, value in bound.arguments.items() for x in (value if name == star else [value])]
 
+    @nests
     def grad(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """The gradient of a scalar result."""
+        """The gradient of a real scalar result.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        gradient
+            It has the structure of the `wrt` argument.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.grad(2.0)
+        12.0
+        """
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("grad", arguments)(arguments)
 
+    @nests
     def value_and_grad(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """The scalar result, and its gradient."""
+        """The real scalar result and its gradient, as `scipy.optimize.minimize(..., jac=True)` takes them.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        value, gradient
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.value_and_grad(2.0)
+        (8.0, 12.0)
+        """
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("value_and_grad", arguments)(arguments)
 
+    @nests
     def vjp(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """The result, and a function from a cotangent of it to the gradient, which can be called again and again."""
+        """The result, and a function that gives the gradient of any weighted sum of its numbers.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        value, pullback
+            `pullback(cotangent)` takes weights with the structure of the value. It can be called again and again.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> value, pullback = cube.vjp(np.array([1.0, 2.0]))
+        >>> pullback(np.array([1.0, 0.5]))
+        array([3., 6.])
+        """
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("vjp", arguments)(arguments)
 
+    @nests
     def jvp(self, args: Sequence[Any], tangent: Any) -> Any:
-        """The result at a tuple of arguments, and its derivative along a tangent of the `wrt` ones."""
+        """The result and its derivative along a direction, in forward mode.
+
+        Parameters
+        ----------
+        args : tuple
+            The function's arguments.
+        tangent
+            The direction, with the structure of the `wrt` argument.
+
+        Returns
+        -------
+        value, derivative
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.jvp((2.0,), 0.5)
+        (8.0, 6.0)
+        """
         arguments = self._arguments(entry.arguments(args), {})
         return self._dispatcher("jvp", arguments)(arguments, tangent)
 
+    @nests
     def jacobian(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """The derivative of each number of the result in each of the argument: `result.shape + argument.shape`."""
+        """The derivative of each number of the result in each number of the argument.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        jacobian
+            An array of shape `result.shape + argument.shape`, or a sparse matrix with `sparsity`.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.jacobian(np.array([1.0, 2.0]))
+        array([[ 3.,  0.],
+               [ 0., 12.]])
+        """
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("jacobian", arguments)(arguments, *filter(None, [self._sparsity]))
 
+    @nests
     def hessian(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """The Jacobian of the gradient."""
+        """The second derivatives of a real scalar result.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        hessian
+            An array of shape `argument.shape + argument.shape`, or a sparse matrix with `sparsity`.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> float(cube.hessian(2.0))
+        12.0
+        """
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("hessian", arguments)(arguments, *filter(None, [self._sparsity]))
 
+    @nests
     def hvp(self, args: Sequence[Any], v: Any) -> Any:
-        """The Hessian at a tuple of arguments times `v`, which looks like the gradient."""
+        """The Hessian times a vector, at about twice the cost of a gradient.
+
+        Parameters
+        ----------
+        args : tuple
+            The function's arguments.
+        v
+            The vector, with the structure of the gradient.
+
+        Returns
+        -------
+        product
+            It has the structure of the gradient.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.hvp((2.0,), 0.5)
+        6.0
+        """
         arguments = self._arguments(entry.arguments(args, "hvp"), {})
         return self._dispatcher("hvp", arguments)(arguments, v)
 
+    @nests
     def taylor(self, args: Sequence[Any], direction: Any, order: int) -> Any:
-        """The result at a tuple of arguments and its derivatives along a direction, from order 0 to `order`."""
+        """The result and its derivatives along a direction, not divided by factorials.
+
+        Parameters
+        ----------
+        args : tuple
+            The function's arguments.
+        direction
+            It has the structure of the `wrt` argument.
+        order : int
+            The highest order.
+
+        Returns
+        -------
+        tuple
+            The derivatives from order 0 to `order`.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.taylor((2.0,), 1.0, 3)
+        (8.0, 12.0, 12.0, 6.0)
+        """
         arguments = self._arguments(entry.arguments(args, "taylor"), {})
         return self._dispatcher("taylor", arguments, checked_order(order))(arguments, direction, order)
 
     def source(self, mode: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The text of the module that the method `mode` runs for such arguments. Taylor mode is at order 4."""
+        """The text of the module that a method runs for such arguments.
+
+        Parameters
+        ----------
+        mode : str
+            The name of the method. For "taylor" the order is 4.
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> print(cube.source("grad", 2.0))
+        # Written by adjoin ...
+        """
         if not isinstance(mode, str) or mode not in MODES:
             cure = 'It comes before the arguments: source("grad", x)'
             raise AdjoinError(f"the mode must be one of {', '.join(MODES)}, not {mode!r}.\n{cure}")
@@ -217,16 +389,51 @@ class Differentiable(Generic[P, R]):
         return plan.text
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """A table of the source's lines: which are active, what the reverse sweep keeps, and what is interpreted."""
-        from adjoin.compiler.generate import explanation  # slow to import
+        """Which lines have derivatives, what reverse mode keeps of each, and which are left to the interpreter.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        str
+            A table, and the size of the tape.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> print(cube.explain(2.0))
+        line ... derivative ... runs
+        ... active ...
+        """
+        from adjoin.compiler.driver.generate import explanation  # slow to import
 
         arguments = self._arguments(args, kwargs)
         return explanation(self._request("vjp", len(arguments)), arguments)
 
     def check(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """Compares forward mode, reverse mode and finite differences, and gives a table of them.
+        """Compare forward mode, reverse mode and finite differences.
 
         Raises AdjoinError if they disagree, or if the value or the gradient is not finite: then it names the line.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        str
+            A table of the three, with a verdict for each row.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> print(cube.check(2.0))
+        argument  reverse  forward  differences ... verdict
+        x         12       12       12 ... ok
         """
         from adjoin.compiler.check.report import check  # slow to import
 
@@ -234,7 +441,7 @@ class Differentiable(Generic[P, R]):
         return check(self._request("vjp", len(arguments)), arguments)
 
 
-numba.register(Differentiable)
+method_type.register(Differentiable)
 
 
 class _ClassMethod(classmethod):  # type: ignore[type-arg]
@@ -284,13 +491,6 @@ def check_backend(backend: str) -> None:
         raise AdjoinError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
 
 
-def name_of(function: Any) -> str:
-    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-    if isinstance(owner := getattr(function, "__self__", None), Differentiable):
-        name = f"{owner._name}_{name}"
-    return name if name.isidentifier() else "function"
-
-
 @overload
 def differentiate(
     function: Callable[P, R],
@@ -312,6 +512,7 @@ def differentiate(
     memory: int | str | None = None,
     progress: bool = False,
 ) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
+@nests
 def differentiate(
     function: Any = None,
     wrt: Wrt = None,
@@ -325,10 +526,35 @@ def differentiate(
 ) -> Any:
     """Give a function methods for its derivatives: `grad`, `vjp`, `jvp`, `jacobian`, `hessian`, `taylor` and more.
 
-    `wrt` is a parameter's name or position, or a tuple of them; by default the first. With `aux` the function returns
-    `(result, aux)`. `backend="python"` runs the generated source without compiling it. With `sparsity`, a
-    `scipy.sparse` pattern, `jacobian` and `hessian` return sparse matrices. `memory`, such as "2GB", bounds the tape:
-    long loops are then checkpointed. `progress` shows a bar for each sweep over a long loop.
+    Parameters
+    ----------
+    function : callable
+        A function, lambda, method, `functools.partial` or Numba function. Without one, this gives a decorator.
+    wrt : str, int or tuple of them, optional
+        The parameters to differentiate, by name or position; by default the first. A tuple makes gradients tuples.
+    aux : bool
+        Whether the function returns `(result, aux)`, of which only the result is differentiated.
+    backend : {"auto", "cpu", "cuda", "python"}
+        "python" runs the generated source without compiling it.
+    sparsity : scipy.sparse matrix, optional
+        The pattern of the Jacobian or the Hessian, which are then sparse.
+    memory : int or str, optional
+        A bound on what reverse mode keeps, such as "2GB". Long loops are then checkpointed.
+    progress : bool
+        Whether to show a bar for each pass over a long loop.
+
+    Returns
+    -------
+    Differentiable
+        It can be called like the function.
+
+    Examples
+    --------
+    >>> @adjoin.differentiate(wrt="k")
+    ... def energy(x, k):
+    ...     return k * np.sum(x**2)
+    >>> energy.grad(np.array([1.0, 2.0]), 3.0)
+    5.0
     """
     _refuse_options(unknown)
     check_backend(backend)
@@ -341,28 +567,129 @@ def differentiate(
     return Differentiable(function, wrt, **options)
 
 
+@nests
 def grad(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).grad`."""
+    """Short for `differentiate(function, **options).grad`.
+
+    Parameters
+    ----------
+    function : callable
+        The function to differentiate.
+    **options
+        As for `differentiate`.
+
+    Returns
+    -------
+    callable
+        It takes the function's arguments, and gives the gradient.
+
+    Examples
+    --------
+    >>> adjoin.grad(lambda x: x**3)(2.0)
+    12.0
+    """
     return Differentiable(function, **options).grad
 
 
+@nests
 def value_and_grad(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).value_and_grad`."""
+    """Short for `differentiate(function, **options).value_and_grad`.
+
+    Parameters
+    ----------
+    function : callable
+        The function to differentiate.
+    **options
+        As for `differentiate`.
+
+    Returns
+    -------
+    callable
+        It takes the function's arguments, and gives the value and the gradient.
+
+    Examples
+    --------
+    >>> adjoin.value_and_grad(lambda x: x**3)(2.0)
+    (8.0, 12.0)
+    """
     return Differentiable(function, **options).value_and_grad
 
 
+@nests
 def jacobian(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).jacobian`."""
+    """Short for `differentiate(function, **options).jacobian`.
+
+    Parameters
+    ----------
+    function : callable
+        The function to differentiate.
+    **options
+        As for `differentiate`.
+
+    Returns
+    -------
+    callable
+        It takes the function's arguments, and gives the Jacobian.
+
+    Examples
+    --------
+    >>> adjoin.jacobian(lambda x: x * x)(np.array([1.0, 2.0]))
+    array([[2., 0.],
+           [0., 4.]])
+    """
     return Differentiable(function, **options).jacobian
 
 
+@nests
 def hessian(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).hessian`."""
+    """Short for `differentiate(function, **options).hessian`.
+
+    Parameters
+    ----------
+    function : callable
+        The function to differentiate.
+    **options
+        As for `differentiate`.
+
+    Returns
+    -------
+    callable
+        It takes the function's arguments, and gives the Hessian.
+
+    Examples
+    --------
+    >>> adjoin.hessian(lambda x: x[0] * x[1])(np.ones(2))
+    array([[0., 1.],
+           [1., 0.]])
+    """
     return Differentiable(function, **options).hessian
 
 
+@nests
 def derivative(function: Callable[..., Any], x: Any, direction: Any, order: int, **options: Any) -> Any:
-    """The derivative of this order of `function` at `x`, along a direction: the last entry of `taylor`."""
+    """A higher derivative along one direction: the last entry of `taylor`.
+
+    Parameters
+    ----------
+    function : callable
+        A function of one argument.
+    x, direction
+        The point and the direction, which have the same structure.
+    order : int
+        The order of the derivative.
+    **options
+        As for `differentiate`.
+
+    Returns
+    -------
+    derivative
+        It has the structure of the function's result.
+
+    Examples
+    --------
+    >>> adjoin.derivative(lambda x: x**4, 1.0, 1.0, 3)
+    24.0
+    """
     if isinstance(function, Differentiable):
         options.setdefault("backend", function._backend)
     found = Differentiable(function, **options).taylor((x,), direction, order)

@@ -8,24 +8,20 @@ import os
 import sys
 import tempfile
 import traceback
-import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numba
 import numpy as np
-from numba.np.numpy_support import as_dtype
 
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.generate import Emitted, standalone
-from adjoin.compiler.request import Request, UsageError
+from adjoin.compiler.driver.generate import Emitted, standalone
+from adjoin.compiler.signature.examples import example_of
+from adjoin.compiler.signature.request import Request, UsageError
 from adjoin.runtime import tables
 from adjoin.runtime.errors import AdjoinError
 
-EXAMPLE_EXTENT = 5
-NUMPY_NUMBERS = [np.dtype(code).type for code in "?bhilqBHILQfdFD"]
 Overrides = Mapping[str, str | None]  # options of the decorator, as the command line has them
 
 
@@ -185,21 +181,3 @@ def _from_types(function: Differentiable[..., Any]) -> tuple[Sequence[Any], dict
             f"or annotations that give the rank, such as {missing[0]}: numba.float64[:, :] or {missing[0]}: float."
         )
     return args, keywords
-
-
-def example_of(kind: Any) -> Any:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is tuple:
-        items = tuple(map(example_of, parts))
-        return None if any(item is None for item in items) else items
-    if origin is np.ndarray and len(parts) == 2:
-        shape, number = example_of(parts[0]), example_of(next(iter(typing.get_args(parts[1])), None))
-        return None if not shape or number is None else np.full((EXAMPLE_EXTENT,) * len(shape), number)
-    if isinstance(kind, numba.types.Array):
-        return np.ones((EXAMPLE_EXTENT,) * kind.ndim, as_dtype(kind.dtype), "F" if kind.layout == "F" else "C")
-    if isinstance(kind, numba.types.BaseTuple):
-        return tuple(map(example_of, kind))
-    if isinstance(kind, (numba.types.Number, numba.types.Boolean)):
-        value = as_dtype(kind).type(1)
-        return value if value.dtype.char in "fF" else value.item()
-    return kind(1) if isinstance(kind, type) and kind in (bool, int, float, complex, *NUMPY_NUMBERS) else None

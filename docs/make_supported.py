@@ -10,9 +10,9 @@ import scipy.stats
 
 import adjoin.compiler.frontend.trace  # noqa: F401 (the front end registers the functions that it implements itself)
 from adjoin.compiler import library
-from adjoin.compiler.frontend.arithmetic import PRIMITIVE_NAMES
-from adjoin.compiler.library import ufuncs
-from adjoin.compiler.library.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS, lookup
+from adjoin.compiler.frontend.arrays.arithmetic import PRIMITIVE_NAMES
+from adjoin.compiler.library.base.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS, lookup
+from adjoin.compiler.library.numpy import ufuncs
 
 PAGE = Path(__file__).with_name("supported.md")
 SCIENTIFIC = """numpy numpy.linalg numpy.fft numpy.lib.scimath numpy.polynomial.polynomial numpy.polynomial.chebyshev

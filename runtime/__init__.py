@@ -4,15 +4,16 @@ Nothing here imports the compiler or LibCST.
 """
 
 from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, singular, special, sweeps
-from adjoin.runtime.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
-from adjoin.runtime.blas import chain_matmul, matmul
+from adjoin.runtime.codegen.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
+from adjoin.runtime.codegen.host import host
+from adjoin.runtime.codegen.interrupts import allow_interrupt, allow_interrupt_in_recursion
+from adjoin.runtime.codegen.jit import compiled, routine
+from adjoin.runtime.codegen.loops import independent, lanes
+from adjoin.runtime.codegen.threads import spread, threaded
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.host import host
-from adjoin.runtime.interrupts import allow_interrupt, allow_interrupt_in_recursion
-from adjoin.runtime.jit import compiled, routine
-from adjoin.runtime.lapack import geev, geqrf, gesdd, getrf, getrs, potrf, syevd, tie, trsm
-from adjoin.runtime.loops import independent, lanes
-from adjoin.runtime.mathlib import (
+from adjoin.runtime.maths.blas import chain_matmul, matmul
+from adjoin.runtime.maths.lapack import geev, geqrf, gesdd, getrf, getrs, potrf, syevd, tie, trsm
+from adjoin.runtime.maths.mathlib import (
     cbrt,
     chain,
     cos,
@@ -40,7 +41,6 @@ from adjoin.runtime.mathlib import (
     zeta,
 )
 from adjoin.runtime.tape import box, mark, pop, push, release, reserve, reserve_zeros, rewind, unbox
-from adjoin.runtime.threads import spread, threaded
 
 __all__ = [
     "entry",

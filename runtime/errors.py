@@ -5,7 +5,16 @@ from typing import Any
 
 
 class AdjoinError(Exception):
-    """adjoin cannot give a right derivative for this code or these arguments, and says why."""
+    """adjoin cannot give a right derivative for this code or these arguments. The message has the line and a cure.
+
+    Examples
+    --------
+    >>> try:
+    ...     adjoin.grad(lambda x: x)(np.ones(2))
+    ... except adjoin.AdjoinError as error:
+    ...     print(error)
+    <...: a gradient needs a real scalar result...
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Subclasses take other arguments than they keep, and a process pool hangs on what it cannot unpickle."""

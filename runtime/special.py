@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import get_cython_function_address
 
-from adjoin.runtime.native import call_c, native
+from adjoin.runtime.codegen.native import call_c, native
 
 LIBRARY = "scipy.special.cython_special"
 

@@ -197,7 +197,23 @@ def span(group: list[Any]) -> tuple[Any, list[tuple[int, tuple[int, ...], tuple[
 
 
 def shadow(value: T) -> T:
-    """A structure like `value` whose real leaves are zero. Other leaves are kept, and arrays overlap as they did."""
+    """Make the shadow of an argument, for `autodiff`.
+
+    Parameters
+    ----------
+    value
+        Numbers and arrays, in any tuples, lists, dicts and instances.
+
+    Returns
+    -------
+    shadow
+        The same structure, with zero for each real number. Other leaves are kept, and arrays overlap as they did.
+
+    Examples
+    --------
+    >>> adjoin.shadow({"u": np.ones(2), "name": "tank"})
+    {'u': array([0., 0.]), 'name': 'tank'}
+    """
     arrays: dict[int, Any] = {}
     map_leaves(
         lambda leaf: arrays.setdefault(id(leaf), leaf) if is_array(leaf) and is_real(leaf) else leaf,
@@ -233,6 +249,22 @@ def _clear_whole_numbers(value: Any, seen: set[int], real: bool = False) -> None
 
 
 def stop_gradient(x: T) -> T:
-    """A copy of `x` that carries no derivative."""
+    """Treat a value as a constant.
+
+    Parameters
+    ----------
+    x
+        A number, an array, or a structure of them.
+
+    Returns
+    -------
+    copy
+        It carries no derivative.
+
+    Examples
+    --------
+    >>> adjoin.grad(lambda x: x * adjoin.stop_gradient(x))(3.0)
+    3.0
+    """
     result: T = map_leaves(lambda leaf: derived(leaf, lambda _, x: x.copy(order="K")) if is_array(leaf) else leaf, x)
     return result

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.runtime import interpreted, jit, singular
+from adjoin.runtime import interpreted, singular
+from adjoin.runtime.codegen import jit
 from adjoin.runtime.placement import is_device_array
 from adjoin.runtime.tape import Tape
 

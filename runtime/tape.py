@@ -20,11 +20,11 @@ from numba.extending import NativeValue, models, register_model
 from numba.extending import unbox as from_python
 from numpy.typing import DTypeLike, NDArray
 
-from adjoin.runtime.arrays import ALIGNMENT, Shape, array_type, byte_count
+from adjoin.runtime.codegen.arrays import ALIGNMENT, Shape, array_type, byte_count
+from adjoin.runtime.codegen.host import call_python
+from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, make_array, native
 from adjoin.runtime.errors import TapeTooLarge
 from adjoin.runtime.headroom import free_memory
-from adjoin.runtime.host import call_python
-from adjoin.runtime.native import BYTES, WORD, Codegen, array_words, make_array, native
 
 # The words that compiled code shares with a Tape. All but the last two are addresses.
 TOP, END, CURSOR, FREE, FREE_END, OWNER, SIZE = range(7)

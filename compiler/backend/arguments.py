@@ -11,10 +11,10 @@ from typing import Any
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.literals import constant_text, default_text
 from adjoin.compiler.backend.module import Line, LocalNames, Module, Suite, quoted
-from adjoin.compiler.interface import FUNCTION, Interface, Leaf
+from adjoin.compiler.base.errors import describe
 from adjoin.compiler.ir.types import FLOAT, INT
-from adjoin.compiler.request import Request
-from adjoin.compiler.site import describe
+from adjoin.compiler.signature.interface import FUNCTION, Interface, Leaf
+from adjoin.compiler.signature.request import Request
 from adjoin.runtime.entry import identity, order_of
 
 GRADIENTS = "grad", "value_and_grad", "vjp", "hvp"  # their results look like the arguments

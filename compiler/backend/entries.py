@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.compiler.backend.arguments import BLOCKS, Arguments
+from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.functions import write_functions
@@ -16,11 +17,10 @@ from adjoin.compiler.backend.origins import can_raise
 from adjoin.compiler.backend.repeats import starts_unmasked, sweep_decorators
 from adjoin.compiler.backend.statements import uses_tape
 from adjoin.compiler.backend.wrapping import WIDTH
-from adjoin.compiler.interface import Slot, Tree, mapped, real_part, slots
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.types import FLOAT, Type
-from adjoin.compiler.pipeline import Derivative
-from adjoin.compiler.request import DIRECTED, Request
+from adjoin.compiler.signature.interface import Slot, Tree, mapped, real_part, slots
+from adjoin.compiler.signature.request import DIRECTED, Request
 
 TITLES = {
     "grad": "The gradient",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from adjoin.compiler.backend.module import Module
 from adjoin.compiler.backend.variables import Variables
+from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.nodes import (
     ZERO,
@@ -25,10 +26,9 @@ from adjoin.compiler.ir.nodes import (
     applied,
     constant,
 )
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.types import BOOL, COMPLEX, FLOAT, INT, Type
-from adjoin.compiler.rules.scalar import PRIMITIVES
-from adjoin.compiler.site import refusal
-from adjoin.runtime.overrides import available
+from adjoin.runtime.maths.overrides import available
 
 CHOICE, OR, AND, NOT, COMPARISON, BIT_OR, BIT_XOR, BIT_AND, SUM, PRODUCT, SIGN, POWER, ATOM = range(13)
 BINARY = {"or": OR, "and": AND, "|": BIT_OR, "^": BIT_XOR, "&": BIT_AND, "+": SUM, "-": SUM, "**": POWER}

@@ -6,8 +6,8 @@ that outlives its variable is on the tape. No pass may follow: a forward functio
 
 from collections.abc import Sequence
 
-from adjoin.compiler.ir.idioms import COPY, idiom
-from adjoin.compiler.ir.memory import Memory
+from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.idioms import COPY, idiom
 from adjoin.compiler.ir.nodes import (
     TAPE,
     Alloc,

@@ -7,15 +7,13 @@ import json
 import re
 from collections.abc import Sequence
 
+from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
-from adjoin.compiler.backend.names import Names
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
 from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
 from adjoin.compiler.backend.polling import polled_loops
 from adjoin.compiler.backend.statements import Statements, uses_tape
 from adjoin.compiler.backend.variables import Variables, atoms
-from adjoin.compiler.device.offload import offload
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     Call,
     Dim,
@@ -30,6 +28,8 @@ from adjoin.compiler.ir.nodes import (
     Value,
 )
 from adjoin.compiler.ir.types import Type
+from adjoin.compiler.parallel.offload import offload
+from adjoin.compiler.signature.names import Names
 
 OPTIONS = "combine", "reach", "copied", "exact", "disjoint", "True"  # words that are no variables
 

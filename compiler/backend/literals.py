@@ -7,7 +7,7 @@ import numpy as np
 
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
-from adjoin.compiler.spelling import keyword_text, literal
+from adjoin.compiler.base.spelling import keyword_text, literal
 from adjoin.runtime import structures, tables
 from adjoin.runtime.entry import PLAIN, is_literal
 

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adjoin.compiler import limits
 from adjoin.compiler.backend import origins
-from adjoin.compiler.backend.names import DEVICE_NAMES, RESERVED, Names
 from adjoin.compiler.backend.wrapping import INDENT, WIDTH, fitted
 from adjoin.compiler.backend.wrapping import quoted as quoted
+from adjoin.compiler.base import limits
+from adjoin.compiler.base.errors import Site, Unsupported
+from adjoin.compiler.base.spelling import is_name
 from adjoin.compiler.ir.types import Type
-from adjoin.compiler.site import Site, Unsupported
-from adjoin.compiler.spelling import is_name
+from adjoin.compiler.signature.names import DEVICE_NAMES, RESERVED, Names
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import home_of
 from adjoin.runtime.structures import is_trusted

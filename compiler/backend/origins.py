@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from adjoin.compiler.backend.wrapping import INDENT, fitted, quoted
+from adjoin.compiler.base.errors import Site
 from adjoin.compiler.ir.nodes import Call, Callee, Check, Function
-from adjoin.compiler.site import Site
 from adjoin.runtime.tracebacks import Calls
 
 

@@ -4,9 +4,10 @@ A loop's own function tells LLVM that its arrays do not overlap, keeps Numba's f
 loops.
 """
 
-from adjoin.compiler.ir.dependence import never_meet, written_groups
+from adjoin.compiler.analysis.alias import Memory, read_arrays, written_arrays
+from adjoin.compiler.analysis.dependence import never_meet, written_groups
+from adjoin.compiler.analysis.reductions import additions
 from adjoin.compiler.ir.flow import flows, users
-from adjoin.compiler.ir.memory import Memory, read_arrays, written_arrays
 from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
@@ -23,8 +24,7 @@ from adjoin.compiler.ir.nodes import (
     Store,
     Value,
 )
-from adjoin.compiler.ir.sums import additions
-from adjoin.compiler.rules.scalar import PRIMITIVES
+from adjoin.compiler.ir.primitives import PRIMITIVES
 
 MOST_OPS = 400  # a larger loop gives its inner loops functions instead
 FEW_ARRAYS = 3  # LLVM checks so many for overlap at run time, at no cost to speak of

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from adjoin.compiler.analysis.parallel_loops import is_series, only_reduces
+from adjoin.compiler.base.limits import DEEPEST_LOOPS
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import (
@@ -21,8 +23,6 @@ from adjoin.compiler.ir.nodes import (
     Value,
     applied,
 )
-from adjoin.compiler.ir.parallel import is_series, only_reduces
-from adjoin.compiler.limits import DEEPEST_LOOPS
 
 FEW = 64  # iterations of a loop that adds little to the work of its body
 MOST_SHORT = 1 << 16  # iterations of a nest with constant bounds

@@ -1,12 +1,12 @@
 """Writes the decorators by which `runtime.sweeps` may run a derivative's sweeps again."""
 
+from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
 from adjoin.compiler.derive.activity import Families
 from adjoin.compiler.ir.flow import flows, reach
 from adjoin.compiler.ir.nodes import Call, Function, Load, Scalar, Store, Value
-from adjoin.compiler.pipeline import Derivative
-from adjoin.compiler.request import SECOND, Request
+from adjoin.compiler.signature.request import SECOND, Request
 
 
 def starts_unmasked(module: Module, derivative: Derivative) -> bool:

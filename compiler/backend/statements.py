@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from adjoin.compiler.backend.expressions import AND, BIT_OR, SUM, Expressions, tuple_text
 from adjoin.compiler.backend.module import Line, Suite, comment, quoted
-from adjoin.compiler.backend.names import Names
 from adjoin.compiler.backend.origins import raising
 from adjoin.compiler.backend.polling import STRIP
 from adjoin.compiler.backend.variables import Variables, is_free, leaving
@@ -43,6 +42,7 @@ from adjoin.compiler.ir.nodes import (
     applied,
 )
 from adjoin.compiler.ir.types import INT
+from adjoin.compiler.signature.names import Names
 
 if TYPE_CHECKING:
     from adjoin.compiler.backend.functions import Writer

@@ -6,10 +6,9 @@ Values that control flow hands on share a variable wherever their lives do not o
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from adjoin.compiler.backend.names import Names
+from adjoin.compiler.analysis.alias import written_arrays
 from adjoin.compiler.ir.affine import affine, comparison
 from adjoin.compiler.ir.contents import origin
-from adjoin.compiler.ir.memory import written_arrays
 from adjoin.compiler.ir.nodes import (
     Barrier,
     Block,
@@ -28,6 +27,7 @@ from adjoin.compiler.ir.nodes import (
     View,
     applied,
 )
+from adjoin.compiler.signature.names import Names
 
 WIDEST = 84  # an expression that would take more columns is split
 MOST_TWINS = 32  # variables of the same name that a value tries to share

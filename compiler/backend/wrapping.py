@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from adjoin.compiler.spelling import literal
+from adjoin.compiler.base.spelling import literal
 
 WIDTH = 120
 INDENT = "    "

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from adjoin.compiler import leaves
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.dispatch import Dispatcher
+from adjoin.compiler.driver.dispatch import Dispatcher
+from adjoin.compiler.signature import pytree
 from adjoin.runtime import entry, structures
 from adjoin.runtime.errors import AdjoinError
 
@@ -58,7 +58,7 @@ class Bridge(abc.ABC):
     def _split(self, args: Any, kwargs: Any, is_input: Callable[[Any], bool]) -> tuple["Call", list[Any]]:
         """The call, and the other library's arrays among its arguments."""
         arguments = tuple(self._derivable._arguments(args, kwargs))
-        found = leaves.leaves(arguments, is_input)
+        found = pytree.leaves(arguments, is_input)
         return Call(self._derivable, arguments, list(found)), list(found.values())
 
 
@@ -70,13 +70,13 @@ class Call:
     """It has the paths of the other library's arrays, and keeps none of them. Those without axes become numbers."""
 
     def __init__(
-        self, function: Differentiable[..., Any], arguments: tuple[Any, ...], paths: list[leaves.Path]
+        self, function: Differentiable[..., Any], arguments: tuple[Any, ...], paths: list[pytree.Path]
     ) -> None:
-        self.paths, self._others = paths, leaves.replaced(arguments, dict.fromkeys(paths))
+        self.paths, self._others = paths, pytree.replaced(arguments, dict.fromkeys(paths))
         self.request = function._request("vjp", len(arguments))
 
     def _arguments(self, arrays: Arrays) -> Any:
-        return leaves.replaced(self._others, {path: x[()] for path, x in zip(self.paths, arrays)})
+        return pytree.replaced(self._others, {path: x[()] for path, x in zip(self.paths, arrays)})
 
     def plain(self, arrays: Arrays) -> "Result":
         return Result(self.request.call(structures.stop_gradient(self._arguments(arrays))), self.request.aux)
@@ -104,10 +104,10 @@ class Result:
     """What the function returned, with its numbers as `arrays`. Those of `aux` are `constant`."""
 
     def __init__(self, value: Any, aux: bool) -> None:
-        found = leaves.leaves(value, _is_numeric)
+        found = pytree.leaves(value, _is_numeric)
         self.paths, self.arrays = list(found), [np.asarray(x) for x in found.values()]
         self.constant = [aux and path[0] == 1 or not structures.is_real(x) for path, x in found.items()]
-        self._others = leaves.replaced(value, dict.fromkeys(found))
+        self._others = pytree.replaced(value, dict.fromkeys(found))
 
     def rebuilt(self, arrays: Sequence[Any]) -> Any:
-        return leaves.replaced(self._others, dict(zip(self.paths, arrays)))
+        return pytree.replaced(self._others, dict(zip(self.paths, arrays)))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler import leaves
 from adjoin.compiler.bridges.calls import Arrays, Bridge, Call, Result
+from adjoin.compiler.signature import pytree
 from adjoin.runtime.errors import AdjoinError
 
 LIKE_CURE = "JAX must know the shapes ahead. Give to_jax a function of the arguments that has them: like=lambda u, k: u"
@@ -16,10 +16,28 @@ LIKE_CURE = "JAX must know the shapes ahead. Give to_jax a function of the argum
 def to_jax(
     function: Callable[..., Any], *, like: Callable[..., Any] | None = None, **options: Any
 ) -> Callable[..., Any]:
-    """The function, for `jax.grad`, `jax.jit` and `jax.vmap`. The options are those of `differentiate`, but for `wrt`.
+    """Make a function that `jax.grad`, `jax.jit` and `jax.vmap` can take.
 
-    `like` is a JAX function of the same arguments whose result has the structure, shapes and types of this one's.
-    Without it the result must be a real number.
+    Parameters
+    ----------
+    function : callable
+        A function of NumPy arrays.
+    like : callable, optional
+        A JAX function of the same arguments whose result has the structure, shapes and types of this one's. Without it
+        the result must be a real number.
+    **options
+        As for `differentiate`, but for `wrt`.
+
+    Returns
+    -------
+    callable
+        It takes and gives JAX arrays.
+
+    Examples
+    --------
+    >>> import jax
+    >>> jax.grad(adjoin.to_jax(lambda x: np.sum(x**2)))(jax.numpy.ones(2)).tolist()
+    [2.0, 2.0]
     """
     return _JaxBridge(function, options, like)
 
@@ -39,13 +57,13 @@ class _JaxBridge(Bridge):
             model = jax.ShapeDtypeStruct((), jax.numpy.result_type(float, *real))
         else:
             model = self._like(*args, **kwargs)
-        shaped = leaves.leaves(model, lambda x: hasattr(x, "shape") or isinstance(x, (int, float, complex)))
+        shaped = pytree.leaves(model, lambda x: hasattr(x, "shape") or isinstance(x, (int, float, complex)))
         shapes = {path: jax.ShapeDtypeStruct(np.shape(x), jax.numpy.result_type(x)) for path, x in shaped.items()}
         outputs = _operation(call, shapes)(*inputs)
-        return leaves.replaced(model, dict(zip(shapes, outputs)))
+        return pytree.replaced(model, dict(zip(shapes, outputs)))
 
 
-def _fitted(result: Result, shapes: dict[leaves.Path, Any], name: str) -> Arrays:
+def _fitted(result: Result, shapes: dict[pytree.Path, Any], name: str) -> Arrays:
     arrays = dict(zip(result.paths, result.arrays))
     found, expected = ({path: x.shape for path, x in each.items()} for each in (arrays, shapes))
     if found != expected:
@@ -53,7 +71,7 @@ def _fitted(result: Result, shapes: dict[leaves.Path, Any], name: str) -> Arrays
     return [arrays[path].astype(x.dtype, casting="same_kind") for path, x in shapes.items()]
 
 
-def _operation(call: Call, shapes: dict[leaves.Path, Any]) -> Any:
+def _operation(call: Call, shapes: dict[pytree.Path, Any]) -> Any:
     import jax
 
     name = call.request.name

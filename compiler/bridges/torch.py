@@ -82,8 +82,26 @@ class _TorchBridge(Bridge):
 
 
 def to_torch(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """The function, taking and giving tensors in place of arrays, with gradients for those that require them.
+    """Make a function that PyTorch can differentiate.
 
-    The options are those of `differentiate`, but for `wrt`.
+    Parameters
+    ----------
+    function : callable
+        A function of NumPy arrays.
+    **options
+        As for `differentiate`, but for `wrt`.
+
+    Returns
+    -------
+    callable
+        It takes and gives tensors, with gradients for those that require them.
+
+    Examples
+    --------
+    >>> import torch
+    >>> x = torch.ones(2, requires_grad=True)
+    >>> adjoin.to_torch(lambda x: np.sum(x**2))(x).backward()
+    >>> x.grad
+    tensor([2., 2.])
     """
     return _TorchBridge(function, options)

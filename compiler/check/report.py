@@ -9,17 +9,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from adjoin.compiler import leaves
+from adjoin.compiler.base.errors import Site
+from adjoin.compiler.base.lock import compiling
 from adjoin.compiler.check.differences import DOUBLE, SINGLE, Precision, Vector
 from adjoin.compiler.check.probes import Finding, Indices, Prober, Verdict
 from adjoin.compiler.check.subject import Subject
-from adjoin.compiler.derive.blame import NotFinite
-from adjoin.compiler.exclusive import compiling
+from adjoin.compiler.derive.nan_origin import NotFinite
+from adjoin.compiler.driver.table import Table, tabulated
 from adjoin.compiler.frontend.trace import trace
 from adjoin.compiler.ir.nodes import TIE, Call
-from adjoin.compiler.request import Request
-from adjoin.compiler.site import Site
-from adjoin.compiler.table import Table, tabulated
+from adjoin.compiler.signature import pytree
+from adjoin.compiler.signature.request import Request
 from adjoin.runtime.errors import AdjoinError
 
 MOST_SINGLE = 16  # up to so many numbers are each moved alone
@@ -50,7 +50,7 @@ def _precision(subject: Subject) -> Precision:
 
 def _groups(subject: Subject) -> list[Indices]:
     """The indices of each leaf in the vector. A long list of numbers counts as one."""
-    sizes = dict[leaves.Path, int]()
+    sizes = dict[pytree.Path, int]()
     for path, leaf in subject.leaves.items():
         listed = len(path) > 1 and isinstance(path[-1], int) and not np.ndim(leaf)
         owner = path[:-1] if listed and (*path[:-1], MOST_SINGLE) in subject.leaves else path
@@ -104,9 +104,9 @@ class _Check:
         """A point that is off any kink, if the function takes it."""
         x = self.subject.x
         shift = self.precision.top / 10 * self.scales * self.rng.uniform(0.5, 1, x.size)
-        moved = leaves.unflatten(self.subject.point, x + np.copysign(shift, x))
+        moved = pytree.unflatten(self.subject.point, x + np.copysign(shift, x))
         try:
-            x = leaves.vector_of(list(leaves.leaves(moved).values()))
+            x = pytree.vector_of(list(pytree.leaves(moved).values()))
             prober = Prober(self.subject, x, self.scales, self.weights, self.precision)
         except Exception:  # the function may refuse a point in any way that it likes
             return None

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler import leaves
 from adjoin.compiler.check.differences import Vector
-from adjoin.compiler.dispatch import Dispatcher
-from adjoin.compiler.request import Request
+from adjoin.compiler.driver.dispatch import Dispatcher
+from adjoin.compiler.signature import pytree
+from adjoin.compiler.signature.request import Request
 from adjoin.runtime import entry
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import has_other_ranks
@@ -48,15 +48,15 @@ class Subject:
     def __init__(self, request: Request, arguments: Sequence[Any]) -> None:
         self.request, names = replace(request, single=False, progress=False), list(request.signature.parameters)
         self.arguments, self.positions = list(arguments), [names.index(name) for name in request.wrt]
-        self.point = tuple(leaves.as_real(arguments[k]) for k in self.positions)
-        self.leaves = leaves.leaves(self.point)
-        self.x = leaves.vector_of(list(self.leaves.values()))
+        self.point = tuple(pytree.as_real(arguments[k]) for k in self.positions)
+        self.leaves = pytree.leaves(self.point)
+        self.x = pytree.vector_of(list(self.leaves.values()))
         self.dispatchers = {mode: Dispatcher(replace(self.request, mode=mode)) for mode in ("vjp", "jvp")}
         self.refused: dict[str, AdjoinError] = {}
         self._restorers: dict[int, Callable[[], object]] = {}
-        self._remember([np.random, random, *leaves.leaves(self.arguments, _has_state).values()])
+        self._remember([np.random, random, *pytree.leaves(self.arguments, _has_state).values()])
         self.result = self._first_runs()
-        self.outputs = leaves.leaves(self.result)
+        self.outputs = pytree.leaves(self.result)
 
     def _remember(self, things: Sequence[Any]) -> None:
         for thing in (getattr(each, "__self__", each) for each in things):
@@ -103,7 +103,7 @@ class Subject:
             restore()
 
     def _moved(self, x: Vector) -> list[Any]:
-        moved = dict(zip(self.positions, leaves.unflatten(self.point, x)))
+        moved = dict(zip(self.positions, pytree.unflatten(self.point, x)))
         return [moved.get(k, each) for k, each in enumerate(self.arguments)]
 
     def _run(self, mode: str, x: Vector, *first: Any, blame: bool = False) -> Any:
@@ -113,10 +113,10 @@ class Subject:
         with self._again():
             return dispatcher(self._moved(x), *first)
 
-    def _numbers(self, structure: Any, like: dict[leaves.Path, Any]) -> Vector:
+    def _numbers(self, structure: Any, like: dict[pytree.Path, Any]) -> Vector:
         """What it has where the point or the result has real leaves. There, None stands for a type with no rule."""
         parts = (entry.part(structure, "the result", path)[0] for path in like)
-        return leaves.vector_of([0 * old if new is None else new for new, old in zip(parts, like.values())])
+        return pytree.vector_of([0 * old if new is None else new for new, old in zip(parts, like.values())])
 
     def value(self, x: Vector) -> Vector:
         if "jvp" in self.refused:
@@ -124,13 +124,13 @@ class Subject:
         return self._numbers(self._run("jvp", x, self.point)[0], self.outputs)
 
     def forward(self, x: Vector, direction: Vector, blame: bool = False) -> Vector:
-        return self._numbers(self._run("jvp", x, leaves.unflatten(self.point, direction), blame=blame)[1], self.outputs)
+        return self._numbers(self._run("jvp", x, pytree.unflatten(self.point, direction), blame=blame)[1], self.outputs)
 
     def reverse(self, x: Vector, weights: Sequence[Vector] = (), blame: bool = False) -> list[Vector]:
         """The value, and then the gradient for each of the weights."""
         value, pullback, *_ = self._run("vjp", x, blame=blame)
         with self._again():
-            gradients = [self._numbers(pullback(leaves.unflatten(self.result, w)), self.leaves) for w in weights]
+            gradients = [self._numbers(pullback(pytree.unflatten(self.result, w)), self.leaves) for w in weights]
         return [self._numbers(value, self.outputs), *gradients]
 
     def plain(self) -> Vector:
@@ -144,7 +144,7 @@ class Subject:
         for path, leaf in self.leaves.items():
             size, parts = int(np.prod(np.shape(leaf))), [".real", ".imag"] if np.iscomplexobj(leaf) else [""]
             if index < size * len(parts):
-                name = self.request.wrt[path[0]] + leaves.spelled(self.point[path[0]], path[1:])
+                name = self.request.wrt[path[0]] + pytree.spelled(self.point[path[0]], path[1:])
                 at = ", ".join(map(str, np.unravel_index(index % size, np.shape(leaf))))
                 return name if whole else name + f"[{at}]" * bool(at) + parts[index // size]
             index -= size * len(parts)

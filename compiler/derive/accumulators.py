@@ -6,9 +6,9 @@ is also assigned to holds no long sum, and one that control flow or a tape hands
 
 from collections.abc import Sequence
 
+from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.contents import origin
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import Alloc, Block, Call, Function, Load, Loop, Op, Role, Store, Value
 from adjoin.compiler.ir.rewrite import Rewriter
 

@@ -6,12 +6,12 @@ array that may be swapped with an active one gets a shadow too.
 
 from collections.abc import Iterable
 
+from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.derive.encodings import refuse_decoded
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.flow import flows, reach
 from adjoin.compiler.ir.nodes import Call, Const, Function, Load, Op, Scalar, Store, Value
-from adjoin.compiler.rules.scalar import PRIMITIVES
-from adjoin.compiler.site import refusal
+from adjoin.compiler.ir.primitives import PRIMITIVES
 
 
 class Families:

@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.derive import checkpoints
 from adjoin.compiler.derive.accumulators import is_long
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.derive.checkpoints import Budget
+from adjoin.compiler.derive.early_reversal import EarlyReversal
 from adjoin.compiler.derive.partials import partial
 from adjoin.compiler.derive.shadows import INERT, Shadowing, derivative_name, rule_for
-from adjoin.compiler.derive.tails import Tails
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, Carry
 from adjoin.compiler.ir.contents import is_buffer, origin
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     TAPE,
     Alloc,
@@ -78,10 +78,10 @@ def pullback(function: Function, wrt: Sequence[int], outputs: Sequence[int], bud
 def gradient(
     function: Function, wrt: Sequence[int], output: int, kept: Sequence[int], merge: bool, budget: Budget | None
 ) -> Sweeps:
-    """Returns the `kept` results, and then the gradients of one result. With `merge`, `Tails` need no tape."""
+    """Returns the `kept` results, and then the gradients of one result. `merge` allows an `EarlyReversal`."""
     self = _Reverse(function, wrt, [output], budget, repeatable=False)
     top, [result] = self.sweeps.function.body, self.results
-    self.tails = Tails(self.sweeps.function, self.activity) if merge else None
+    self.early = EarlyReversal(self.sweeps.function, self.activity) if merge else None
     self.block(top, [(result, None)])
     top.yields = [*(top.yields[k] for k in kept), *map(self.gradient, self.inputs)]
     return self.sweeps
@@ -122,7 +122,7 @@ class _Reverse:
         self.activity, self.repeatable, self.snapshots = activity(function), repeatable, forward.snapshots
         self.sweeps = Sweeps(function, primal=set(function.body.walk()))
         self.budget, self.memory = budget, Memory(function) if budget else None
-        self.tails: Tails | None = None
+        self.early: EarlyReversal | None = None
         self.b = Builder()
         self.b.block = function.body
         self.cotangents: dict[Value, Value] = {}
@@ -209,11 +209,11 @@ class _Reverse:
         """Reverse a block into the builder's, which may be that block itself. A seed of None is 1."""
         b, ops, own = self.b, list(block.ops), self.b.block is block
         self.sweeps.initialising.update(_initialising_stores(block))
-        late = self.tails.of(block) if own and self.tails else []
+        late = self.early.of(block) if own and self.early else []
         if own:
             self.sweeps.turns.add(block)
-            if self.tails and late:
-                self.tails.take_out(block, late)
+            if self.early and late:
+                self.early.take_out(block, late)
         else:
             self.sweeps.mirror[b.block] = block
         if own and block.owner is None:

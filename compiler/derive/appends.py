@@ -9,11 +9,11 @@ memory in those boxes, so it boxes a small array of the same kind, an *anchor*, 
 
 from collections.abc import Container, Iterable
 
+from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.derive.replay import Replay, cell
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.extract import Inliner
-from adjoin.compiler.ir.memory import Memory, written_arrays
 from adjoin.compiler.ir.nodes import (
     FALSE,
     ZERO,

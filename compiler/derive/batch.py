@@ -5,6 +5,7 @@ Assumes that no Map is left, and that the direction decides no branch, index or 
 
 from collections.abc import Callable, Sequence
 
+from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.derive.activity import Families
 from adjoin.compiler.ir.builder import identity
 from adjoin.compiler.ir.flow import flows, reach
@@ -35,7 +36,6 @@ from adjoin.compiler.ir.nodes import (
 )
 from adjoin.compiler.ir.rewrite import equate
 from adjoin.compiler.ir.types import INT
-from adjoin.compiler.site import refusal
 
 MOST_UNROLLED_LANES, MOST_UNROLLED_OPS = 16, 600
 

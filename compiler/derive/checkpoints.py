@@ -10,13 +10,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from adjoin.compiler.analysis.alias import Memory, read_arrays
+from adjoin.compiler.analysis.dependence import commutes
+from adjoin.compiler.base.errors import Site
 from adjoin.compiler.derive import appends
+from adjoin.compiler.derive.loop_state import swapped
 from adjoin.compiler.derive.replay import cell, on_tape, start_of_log, write_log
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, identity, zeros_like
-from adjoin.compiler.ir.dependence import commutes
 from adjoin.compiler.ir.extract import Inliner, extract
-from adjoin.compiler.ir.memory import Memory, read_arrays
 from adjoin.compiler.ir.nodes import (
     FOREVER,
     TAPE,
@@ -43,8 +45,6 @@ from adjoin.compiler.ir.nodes import (
 )
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import INT
-from adjoin.compiler.optimise.states import swapped
-from adjoin.compiler.site import Site
 from adjoin.runtime import schedules
 
 FOLLOWING = Callee("following", ["measured"], ["return schedules.following(measured)"], effects=True, repeatable=True)

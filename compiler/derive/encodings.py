@@ -6,9 +6,9 @@ as they are computed with: a comparison, a subscript or a length ends the trail.
 
 from collections.abc import Callable, Collection, Iterator
 
+from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.flow import flows, reach
 from adjoin.compiler.ir.nodes import Call, Function, Linear, Load, Scalar, Store, Value
-from adjoin.compiler.site import refusal
 
 CURE = "Keep it as a number. If no derivative is meant to pass through it, give it adjoin.stop_gradient(x)."
 

@@ -2,7 +2,7 @@
 the function's.
 
 Assumes that no Map is left. Only data that depends on the differentiated inputs counts, so `stop_gradient` hides it.
-`derive.singular` has the compiled code count these events, and `runtime.singular` says what is done about them.
+`derive.event_counts` has the compiled code count these events, and `runtime.singular` says what is done about them.
 """
 
 import functools

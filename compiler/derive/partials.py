@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import ZERO, Scalar, Value, filler
-from adjoin.compiler.rules.scalar import PRIMITIVES
-from adjoin.compiler.rules.term import Term
+from adjoin.compiler.ir.primitives import PRIMITIVES
+from adjoin.compiler.ir.term import Term
 
 Step = Callable[[Builder, Value, Value], Value]
 

@@ -5,10 +5,10 @@ The kernel is first run on copies, just to count. Dead code goes later, and ofte
 
 from collections.abc import Mapping, Sequence
 
+from adjoin.compiler.analysis.parallel_loops import is_known_before, loops_around
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, Index
 from adjoin.compiler.ir.nodes import ONE, ZERO, Block, Loop, Store, Value
-from adjoin.compiler.ir.parallel import is_known_before, loops_around
 from adjoin.compiler.ir.rewrite import Rewriter
 
 

@@ -7,11 +7,11 @@ keeps its place in the log in a cell, which is saved and restored with the rest 
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import ONE, Call, Callee, Loop, Op, Value
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import INT
-from adjoin.compiler.site import refusal
 
 KEEP = "keep"  # the name of the calls that write the log
 

@@ -7,14 +7,14 @@ same row. The copies are added to the forward sweep; those that are not chosen a
 
 from dataclasses import dataclass
 
+from adjoin.compiler.analysis.alias import Memory, written_arrays
+from adjoin.compiler.analysis.dependence import is_final
+from adjoin.compiler.analysis.parallel_loops import Kernels
 from adjoin.compiler.derive.adjoint import Sweeps
 from adjoin.compiler.ir.affine import Affine, affine, differ
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.dependence import is_final
-from adjoin.compiler.ir.memory import Memory, written_arrays
 from adjoin.compiler.ir.nodes import Check, If, Load, Loop, Recur, Scalar, Store, Value
-from adjoin.compiler.ir.parallel import Kernels
-from adjoin.compiler.rules.scalar import COSTLY, PRIMITIVES
+from adjoin.compiler.ir.primitives import COSTLY, PRIMITIVES
 
 WIDEST_MARGIN = 8  # a nest that leaves out no more of each axis is given a copy of the whole array
 

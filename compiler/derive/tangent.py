@@ -8,13 +8,13 @@ primal is.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.derive.activity import Activity
-from adjoin.compiler.derive.series import coefficients
 from adjoin.compiler.derive.shadows import INERT, Shadowing, rule_for
+from adjoin.compiler.derive.taylor import coefficients
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.extract import Inliner, extract, stand_in
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import (
     Alloc,
     Call,

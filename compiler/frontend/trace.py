@@ -1,36 +1,31 @@
 """Traces a whole call: the function, its example arguments and what to differentiate, to IR and an Interface."""
 
 import contextlib
+import functools
+import importlib
 import inspect
 import linecache
+import pkgutil
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from adjoin.compiler import library, limits
-from adjoin.compiler.frontend import (  # noqa: F401 (natives register)
-    builtins,
-    calls,
-    copies,
-    cuda,
-    flat,
-    lasting,
-    messages,
-    nested,
-    queues,
-    sharing,
-    trees,
-)
-from adjoin.compiler.frontend.cells import Heap, Retrace
-from adjoin.compiler.frontend.inputs import NeedsDevice
-from adjoin.compiler.frontend.tracer import Diverges, Tracer
-from adjoin.compiler.interface import FUNCTION, Interface, Origin
+from adjoin.compiler import library
+from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.base import limits
+from adjoin.compiler.base.errors import Site, Unsupported, refusal
+from adjoin.compiler.frontend.arrays import view_or_copy
+from adjoin.compiler.frontend.extensions import custom_rules, mpi, trees
+from adjoin.compiler.frontend.python import calls, captured_state, cuda, early_writes
+from adjoin.compiler.frontend.state.heap_objects import Heap, Retrace
+from adjoin.compiler.frontend.state.inputs import NeedsDevice
+from adjoin.compiler.frontend.state.tracer import Callers, Diverges, Tracer
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import Function
-from adjoin.compiler.request import FORWARD, SECOND, Request
-from adjoin.compiler.site import Site, Unsupported, refusal
-from adjoin.compiler.stages import Stages
+from adjoin.compiler.passes.stages import Stages
+from adjoin.compiler.signature.interface import FUNCTION, Interface, Origin
+from adjoin.compiler.signature.request import FORWARD, SECOND, Request
 from adjoin.runtime.errors import AdjoinError
 
 Parameter = inspect.Parameter
@@ -39,23 +34,33 @@ MOST_LISTS = 4  # that are tried one by one
 Hosted = dict[Hashable, Unsupported]
 
 
-def trace(request: Request, arguments: Mapping[str, Any], hopeful: bool) -> tuple[Function, Interface]:
+def trace(request: Request, arguments: Mapping[str, Any], speculative: bool) -> tuple[Function, Interface]:
     """With the back end left open, a device array or a kernel chooses CUDA."""
     library.load()
+    _load_natives()
     try:
-        return _hosting_if_need_be(request, arguments, hopeful)
+        return _hosting_if_need_be(request, arguments, speculative)
     except NeedsDevice as signal:
-        function, interface = _hosting_if_need_be(replace(request, backend="cuda"), arguments, hopeful)
+        function, interface = _hosting_if_need_be(replace(request, backend="cuda"), arguments, speculative)
         interface.guards += signal.guards
         return function, interface
 
 
-def _hosting_if_need_be(request: Request, arguments: Mapping[str, Any], hopeful: bool) -> tuple[Function, Interface]:
+@functools.cache
+def _load_natives() -> None:
+    """A module of the front end registers its native functions when it is imported."""
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        importlib.import_module(module.name)
+
+
+def _hosting_if_need_be(
+    request: Request, arguments: Mapping[str, Any], speculative: bool
+) -> tuple[Function, Interface]:
     """The innermost call around what cannot be traced is left to the interpreter, or failing that the next one."""
     hosted: Hosted = {}
     while True:
         try:
-            return _whole_if_need_be(request, arguments, hopeful, hosted)
+            return _whole_if_need_be(request, arguments, speculative, hosted)
         except Unsupported as cause:
             first = next((hosted[key] for key in cause.calls if key in hosted), cause)
             fresh = [key for key in cause.calls if key not in hosted]
@@ -66,24 +71,24 @@ def _hosting_if_need_be(request: Request, arguments: Mapping[str, Any], hopeful:
 
 
 def _whole_if_need_be(
-    request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted
+    request: Request, arguments: Mapping[str, Any], speculative: bool, hosted: Hosted
 ) -> tuple[Function, Interface]:
     """Whole numbers in a differentiated list are real, unless that is refused: then in one list, or in all, not."""
     lists: dict[str, bool] = {}
     try:
-        return _specialised_if_need_be(request, arguments, hopeful, hosted, lists)
+        return _specialised_if_need_be(request, arguments, speculative, hosted, lists)
     except (Unsupported, AdjoinError):
         tries = [{path: False} for path in lists] if 1 < len(lists) <= MOST_LISTS else []
         if lists:
             tries.append(dict.fromkeys(lists, False))
         for whole in tries:
             with contextlib.suppress(Unsupported, AdjoinError):
-                return _specialised_if_need_be(request, arguments, hopeful, hosted, whole)
+                return _specialised_if_need_be(request, arguments, speculative, hosted, whole)
         raise
 
 
 def _specialised_if_need_be(
-    request: Request, arguments: Mapping[str, Any], hopeful: bool, hosted: Hosted, real_lists: dict[str, bool]
+    request: Request, arguments: Mapping[str, Any], speculative: bool, hosted: Hosted, real_lists: dict[str, bool]
 ) -> tuple[Function, Interface]:
     """Flags, tests of sizes and large loops over known items are left to run time, unless that is refused.
 
@@ -92,7 +97,7 @@ def _specialised_if_need_be(
     errors: list[Exception] = []
     for mixed, specialise in ((False, False), (False, True), (True, False), (True, True)):
         try:
-            return _settled(request, arguments, hopeful, hosted, real_lists, specialise, mixed)
+            return _settled(request, arguments, speculative, hosted, real_lists, specialise, mixed)
         except (Unsupported, AdjoinError) as error:
             if isinstance(error, limits.Beyond) and not errors:
                 raise
@@ -113,7 +118,7 @@ def _is_further(mixed: Exception, first: Exception, hosted: Hosted) -> bool:
 def _settled(
     request: Request,
     arguments: Mapping[str, Any],
-    hopeful: bool,
+    speculative: bool,
     hosted: Hosted,
     real_lists: dict[str, bool],
     specialise: bool,
@@ -121,7 +126,13 @@ def _settled(
 ) -> tuple[Function, Interface]:
     heap, exact_joins = Heap(bounded=request.memory is not None), set[Site | None]()
     for _ in range(MOST_TRACES):
-        t = Tracer(Builder(tracing=True), hopeful, specialise, heap)
+        t = Tracer(
+            Builder(tracing=True),
+            Callers(calls.call, custom_rules.caller_for, early_writes.around_loop),
+            speculative,
+            specialise,
+            heap,
+        )
         t.recursion_limit, t.stages = request.recursion_limit, Stages(request.disabled, request.backend == "cuda")
         t.order, t.reverses = 2 if request.mode in SECOND else request.order, request.mode not in FORWARD
         t.learnt, t.hosted, t.inputs.real_lists = request.learnt, hosted, real_lists
@@ -163,7 +174,7 @@ def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[F
             traced.observed |= {interface.leaves.index(leaf)}
     _check_borrowed(t)
     interface.sees_types |= any(each.type.dtype.char in "fF" for op in traced.body.walk() for each in op.results)
-    return sharing.settle(t.extents.apply(traced)), interface
+    return view_or_copy.settle(t.extents.apply(traced)), interface
 
 
 def _check_borrowed(t: Tracer) -> None:
@@ -202,11 +213,11 @@ def _call(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> Any:
     try:
         result = calls.call(t, inputs.capture(request.function, Origin(FUNCTION, "function", True)), *args, **keywords)
         if not request.in_place:
-            lasting.write_back(t)
+            captured_state.write_back(t)
     except Diverges:
         result = (0.0, None) if request.aux else 0.0
     t.site = t.b.site = inputs.interface.return_site = inputs.interface.return_site or site_of(request.function)
-    return messages.counted_once(t, request, result)
+    return mpi.counted_once(t, request, result)
 
 
 def site_of(function: Any) -> Site | None:

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from adjoin.compiler import limits
+from adjoin.compiler.base import limits
+from adjoin.compiler.base.errors import Site
 from adjoin.compiler.ir import fold
 from adjoin.compiler.ir.affine import Affine, affine, consequences, never_negative
 from adjoin.compiler.ir.contents import Contents
@@ -40,9 +41,8 @@ from adjoin.compiler.ir.nodes import (
     constant,
     filler,
 )
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.types import BOOL, INT, Type, array_type
-from adjoin.compiler.rules.scalar import PRIMITIVES
-from adjoin.compiler.site import Site
 
 Index = Value | Affine | int
 Moves = Sequence[Sequence[int]]

@@ -9,8 +9,8 @@ import numpy as np
 from adjoin.compiler.ir import widths
 from adjoin.compiler.ir.affine import Affine, affine, ordering
 from adjoin.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Const, Scalar, Value, applied, constant
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.types import BOOL, INT, Type
-from adjoin.compiler.rules.scalar import PRIMITIVES
 
 if TYPE_CHECKING:
     from adjoin.compiler.ir.builder import Builder

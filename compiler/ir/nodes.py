@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from adjoin.compiler.base.errors import Site
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT, Type
-from adjoin.compiler.site import Site
 
 if TYPE_CHECKING:
     from adjoin.compiler.ir.affine import Affine
@@ -166,7 +166,7 @@ class Op:
 
 @dataclass(eq=False)
 class Scalar(Op):
-    """A primitive of `rules.scalar` applied to scalars."""
+    """A primitive of `ir.primitives` applied to scalars."""
 
     pure = True
     name: str
@@ -410,7 +410,7 @@ class Call(Op):
 
 @dataclass(eq=False)
 class Copied(Op):
-    """Arguments: a copy, its source, and whether NumPy might share their memory. Settled by `frontend.sharing`."""
+    """Arguments: a copy, its source, and whether NumPy might share their memory. `view_or_copy` settles it."""
 
     reason: str
     writable: bool = True

@@ -1,25 +1,29 @@
-"""NumPy, SciPy and Python's builtins, written as ordinary Python on top of the few operations in `core`.
+"""NumPy, SciPy and Python's builtins, written as ordinary Python on top of the few operations in `base.core`.
 
 The front end traces this code as it does the user's, so a function here has every kind of derivative at once.
 
-SciPy's subpackages are slow to import. So a module named `scipy_<subpackage>` or `scipy_<subpackage>_<topic>` is loaded
-only once the program has imported `scipy.<subpackage>`, and modules with other names must not import it. Likewise those
-named `mpi_<topic>` wait for `mpi4py.MPI`.
+SciPy's subpackages are slow to import. So `scipy/<subpackage>` is loaded only once the program has imported that
+subpackage, and other modules must not import it. Likewise `mpi` waits for `mpi4py.MPI`.
 """
 
 import importlib
-import pkgutil
 import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
 
 
-def _awaited(name: str) -> str:
+def _awaited(parts: tuple[str, ...]) -> str:
     """The package that has to be imported before a module of the library is."""
-    if name.startswith("mpi_"):
+    if parts[0] == "mpi":
         return "mpi4py.MPI"
-    return "scipy." + name.split("_")[1] if name.startswith("scipy_") else __name__
+    if parts[0] == "scipy" and parts[1] != "special":  # NumPy's functions use the special ones too
+        return f"scipy.{parts[1]}"
+    return __name__
 
 
-_waiting = {module.name: _awaited(module.name) for module in pkgutil.iter_modules(__path__)}
+_modules = (path.relative_to(FOLDER).with_suffix("").parts for path in sorted(FOLDER.rglob("[!_]*.py")))
+_waiting = {".".join(parts): _awaited(parts) for parts in _modules}
 
 
 def load() -> None:

@@ -7,9 +7,9 @@ tell the difference.
 
 from collections import Counter
 
+from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.ir.contents import is_buffer, origin
 from adjoin.compiler.ir.flow import flows
-from adjoin.compiler.ir.memory import Memory, written_arrays
 from adjoin.compiler.ir.nodes import Block, Function, If, Loop, Op, Value
 from adjoin.compiler.ir.rewrite import Rewriter
 

@@ -3,8 +3,8 @@
 Assumes nothing, not even that uses are in scope. Changes the function in place. Checks are never removed.
 """
 
+from adjoin.compiler.analysis.alias import Memory, read_arrays
 from adjoin.compiler.ir.flow import flows
-from adjoin.compiler.ir.memory import Memory, read_arrays
 from adjoin.compiler.ir.nodes import (
     Block,
     Call,

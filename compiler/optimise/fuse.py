@@ -6,9 +6,9 @@ assignment whose two sides overlap keeps NumPy's meaning. After `lower_maps` no 
 
 from collections.abc import Iterator
 
+from adjoin.compiler.analysis.alias import Memory, read_arrays, written_arrays
 from adjoin.compiler.ir.affine import affine, never_negative
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.memory import Memory, read_arrays, written_arrays
 from adjoin.compiler.ir.nodes import (
     Call,
     Check,
@@ -24,9 +24,9 @@ from adjoin.compiler.ir.nodes import (
     Store,
     Value,
 )
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.optimise.dead import remove_dead
-from adjoin.compiler.rules.scalar import PRIMITIVES
 
 # A Map of so few operations is computed again at each of so many places.
 MOST_REPEATED_OPS, MOST_PLACES = 3, 4

@@ -5,9 +5,10 @@ then raise earlier than Python would, so it stays in a loop that can end early o
 as to print or to raise an exception of their own, unless it is the first thing that the first iteration would do.
 """
 
+from adjoin.compiler.analysis.alias import Memory, written_arrays
+from adjoin.compiler.analysis.check_order import is_noticed, is_own
 from adjoin.compiler.ir.affine import Affine, affine, comparison, differ, never_negative
 from adjoin.compiler.ir.contents import surely_apart
-from adjoin.compiler.ir.memory import Memory, written_arrays
 from adjoin.compiler.ir.nodes import (
     TRUE,
     Alloc,
@@ -25,7 +26,6 @@ from adjoin.compiler.ir.nodes import (
     Value,
     filler,
 )
-from adjoin.compiler.ir.order import is_noticed, is_own
 from adjoin.compiler.ir.rewrite import Rewriter
 
 

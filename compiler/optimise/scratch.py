@@ -4,8 +4,8 @@ Assumes that no Map is left. Afterwards an array that each iteration fills befor
 which shows the iterations to be independent; and a new array is not zeroed if its first use adds to all of it.
 """
 
+from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import Access, Alloc, Block, Call, Function, Load, Loop, Op, Store, Value
 from adjoin.compiler.ir.rewrite import Rewriter
 

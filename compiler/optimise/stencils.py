@@ -4,14 +4,14 @@ A loop whose iterations commute runs forward. The adjoint of a stencil adds to n
 iteration waits for the last one's stores; afterwards it carries those terms along, and adds to each element once.
 """
 
+from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.dependence import commutes, in_other_rows, only_adds, written_groups
+from adjoin.compiler.analysis.reductions import additions
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Carry
-from adjoin.compiler.ir.dependence import commutes, in_other_rows, only_adds, written_groups
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.memory import Memory
 from adjoin.compiler.ir.nodes import Access, Call, Check, Function, Loop, Op, Pop, Push, Recur, Store, Value, filler
 from adjoin.compiler.ir.rewrite import Rewriter
-from adjoin.compiler.ir.sums import additions
 
 WIDEST_STENCIL = 8
 Row = tuple[Value, int, tuple[Affine, ...]]  # an array, the axis that the loop runs along, the index less its offset

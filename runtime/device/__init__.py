@@ -8,7 +8,7 @@ from adjoin.runtime.device.toolkit import SIMULATED, cuda
 
 # isort: split
 from adjoin.runtime import interpreted, jacobians, progress, schedules, singular, sweeps
-from adjoin.runtime.arrays import clear, copy_to, reshape
+from adjoin.runtime.codegen.arrays import clear, copy_to, reshape
 from adjoin.runtime.device import entry
 from adjoin.runtime.device.fourier import fft, ifft, irfft, rfft
 from adjoin.runtime.device.kernels import blocks_for, grid, kernel, launch
@@ -18,7 +18,7 @@ from adjoin.runtime.device.memory import empty, nothing, reserve, reserve_zeros,
 from adjoin.runtime.device.reductions import block_add, block_and, block_max, block_min, block_mul, block_or, total
 from adjoin.runtime.device.transfer import cell, fetch, to_device, to_host
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.lapack import tie
+from adjoin.runtime.maths.lapack import tie
 from adjoin.runtime.tape import box, mark, pop, push, release, rewind, unbox
 
 lanes = range

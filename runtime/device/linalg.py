@@ -1,4 +1,4 @@
-"""`runtime.blas` and `runtime.lapack` through CuPy. Those modules say what each argument holds."""
+"""`runtime.maths.blas` and `runtime.maths.lapack` through CuPy. Those modules say what each argument holds."""
 
 import functools
 import importlib
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.runtime import lapack
 from adjoin.runtime.device.machine import allocating, current
 from adjoin.runtime.device.transfer import to_device, to_host
+from adjoin.runtime.maths import lapack
 
 
 def _routine(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,10 +9,10 @@ from numba.cuda import types
 from numba.cuda.extending import lower_builtin
 from numba.cuda.typing.templates import AbstractTemplate, infer_global, signature
 
+from adjoin.runtime.codegen.native import call_c
 from adjoin.runtime.device import complexes, integers, maths, reals
 from adjoin.runtime.device.toolkit import cuda
-from adjoin.runtime.native import call_c
-from adjoin.runtime.overrides import OVERRIDES, PREDICATES
+from adjoin.runtime.maths.overrides import OVERRIDES, PREDICATES
 
 FORMULAS = {"b": integers, "i": integers, "f": reals, "c": complexes}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.runtime.overrides import OVERRIDES
+from adjoin.runtime.maths.overrides import OVERRIDES
 
 # SciPy is slow to import, so each function is looked up at its first call.
 _resolve = functools.cache(pkgutil.resolve_name)

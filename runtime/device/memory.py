@@ -1,11 +1,11 @@
-"""`runtime.arrays` and the tape's arena, on device memory. CuPy's pool keeps freed memory for the next call."""
+"""`runtime.codegen.arrays` and the tape's arena, on device memory. CuPy's pool keeps freed memory for the next call."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from adjoin.runtime.arrays import Shape
+from adjoin.runtime.codegen.arrays import Shape
 from adjoin.runtime.device.machine import allocating, current
 from adjoin.runtime.tape import Tape, counted
 

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba.cuda.cudadrv import nvvm
 
-from adjoin.runtime.overrides import LIBDEVICE, OVERRIDES, PREDICATES
+from adjoin.runtime.maths.overrides import LIBDEVICE, OVERRIDES, PREDICATES
 
 SHARED_BYTES = 48 * 1024
 REGISTERS = [f"{name}.{axis}" for name in ("tid", "ctaid", "ntid", "nctaid") for axis in "xyz"] + ["dynamic_size"]

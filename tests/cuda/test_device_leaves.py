@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from adjoin import AdjoinError, BatchDuplicated, Duplicated, Reverse, autodiff, shadow, stop_gradient
-from adjoin.compiler.pairing import Pairing
+from adjoin.compiler.autodiff.pairing import Pairing
 from adjoin.runtime.device import cuda, to_host
 from adjoin.runtime.placement import assign, is_device_array
 from adjoin.runtime.structures import children, is_instance, is_real, overlapping

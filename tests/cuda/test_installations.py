@@ -22,7 +22,7 @@ def run(program, simulator):
 
 def test_host_code_loads_no_cuda_and_device_code_says_what_is_missing():
     program = """
-import sys, numpy as np, adjoin, adjoin.runtime.overrides
+import sys, numpy as np, adjoin, adjoin.runtime.maths.overrides
 adjoin.autodiff(adjoin.Reverse, np.sum, adjoin.Duplicated(np.ones(2), adjoin.shadow(np.ones(2))), backend="python")
 print([name for name in sys.modules if name.startswith(("cupy", "numba.cuda", "adjoin.runtime.device"))])
 for missing in (True, False):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from numba.cuda import libdevicefuncs
 
-from adjoin.compiler.frontend.arithmetic import PRIMITIVE_NAMES
-from adjoin.compiler.rules.scalar import PRIMITIVES
+from adjoin.compiler.frontend.arrays.arithmetic import PRIMITIVE_NAMES
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.runtime import device
-from adjoin.runtime.overrides import LIBDEVICE, OVERRIDES, available
+from adjoin.runtime.maths.overrides import LIBDEVICE, OVERRIDES, available
 
 BINARY = """arctan2 chain copysign divide floor_divide fmod hypot join larger left_shift logaddexp maximum minimum
     nextafter power product remainder right_shift smaller wrap zeta""".split()

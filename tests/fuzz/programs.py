@@ -10,7 +10,7 @@ from grammar import ARGUMENTS, CUTS, DEFINITIONS, FEATURES, GRAMMAR, LENGTHS, LO
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from adjoin.compiler.stages import OPTIONAL
+from adjoin.compiler.passes.order import OPTIONAL
 
 DEEPEST_BLOCK, DEEPEST_EXPRESSION = 3, 2
 POINTS = 3

@@ -20,7 +20,8 @@ from functions import PATTERNS, UNTRIED
 from hypothesis import HealthCheck, Phase
 from patterns import calls
 
-from adjoin.compiler.library import registry, ufuncs
+from adjoin.compiler.library.base import registry
+from adjoin.compiler.library.numpy import ufuncs
 
 CALLS = int(os.environ.get("ADJOIN_FUZZ_CALLS", "1"))
 FIRST_SEED = int(os.environ.get("ADJOIN_FUZZ_SEED", "0"))

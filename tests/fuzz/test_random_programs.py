@@ -13,9 +13,9 @@ from lanes import jam_every_nest
 from programs import POINTS, programs
 from trial import attempt
 
-from adjoin.compiler.derive import record
+from adjoin.compiler.derive import store_or_recompute
+from adjoin.compiler.ir import primitives
 from adjoin.compiler.ir.nodes import filler
-from adjoin.compiler.rules import scalar
 
 PROGRAMS = int(os.environ.get("ADJOIN_FUZZ_PROGRAMS", "50"))
 FIRST_SEED = int(os.environ.get("ADJOIN_FUZZ_SEED", "0"))
@@ -96,14 +96,14 @@ def first_fault(folder):
 
 def test_a_wrong_rule_is_caught(monkeypatch, tmp_path):
     """Both modes use it, so only finite differences can tell."""
-    wrong = dataclasses.replace(scalar.PRIMITIVES["sin"], partials=(lambda x, r: 1.001 * scalar.cos(x),))
-    monkeypatch.setitem(scalar.PRIMITIVES, "sin", wrong)
+    wrong = dataclasses.replace(primitives.PRIMITIVES["sin"], partials=(lambda x, r: 1.001 * primitives.cos(x),))
+    monkeypatch.setitem(primitives.PRIMITIVES, "sin", wrong)
     assert "forward mode against finite differences" in first_fault(tmp_path)
 
 
 def test_a_dropped_tape_entry_is_caught(monkeypatch, tmp_path):
     """The reverse of each loop finds zero in place of one number that was stored for it."""
-    restore = record._Record._restore
+    restore = store_or_recompute._Record._restore
 
     def forgetful(self, forward, reverse):
         tables = self.saved[forward].tables if forward in self.saved else []
@@ -112,7 +112,7 @@ def test_a_dropped_tape_entry_is_caught(monkeypatch, tmp_path):
             self.bind(lost.values, [filler(value.type) for value in lost.values])
         restore(self, forward, reverse)
 
-    monkeypatch.setattr(record._Record, "_restore", forgetful)
+    monkeypatch.setattr(store_or_recompute._Record, "_restore", forgetful)
     assert re.search("the dot-product test|optimisations off against on", first_fault(tmp_path))
 
 

@@ -14,7 +14,7 @@ import pytest
 from checks import assert_same, flat, leaves, mapped, random_like
 
 from adjoin import Active, AdjoinError, Duplicated, Reverse, autodiff, differentiate, shadow
-from adjoin.runtime import threads
+from adjoin.runtime.codegen import threads
 
 ROUNDING = 1e-9  # between two ways of computing the same number
 DIFFERENCES = 1e-6  # between a derivative and finite differences; two of those must agree ten times better

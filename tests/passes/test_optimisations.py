@@ -4,11 +4,11 @@ import functools
 
 from ir_text import assert_becomes
 
-from adjoin.compiler.stages import PASSES
+from adjoin.compiler.passes.order import PASSES
 
 
 def passes(*names):
-    return lambda function: functools.reduce(lambda found, name: PASSES[name](found), names, function)
+    return lambda function: functools.reduce(lambda found, name: PASSES[name].run(found), names, function)
 
 
 def test_what_nothing_reads_is_dropped_but_a_check_stays():
@@ -115,7 +115,7 @@ def test_a_small_array_becomes_scalars():
 
 def test_a_counter_becomes_a_function_of_the_index():
     assert_becomes(
-        passes("integers", "dead"),
+        passes("induction", "dead"),
         """
         (%x: float64[1]):
           %n: int64 = dim[0](%x)
@@ -166,7 +166,7 @@ def test_an_invariant_leaves_its_loop():
 
 def test_a_half_power_becomes_a_root():
     assert_becomes(
-        passes("roots", "dead"),
+        passes("half_powers", "dead"),
         """
         (%x: float64):
           %y: float64 = scalar[pow](%x, -1.5)

@@ -5,12 +5,12 @@ import dataclasses
 import pytest
 from ir_text import assert_becomes, parse
 
-from adjoin.compiler.derive.singular import count_events
+from adjoin.compiler.derive.event_counts import count_events
 from adjoin.compiler.derive.tangent import tangent
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Op
 from adjoin.compiler.optimise.dead import remove_dead
-from adjoin.compiler.stages import Stages
+from adjoin.compiler.passes.stages import Stages
 
 
 def forward(function):

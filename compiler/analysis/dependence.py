@@ -1,0 +1,101 @@
+"""Whether different iterations of a loop can touch the same element."""
+
+import itertools
+from collections.abc import Sequence
+
+from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.ir.affine import Affine, affine, differ, never_negative
+from adjoin.compiler.ir.contents import is_buffer
+from adjoin.compiler.ir.nodes import Access, Load, Loop, Store, applied
+
+
+def written_groups(loop: Loop, memory: Memory) -> list[list[Access]]:
+    """For each array that the loop writes and that outlives an iteration: its accesses to what may be that array."""
+    accesses = [op for op in loop.walk() if isinstance(op, Access)]
+
+    def is_local(op: Access) -> bool:
+        return all(loop.body.defines(buffer) and buffer not in memory.escaping for buffer in memory.buffers(op.array))
+
+    written = dict.fromkeys(op.array for op in accesses if isinstance(op, Store) and not is_local(op))
+    return [[op for op in accesses if op.array is array or memory.may_alias(op.array, array)] for array in written]
+
+
+def never_meet(loop: Loop, first: Access, second: Access) -> bool:
+    """Whether the one in some iteration and the other in another are sure to touch different elements."""
+    if (affine(loop.stop) - affine(loop.start)).constant == 1:
+        return True
+    if first.array is not second.array or loop.body.defines(first.array):
+        return False
+    pairs = zip(first.indices, second.indices)
+    return any(x is y and tells_iteration(loop, affine(x)) for x, y in pairs) or in_other_rows(loop, first, second)
+
+
+def in_other_rows(loop: Loop, first: Access, second: Access) -> bool:
+    """Whether the two differ in an index that stays the same throughout the loop."""
+    if first.array is not second.array:
+        return False
+    for one, other in zip(first.indices, second.indices):
+        if not any(loop.body.defines(atom) for x in (one, other) for atom in affine(x).atoms) and differ(
+            [one], [other]
+        ):
+            return True
+    return False
+
+
+def tells_iteration(loop: Loop, index: Affine) -> bool:
+    """Whether an index differs in different iterations: the loop's own is all that moves in it, or is a digit of it."""
+    moving = Affine(tuple(term for term in index.terms if loop.body.defines(term[0])))
+    if moving.atoms == [loop.index]:
+        return True
+    for atom, factor in moving.terms:
+        pair, low = applied(atom, "mul") if factor == 1 else None, moving - affine(atom) * factor
+        splits = [(pair[k], affine(pair[1 - k])) for k in (0, 1)] if pair else [(atom, affine(factor))]
+        for high, base in splits:
+            if loop.index in (high, *low.atoms * (len(low.atoms) == 1)) and not any(map(loop.body.defines, base.atoms)):
+                if never_negative(low) and never_negative(base - low - 1):
+                    return True
+    return False
+
+
+def is_final(load: Load, memory: Memory) -> bool:
+    """Whether the element keeps its value from then on, as those do of a table that is filled in order."""
+    array = load.array
+    if not memory.overwritten_after(load, array):
+        return True
+    horizon = memory.horizon(load, array)
+    later = (op for op in memory.writers.get(array, ()) if memory.start[op] >= horizon)
+    return is_buffer(array) and all(
+        isinstance(op, Store) and op.array is array and _misses(op, load, memory) for op in later
+    )
+
+
+def _misses(store: Store, load: Load, memory: Memory) -> bool:
+    """Whether no run of the store that comes after a run of the load writes the element that it read."""
+    around, pairs = set(load.block.outward()), [(affine(x), affine(y)) for x, y in zip(store.indices, load.indices)]
+
+    def is_apart(gap: Affine, step: int = 0) -> bool:
+        """Whether the gap is not zero after one step or more."""
+        return step >= 0 and never_negative(gap + step - 1) or step <= 0 and never_negative(-gap - step - 1)
+
+    for block in store.block.outward():
+        if block in around and block.depth > load.array.block.depth and (loop := block.owner) and loop.repeats:
+            if not isinstance(loop, Loop):
+                return False
+            steady = ((x, y) for x, y in pairs if all(a is loop.index or not block.defines(a) for a in x.atoms))
+            if not any(is_apart(x - y, x.coefficient(loop.index) * (-1 if loop.reverse else 1)) for x, y in steady):
+                return False
+    seen = (x - y for x, y in pairs if all(atom.block in around for atom in x.atoms))
+    return memory.start[store] < memory.start[load] or any(map(is_apart, seen))
+
+
+def only_adds(accesses: Sequence[Access]) -> bool:
+    return all(isinstance(op, Store) and op.add for op in accesses)
+
+
+def commutes(loop: Loop, memory: Memory) -> bool:
+    """Whether a loop's iterations meet in memory only by adding to it."""
+    for group in written_groups(loop, memory):
+        for store, other in itertools.product((op for op in group if isinstance(op, Store)), group):
+            if not only_adds([store, other]) and not never_meet(loop, store, other):
+                return False
+    return True

@@ -1,0 +1,1 @@
+"""`autodiff`: derivatives of a call that changes its arguments, kept in shadows."""

@@ -1,0 +1,188 @@
+"""Makes a function count the events of `derive.events`, so that its derivative can be confirmed where one happens.
+
+Assumes that no Map is left. The counts are further results. Each loop and branch starts its own from zero, and they are
+only ever added up, so that no loop loses its threads or its vector instructions.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from adjoin.compiler.base.errors import Site
+from adjoin.compiler.derive.activity import Activity
+from adjoin.compiler.derive.events import SPECTRA, Event, find_events
+from adjoin.compiler.ir.affine import Affine, affine
+from adjoin.compiler.ir.builder import Builder, Carry
+from adjoin.compiler.ir.nodes import (
+    ZERO,
+    Block,
+    Call,
+    Function,
+    If,
+    Loop,
+    Op,
+    Recursion,
+    Value,
+    constant,
+    filler,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import FLOAT, INT, Type
+
+MOST_COUNTS = 4  # of one kind; lines beyond that share them
+# Below these relative gaps, rounding spoils a first and a higher derivative.
+FIRST_GAP, HIGHER_GAP = 1e-8, 1e-5
+
+
+@dataclass
+class Watch:
+    """`results` has the positions of the outputs that were not kept, and then of the counts.
+
+    `events` has the kind and the lines of each count.
+    """
+
+    results: list[int]
+    events: list[tuple[str, list[Site]]]
+
+
+def count_events(
+    function: Function, wrt: Sequence[int], outputs: Sequence[int], kept: Sequence[int], order: int
+) -> tuple[Function, Watch | None]:
+    body = function.body
+    activity = Activity(function, [body.params[k] for k in wrt], [body.yields[k] for k in outputs])
+    found = find_events(function, activity, order)
+    if not found:
+        return function, None
+    counter = _Counter(found, order)
+    counted = counter.run(function)
+    counts = range(len(body.yields), len(counted.body.yields))
+    return counted, Watch([*(k for k in outputs if k not in kept), *counts], counter.events)
+
+
+class _Counter(Rewriter):
+    def __init__(self, found: dict[Op, list[Event]], order: int) -> None:
+        super().__init__()
+        self.found, self.order = found, order
+        self.events: list[tuple[str, list[Site]]] = []
+        self.slots: dict[tuple[str, Site | None], int] = {}
+        for op, events in found.items():
+            for event in events:
+                self._assign(event.kind, op.site)
+        self.counts: dict[int, Affine] = {}  # since the start of the current block
+        self.in_memory: Value | None = None  # a recursion keeps them there
+
+    def _assign(self, kind: str, site: Site | None) -> None:
+        lines = list(dict.fromkeys(_line(at) for own, at in self.slots if own == kind))
+        if _line(site) in lines:
+            slot = next(k for (own, at), k in self.slots.items() if own == kind and _line(at) == _line(site))
+        elif len(lines) < MOST_COUNTS:
+            slot = len(self.events)
+            self.events.append((kind, [site] if site else []))
+        else:
+            slot = [k for k, (own, _) in enumerate(self.events) if own == kind][len(lines) % MOST_COUNTS]
+            self.events[slot][1].extend([site] if site else [])
+        self.slots[kind, site] = slot
+
+    def _slots_in(self, region: Op) -> list[int]:
+        events = ((op, event) for op in region.walk() for event in self.found.get(op, ()))
+        return [] if self.in_memory else sorted({self.slots[event.kind, op.site] for op, event in events})
+
+    def _add(self, slots: Sequence[int], counts: Sequence[Value]) -> None:
+        for slot, count in zip(slots, counts, strict=True):
+            if self.in_memory:
+                self.b.store(self.in_memory, [slot], count, add=True)
+            else:
+                self.counts[slot] = self.counts.get(slot, Affine()) + affine(count)
+
+    def _counted(self, block: Block, slots: Sequence[int], starts: Sequence[Value] = ()) -> list[Value]:
+        """Copy a block, and give its counts."""
+        outer, self.counts = self.counts, dict(zip(slots, map(affine, starts)))
+        self.block(block)
+        own, self.counts = self.counts, outer
+        return [self.b.linear(own.get(slot, 0)) for slot in slots]
+
+    def rest(self, block: Block, start: int) -> list[Value]:
+        results = super().rest(block, start)
+        return [*results, *(self.b.linear(self.counts.get(slot, 0)) for slot in range(len(self.events)))]
+
+    def visit(self, op: Op) -> None:
+        b, slots = self.b, self._slots_in(op) if op.blocks else []
+        if isinstance(op, Recursion) and slots:
+            self.in_memory = memory = b.alloc([len(self.events)], INT.dtype, zeroed=True)
+            super().visit(op)
+            self.in_memory = None
+            return self._add(slots, [b.load(memory, [slot]) for slot in slots])
+        if isinstance(op, Loop) and slots:
+            carries = [Carry(ZERO, INT, f"{self.events[slot][0]}_count") for slot in slots]
+            results = self.loop(op, extra=carries, around=lambda starts: self._counted(op.body, slots, starts))
+        elif isinstance(op, If) and slots:
+            first, second = (self._arm(block, slots) for block in op.blocks)
+            results = self.signed(op, b.branch(self[op.args[0]], first, second))
+        else:
+            super().visit(op)
+            for event in self.found.get(op, ()):
+                count = b.cast(event.test(self), INT) if event.test else self._small_gaps(op)
+                self._add([self.slots[event.kind, op.site]], [count])
+            return
+        self.bind(op.results, results[: len(op.results)])
+        self._add(slots, results[len(op.results) :])
+
+    def _arm(self, block: Block, slots: Sequence[int]) -> Callable[[], list[Value]]:
+        def build() -> list[Value]:
+            counts = self._counted(block, slots)
+            return [*self.all(block.yields), *counts]
+
+        return build
+
+    def _small_gaps(self, op: Op) -> Value:
+        """How many pairs of eigenvalues or singular values nearly coincide. The latter also pair with zero."""
+        assert isinstance(op, Call)
+        b, values = self.b, self[op.filled[SPECTRA[op.callee.name]]]
+        has_parts, count = op.callee.name == "geev", values.shape[-1]
+
+        def distance(stack: list[Value], i: Value, j: Value | None) -> Value:
+            def of_part(part: list[Value]) -> Value:
+                other = filler(values.type.element) if j is None else b.load(values, [*stack, *part, j])
+                gap = b.apply("sub", b.load(values, [*stack, *part, i]), other)
+                return _size(b, gap)
+
+            return _total(b, values.shape[-2:-1] if has_parts else [], of_part, FLOAT)
+
+        def of_matrix(stack: list[Value]) -> Value:
+            size = _total(b, [count], lambda index: distance(stack, index[0], None), FLOAT)
+            share = constant(FIRST_GAP if self.order == 1 else HIGHER_GAP, FLOAT)
+            least = b.apply("div", b.apply("mul", share, size), b.cast(count, FLOAT))
+
+            def small(i: Value, j: Value | None) -> Value:
+                return b.cast(b.apply("within", distance(stack, i, j), least), INT)
+
+            def of_value(index: list[Value]) -> Value:
+                [i] = index
+                if has_parts:  # they are in no order
+                    return _total(b, [i], lambda earlier: small(i, earlier[0]), INT)
+                later = b.linear(affine(i) + 1)
+                last = small(i, None) if op.callee.name == "gesdd" else ZERO
+                return b.branch(b.apply("lt", later, count), lambda: [small(i, later)], lambda: [last])[0]
+
+            return _total(b, [count], of_value, INT)
+
+        return _total(b, values.shape[: -2 if has_parts else -1], of_matrix, INT)
+
+
+def _line(site: Site | None) -> object:
+    return site and (site.file, site.line)
+
+
+def _size(b: Builder, x: Value) -> Value:
+    parts = [b.apply("real", x), b.apply("imag", x)] if x.type.is_complex else [x, filler(x.type)]
+    return b.apply("add", *(b.apply("abs", part) for part in parts))
+
+
+def _total(b: Builder, shape: Sequence[Value], term: Callable[[list[Value]], Value], type: Type) -> Value:
+    """The sum of a term over every index of a shape."""
+
+    def level(index: list[Value], total: Value) -> Value:
+        if len(index) == len(shape):
+            return b.apply("add", total, term(index))
+        return b.loop(0, shape[len(index)], [total], lambda i, so_far: [level([*index, i], so_far[0])])[0]
+
+    return level([], filler(type))

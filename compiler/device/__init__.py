@@ -1,1 +1,0 @@
-"""Parallel loops: finding them, and making CUDA kernels of them or sharing them among a CPU's threads."""

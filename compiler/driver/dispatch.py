@@ -1,0 +1,178 @@
+"""Finds the variant that fits a call: in memory, then on disk, and failing that by compiling one."""
+
+import contextlib
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from adjoin.compiler.base.lock import LOCK
+from adjoin.compiler.driver import cache
+from adjoin.compiler.driver.changing import Changes, Draft
+from adjoin.compiler.driver.recompile import Attempts
+from adjoin.compiler.signature import user_rules
+from adjoin.compiler.signature.request import Learnt, Request
+from adjoin.compiler.signature.variant import Blueprint, Variant, fingerprint, follower, make_variant
+from adjoin.runtime.entry import describe
+from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
+from adjoin.runtime.interpreted import Session
+
+MOST_VARIANTS = 32
+_variants: dict[object, list[Variant]] = {}
+_learnt: dict[object, Learnt] = {}  # by any method of a function, which gives the others a start
+_changes = defaultdict[object, Changes](Changes)  # likewise
+user_rules.LISTENERS.append(lambda: [each.clear() for each in _variants.values()])  # type: ignore[func-returns-value]
+
+
+class Dispatcher:
+    """Variants are shared by all functions with the same code: their tests say which they fit."""
+
+    def __init__(self, request: Request, session: Session | None = None) -> None:
+        """`session` is that of a call which this one starts again, without repeating its draws."""
+        self.request, self.function, self.session = request, request.function, session
+        self.parameters = list(request.signature.parameters)
+        code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
+        self.key = request.key(), code and code.co_filename
+        self.learnt = _learnt.setdefault((request.name, code), {})
+        self.changes = _changes[request.name, code]
+        self.variants = _variants.setdefault(self.key, [])
+
+    def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
+        """`arguments` has one entry for each parameter. A tape that would not fit in memory brings in checkpoints."""
+        try:
+            return self._run(arguments, first)
+        except TapeTooLarge as error:
+            # The other ranks would not start again.
+            if self.request.memory is not None or any(variant.plan.communicates for variant in self.variants):
+                raise
+            memory, session = fallback_memory(error.limit), error.session
+        return Dispatcher(replace(self.request, memory=memory), session)(arguments, *first)
+
+    def _run(self, arguments: Sequence[Any], first: Sequence[Any]) -> Any:
+        for variant in (tried := self.variants[:]):
+            try:
+                captured = variant.enter(self.function, *arguments)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                continue
+            if captured is not None:
+                try:
+                    if variant.plan.dynamic:
+                        return self._attempts(arguments).run(variant, first, fresh=False)
+                    if not variant.plan.repeatable:  # a session counts the effects, for a restart to skip
+                        return (self.session or Session()).run(variant.run, *first, *arguments, *captured)
+                    return variant.run(*first, *arguments, *captured)
+                except Mismatch:
+                    pass
+                except AdjoinError as error:
+                    return self._with_constants(variant, error, arguments, first)
+        for plan in cache.blueprints((self.key, user_rules.summary())):
+            if (revived := self._revive(plan, arguments)) is not None:
+                with contextlib.suppress(Mismatch):
+                    tried.append(self._keep(revived))
+                    cache.note_use((self.key, user_rules.summary()), plan)
+                    return self._first_run(revived, arguments, first)
+        with LOCK:
+            # What another thread has compiled meanwhile may fit.
+            overtaken = not set(self.variants).issubset(tried)
+            fresh = None if overtaken else self._keep(self._compile_either(arguments, dict(self.learnt), {}))
+        return self._run(arguments, first) if fresh is None else self._first_run(fresh, arguments, first)
+
+    def _first_run(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any]) -> Any:
+        try:
+            return self._attempts(arguments).run(variant, first, fresh=True)
+        except AdjoinError as error:
+            return self._with_constants(variant, error, arguments, first)
+
+    def _with_constants(
+        self, variant: Variant, error: AdjoinError, arguments: Sequence[Any], first: Sequence[Any]
+    ) -> Any:
+        """A run may refuse what is right for a constant, as when a power of it does not fit in 64 bits."""
+        plan, changes = variant.plan, self.changes
+        if isinstance(error, (Mismatch, TapeTooLarge)) or not plan.varying or str(error) in changes.refusals:
+            raise error
+        try:
+            with LOCK:
+                exact = self._built(self._draft(arguments, dict(self.learnt), frozenset()))
+            if not (plan.repeatable or exact.plan.repeatable):  # its effects must not happen twice
+                raise error
+            found = self._attempts(arguments).run(exact, first, fresh=True)
+        except AdjoinError:
+            changes.refusals.add(str(error))
+            raise
+        if plan.dynamic and not exact.plan.dynamic:  # the interpreter was no help, and each try of it would compile
+            changes.needed.update(plan.varying)
+            with LOCK:
+                self.variants[:] = [each for each in self.variants if changes.needed.isdisjoint(each.plan.varying)]
+        self._keep(exact)
+        return found
+
+    def _keep(self, variant: Variant, outdated: Variant | None = None) -> Variant:
+        with LOCK:
+            others = [each for each in self.variants if each is not outdated]
+            self.variants[:] = [variant, *others[: MOST_VARIANTS - 1]]
+            self.learnt.update(variant.plan.outcomes())
+            self.changes.note(variant.plan)
+        return variant
+
+    def _attempts(self, arguments: Sequence[Any]) -> Attempts:
+        def recompile(outdated: Variant, wanted: Learnt, least: Learnt) -> Variant:
+            # With the same constants, the calls that were made so far are known again.
+            for learnt in [wanted] if wanted == least else [wanted, least]:
+                with contextlib.suppress(AdjoinError), LOCK:
+                    if not (draft := self._draft(arguments, learnt, frozenset(outdated.plan.varying)))[0].needed:
+                        return self._keep(self._built(draft), outdated)
+            return self._keep(self._compile_either(arguments, wanted, least), outdated)
+
+        return Attempts(self.request, arguments, recompile, self.session or Session())
+
+    def _compile_either(self, arguments: Sequence[Any], first: Learnt, second: Learnt) -> Variant:
+        if first != second:
+            with contextlib.suppress(AdjoinError):
+                return self.compile(arguments, first)
+        return self.compile(arguments, second)
+
+    def _revive(self, plan: Blueprint, arguments: Sequence[Any]) -> Variant | None:
+        if not self.changes.needed.isdisjoint(plan.varying):
+            return None
+        paths = [*(test.path for test in plan.tests), *filter(None, plan.externals.values())]
+        try:
+            found = follower(paths, self.parameters)(self.function, *arguments)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return None
+        for test, value in zip(plan.tests, found):
+            if test.fingerprint != (fingerprint(value) if test.description is None else describe(value)):
+                return None
+        with LOCK:
+            module = cache.load(plan.text, dict(zip(plan.externals, found[len(plan.tests) :])))
+        return make_variant(plan, found[: len(plan.tests)], self.parameters, module)
+
+    def compile(self, arguments: Sequence[Any], learnt: Learnt | None = None) -> Variant:
+        with LOCK:
+            make = functools.partial(self._draft, arguments, learnt or {})
+            return self._built(self.changes.draft(self.request, arguments, make))
+
+    def _draft(self, arguments: Sequence[Any], learnt: Learnt, varying: frozenset[str]) -> Draft:
+        from adjoin.compiler.driver.generate import blueprint  # LibCST and the passes are slow to import
+
+        return blueprint(replace(self.request, varying=varying), dict(zip(self.parameters, arguments)), learnt)
+
+    def _built(self, draft: Draft) -> Variant:
+        plan, expected, externals = draft
+        variant = make_variant(plan, expected, self.parameters, cache.load(plan.text, externals))
+        if plan.portable:
+            cache.store((self.key, user_rules.summary()), plan)
+        return variant
+
+
+def fallback_memory(free: int) -> int:
+    """The bound for a tape that does not fit: a power of two, so that few variants serve."""
+    return 1 << (free // 2).bit_length() - 1
+
+
+def learnt_from_a_run(request: Request, arguments: Sequence[Any]) -> Learnt:
+    """Runs the function, to see what the calls that are left to the interpreter give."""
+    dispatcher = Dispatcher(replace(request, mode="vjp", order=1, sparsity=None))
+    dispatcher(arguments)
+    return dict(dispatcher.learnt)

@@ -1,0 +1,114 @@
+"""From a function and example arguments to the IR of the derivative that a request names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.backend.derivative import Derivative
+from adjoin.compiler.base.errors import Unsupported, describe, refusal
+from adjoin.compiler.derive.event_counts import count_events
+from adjoin.compiler.driver.cost_model import Footprint
+from adjoin.compiler.frontend.extensions.trees import checked_result
+from adjoin.compiler.frontend.trace import trace
+from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
+from adjoin.compiler.ir.types import FLOAT
+from adjoin.compiler.parallel.cpu_threads import has_prange, spread
+from adjoin.compiler.passes.order import BEFORE, THREADS
+from adjoin.compiler.passes.stages import Blaming, Stages
+from adjoin.compiler.signature.interface import Interface, Slot, slots
+from adjoin.compiler.signature.request import SECOND, Request
+from adjoin.runtime import entry
+from adjoin.runtime.codegen import threads
+from adjoin.runtime.errors import AdjoinError
+
+
+def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = True) -> Derivative:
+    function, interface = trace(request, arguments, speculative)
+    stages, mode = Stages(request.disabled, interface.on_device, request.memory, request.progress), request.mode
+    try:
+        interface.result, interface.aux = checked_result(interface.result, mode, request.aux, interface.wrt)
+    except Unsupported as error:
+        _refuse_at_the_end(function, interface, refusal(interface.return_site, error.reason, error.cure))
+    if request.backend == "cpu" and (
+        found := {op.site: op.callee.foreign.why for op in interface.rule_calls if op.callee.foreign.why}
+    ):
+        listed = "\n".join(describe(site and replace(site, caller=None), why) for site, why in found.items())
+        raise AdjoinError(
+            f'with backend="cpu" no derivative may be interpreted, as here:\n{listed}\nUse backend="auto".'
+        )
+    active = [k for k, leaf in enumerate(interface.leaves) if leaf.active]
+    outputs = [slot.position for slot in slots(interface.result) if slot.type.inexact]
+    returned = None if mode in ("grad", "hvp", "hessian") else interface.result
+    kept = [slot.position for tree in (returned, interface.aux) for slot in slots(tree)]
+    kept = sorted(kept + [variation.which for variation in interface.variations.values()])
+    lines = list({(op.site.file, op.site.line): op.site for op in function.body.walk() if op.site}.values())
+    function = stages.optimise(stages.checked("trace", function), BEFORE)
+    if request.backend == "python" or THREADS.name in stages.disabled or not _wants_threads(function, interface):
+        stages = replace(stages, disabled=stages.disabled | {THREADS.name})
+    repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
+    derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable, request.blame)
+    if not request.blame:
+        order = (2 if mode in SECOND else request.order) + interface.inner_order
+        moved = active if interface.nudge is None else [*active, interface.nudge]
+        function, derivative.watch = count_events(function, moved, outputs, kept, order)
+        function = stages.checked("events", function)
+        kept = [*kept, *derivative.watch.results] if derivative.watch else kept
+    if request.blame:
+        names = [leaf.origin.name if leaf.origin.captured else leaf.origin.path for leaf in interface.leaves]
+        tangents = range(len(kept), len(kept) + len(outputs)) if mode == "jvp" else ()
+        stages = Blaming(**vars(stages), inputs=names, watched=[*outputs, *tangents])
+
+    def finished(derived: Function, inputs: int = 0, results: int = 0) -> Function:
+        batched = request.width or mode in ("jacobian", "hessian")
+        return stages.finished(derived, (inputs, results, request.width or None) if batched else None)
+
+    forward, reverse = _directions(request, derivative) if mode == "jacobian" else (mode != "vjp", mode == "vjp")
+    if mode in ("grad", "value_and_grad"):
+        derivative.reverse = finished(stages.gradient(function, active, outputs[0], kept))
+    elif mode in ("hvp", "hessian"):
+        derivative.forward = finished(stages.hvp(function, active, outputs[0], kept), len(active), len(active))
+    elif forward:
+        derived = stages.forward(function, active, outputs, kept, request.order)
+        derivative.forward = finished(derived, len(active), len(outputs))
+    if reverse:
+        derivative.reverse = finished(stages.pullback(function, active, outputs), len(outputs), len(active))
+    return derivative
+
+
+def _wants_threads(function: Function, interface: Interface) -> bool:
+    """Code for threads takes longer to compile and to read, so it waits for a `prange` or for large arguments."""
+    if interface.on_device:
+        return False
+    footprint = Footprint(shared := spread(function), interface.leaves)
+    works = [footprint.work(op) for op in shared.body.walk() if isinstance(op, Spread)]
+    sizes = [np.size(leaf.example) for leaf in interface.leaves if leaf.type.is_array]
+    wanted = has_prange(function.body) or any(x >= threads.LEAST for x in works) or max(sizes, default=0) >= entry.LARGE
+    interface.small = bool(works) and not wanted
+    return wanted
+
+
+# CPython maps and unmaps 16 kB each time that its stack crosses the end of a chunk, which deep recursion does all the
+# time. A frame this large gets a chunk of 1 MB, whose other half then holds the compiler's frames.
+derive.__code__ = derive.__code__.replace(co_stacksize=1 << 16)
+
+
+def _refuse_at_the_end(function: Function, interface: Interface, error: AdjoinError) -> None:
+    """The result may be another once a call that has never run has done so. Then this is not reached."""
+    if not any(isinstance(op, Call) and op.callee.foreign and op.callee.foreign.unseen for op in function.body.walk()):
+        raise error from None
+    Builder.at_end_of(function.body).check([], AdjoinError, str(error))
+    function.body.yields, interface.result, interface.aux = [filler(FLOAT)], Slot(0, "weak", FLOAT), None
+
+
+def _directions(request: Request, derivative: Derivative) -> tuple[bool, bool]:
+    """Whether a Jacobian may be wanted in forward mode, and whether in reverse."""
+    inputs, results = (
+        [slot.type for tree in trees for slot in slots(tree) if slot.type.inexact]
+        for trees in (derivative.interface.wrt, [derivative.interface.result])
+    )
+    if request.sparsity is not None or not any(x.rank for x in inputs) or any(x.is_complex for x in results):
+        return True, False
+    return derivative.repeatable and any(x.rank for x in results), True

@@ -1,0 +1,1 @@
+"""NumPy's arrays and numbers: arithmetic, subscripts, broadcasting and memory order."""

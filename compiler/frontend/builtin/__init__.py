@@ -1,0 +1,1 @@
+"""Functions that the front end implements itself, since they need to see abstract values."""

@@ -1,0 +1,1 @@
+"""What adjoin adds to Python: inner derivatives, rules, messages, and the structures that go in and out."""

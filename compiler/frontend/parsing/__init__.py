@@ -1,0 +1,1 @@
+"""A function's text, and what its syntax tree tells."""

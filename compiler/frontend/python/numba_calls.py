@@ -1,0 +1,254 @@
+"""Calls of functions that Numba compiles: their declared signatures, their results, and the overloads that they see."""
+
+import contextlib
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.core.errors import NumbaError
+from numba.np.ufunc.dufunc import DUFunc
+
+from adjoin.compiler.base.errors import Unsupported, refusal
+from adjoin.compiler.frontend.arrays import arithmetic
+from adjoin.compiler.frontend.python import calls, numba_typing, python_calls
+from adjoin.compiler.frontend.state.natives import Native, native
+from adjoin.compiler.frontend.state.numba_frames import calling, in_numba, is_typed_by_numba
+from adjoin.compiler.frontend.state.tracer import Tracer
+from adjoin.compiler.frontend.state.values import UNBOUND, Array, Bound, Closure, Derivable, is_number, is_weak, kind_of
+from adjoin.compiler.ir.nodes import ZERO
+from adjoin.compiler.ir.types import INT
+from adjoin.compiler.signature import numba_functions
+from adjoin.compiler.signature.interface import Guard, Origin
+from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.structures import is_trusted
+
+BOXED = {"b": "bool", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
+
+
+def enter(t: Tracer, work: Callable[[], Any]) -> Any:
+    """Makes a call as Numba would. Python gets its own numbers from it."""
+    with calling(t, numba=True):
+        result = work()
+    # On a device, Python's own number as the last result would make the host wait.
+    return result if in_numba(t) or t.stages.device and t.frame.library else _boxed(t, result)
+
+
+def _boxed(t: Tracer, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_boxed(t, item) for item in value])
+    if not is_number(value):
+        return value
+    if numba_typing.dtype_of(value) == np.uint64:
+        reason = "this gives Python an unsigned integer of 2**63 or more, and compiled code has only 64 bits for it"
+        t.site = t.site or t.inputs.interface.return_site
+        t.check(AdjoinError, reason, t.b.apply("lt", t.scalar(value, INT), ZERO))
+    return numba_typing.converted(t, value, np.dtype(BOXED[numba_typing.dtype_of(value).kind]))
+
+
+def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if isinstance(function, DUFunc):
+        return _vectorized(t, function, args, keywords)
+    if function.locals:
+        raise Unsupported(f"{function.__name__} is compiled with locals=, which is not supported")
+    options, plain = function.targetoptions, t.inputs.member(function, ".py_func", function.__name__, function.py_func)
+    if options.get("forceobj"):
+        return calls.call(t, plain, *args, **keywords)
+    t.inputs.dispatchers[function.py_func] = function
+    if options.get("parallel"):
+        t.inputs.parallel.add(function.py_func)
+    if options.get("error_model") == "numpy":
+        t.inputs.never_raising.add(function.py_func)
+    # The interpreter can hand only some values to machine code, and runs the Python function for the others.
+    failure = t.hosted.get(key := (t.site, function.py_func))
+    if failure:
+        runs = function if all(map(numba_typing.is_numeric, (*args, *keywords.values()))) else plain
+        return python_calls.call(t, runs, args, keywords, failure)
+    signatures = [] if function._can_compile else function.nopython_signatures
+    return python_calls.noted(t, key, lambda: _declared(t, plain, signatures, *args, **keywords))
+
+
+@native(numba.njit, numba.jit)
+def _jit(t: Tracer, function: Any = None, **options: Any) -> Any:
+    """A function that is compiled inside differentiated code."""
+    if options.get("locals"):
+        raise Unsupported("locals= is not supported", "Convert the variables where they are assigned to.")
+    if isinstance(function, (Closure, Bound, Derivable, types.FunctionType)):
+        return function if options.get("forceobj") else Bound(Native(_declared), (function, ()))
+    given = () if function is None else t.static(function)
+    signatures = [_parsed(each) for each in (given if isinstance(given, tuple) else [given])]
+    return Native(lambda t, plain: Bound(Native(_declared), (plain, tuple(signatures))))
+
+
+def _parsed(signature: Any) -> Any:
+    args, result = numba.core.sigutils.normalize_signature(signature)
+    return numba.core.typing.signature(result, *args)
+
+
+def _declared(t: Tracer, function: Any, signatures: Sequence[Any], /, *args: Any, **keywords: Any) -> Any:
+    if not signatures:
+        return enter(t, lambda: calls.call(t, function, *args, **keywords))
+    given = _in_order(t, function, args, keywords)
+    chosen = _chosen(t, function, signatures, given)
+    given = [numba_typing.as_type(t, *pair) for pair in zip(given, chosen.args)]
+    return enter(t, lambda: numba_typing.as_type(t, calls.call(t, function, *given), chosen.return_type))
+
+
+def _in_order(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    names = calls.parameter_names(function)
+    if not keywords and len(args) >= len(names):
+        return list(args)
+    default = dict(function.defaults).get if isinstance(function, Closure) else calls.defaults_of(t, function)
+    return list(calls.match(kind_of(function), names, args, keywords, default).values())
+
+
+def _chosen(t: Tracer, function: Any, signatures: Sequence[Any], args: Sequence[Any]) -> Any:
+    """Arrays are never converted, so they only rule signatures out. Among the others, Numba rates the numbers."""
+    fitting = [each for each in signatures if len(each.args) == len(args) and all(map(_fits, args, each.args))]
+    if len(signatures) == 1 or len(fitting) == 1:
+        return (fitting or signatures)[0]
+    kinds = {k: numba_typing.numba_type(t, x) for k, x in enumerate(args) if is_number(x) or isinstance(x, tuple)}
+    rated = {k: kind for k, kind in kinds.items() if kind is not None}
+    cases = [numba.types.none(*(each.args[k] for k in rated)) for each in fitting]
+    best = numba_typing.context().resolve_overload(kind_of(function), cases, list(rated.values()), {})
+    if best is None:
+        raise Unsupported(f"no signature of {kind_of(function)} fits these arguments", "Convert them, or declare one.")
+    return fitting[cases.index(best)]
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    kind = kind.type if isinstance(kind, numba.types.Optional) else kind
+    if isinstance(value, Array) and isinstance(kind, numba.types.Array):
+        return bool(kind.ndim == value.ndim and kind.dtype == numba.from_dtype(value.dtype))
+    return not isinstance(value, Array) and not isinstance(kind, numba.types.Array)
+
+
+def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if keywords or len(args) != function.nin:
+        raise Unsupported(f"{function.__name__} is supported with its inputs only", "Assign its result instead.")
+    if python_calls.is_involved(t, *args):
+        return python_calls.call(t, function, args, keywords)
+    plain = t.inputs.member(function, "._dispatcher.py_func", function.__name__, function._dispatcher.py_func)
+    t.inputs.never_raising.add(function._dispatcher.py_func)
+    operands = [arithmetic.operand(t, each) for each in args]
+    loop = _declared_loop(t, function, operands) if function._frozen else None
+
+    def element(*numbers: Any) -> Any:
+        given = [numba_typing.converted(t, *pair) for pair in zip(numbers, loop)] if loop else numbers
+        with calling(t, numba=True):
+            return calls.call(t, plain, *given)
+
+    return arithmetic.elementwise(t, element, operands, loop[-1] if loop else None)
+
+
+def _declared_loop(t: Tracer, function: DUFunc, operands: Sequence[Any]) -> list[np.dtype[Any]]:
+    """Outside Numba's code it is NumPy that chooses."""
+    dtypes = [numba_typing.dtype_of(x) for x in operands]
+    if in_numba(t):
+        loop = numba_typing.loop_of(function, dtypes)
+    else:
+        kinds = {"i": int, "f": float, "c": complex}
+        given = [kinds.get(dtype.kind, dtype) if is_weak(x) else dtype for x, dtype in zip(operands, dtypes)]
+        try:
+            loop = list(function.ufunc.resolve_dtypes((*given, None)))
+        except TypeError:
+            loop = None
+    if loop is None:
+        raise Unsupported(f"no signature of {function.__name__} fits these arguments", "Convert them, or declare one.")
+    return loop
+
+
+# Overloads
+
+
+def overloaded(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """The result of the user's `@overload` of a function, or UNBOUND if none applies."""
+    return _first_of(t, function, numba_functions.overloads_of(function), args, keywords)
+
+
+def operated(t: Tracer, name: str, *operands: Any) -> Any:
+    """The same for an operator, by its name in the module `operator`. Numba's own meaning may come first."""
+    function = getattr(operator, f"__{name}__", None)
+    if not is_typed_by_numba(t) or not numba_functions.is_overloaded(function):
+        return UNBOUND
+    kinds, context = tuple(numba_typing.numba_type(t, x) for x in operands), numba_typing.context()
+    for template in () if None in kinds else context.resolve_value_type(function).templates:
+        if found := numba_functions.users_overload(template):
+            if (result := _first_of(t, function, [found], operands, {})) is not UNBOUND:
+                return result
+        else:
+            with contextlib.suppress(NumbaError):
+                if template(context).apply(kinds, {}) is not None:
+                    break
+    return UNBOUND
+
+
+def _first_of(
+    t: Tracer, function: Any, overloads: Sequence[tuple[str, int]], args: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    for name, position in overloads:
+        if is_trusted(function) and not _is_taken(t, numba_functions.overload(name, position)[1], args, keywords):
+            continue
+        path = f"__overload__({name!r}, {position})"
+        if (origin := t.inputs.origins.get(id(function))) is not None:
+            t.inputs.interface.guards.append(Guard(Origin(f"({path}[0] is {origin.path})", "", True), True))
+        chooser = t.inputs.capture(numba_functions.overload(name, position)[1], Origin(f"{path}[1]", "overload", True))
+        try:
+            result = _implementation(t, chooser, args, keywords)
+        except Unsupported as error:
+            # Calls inside it may yet be left to the interpreter. For this one, that would run the Python function.
+            if error.places or not set(error.calls) <= set(t.hosted):
+                raise
+            raise refusal(error.site or t.site, error.reason, error.cure) from None
+        if result is not UNBOUND:
+            return result
+    return UNBOUND
+
+
+def _is_taken(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    """Packages overload functions such as `len` for types of their own, and their code is not worth tracing."""
+    kinds, named = (
+        [numba_typing.numba_type(t, x) for x in args],
+        {key: numba_typing.numba_type(t, x) for key, x in keywords.items()},
+    )
+    try:
+        return None not in (*kinds, *named.values()) and chooser(*kinds, **named) is not None
+    except (NumbaError, TypeError):
+        return False
+
+
+def _implementation(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    kinds, named = (
+        [numba_typing.numba_type(t, x) for x in args],
+        {key: numba_typing.numba_type(t, x) for key, x in keywords.items()},
+    )
+    if None in (*kinds, *named.values()):
+        raise Unsupported(f"the overload {kind_of(chooser)} is given a value whose Numba type is not known")
+    with calling(t, numba=False):
+        chosen = calls.call(t, chooser, *kinds, **named)
+    if chosen is None:
+        return UNBOUND
+    signatures, function = (chosen[:1], chosen[1]) if isinstance(chosen, tuple) else ((), chosen)
+    if not isinstance(function, (Closure, types.FunctionType)):
+        raise Unsupported(f"which implementation the overload {kind_of(chooser)} chooses is not known")
+    return _declared(t, Native(lambda t, *a, **k: calls.resolved(t, function, a, k)), signatures, *args, **keywords)
+
+
+def member(t: Tracer, value: Any, name: str) -> Any:
+    """What the user's `@overload_method` or `@overload_attribute` gives, or UNBOUND."""
+    for template in numba_functions.overloaded_members(name):
+        kind, key = numba_typing.numba_type(t, value), template.key
+        if isinstance(kind, key) if isinstance(key, type) else kind == key:
+            # Numba registers each as an overload of the function that chooses its implementation.
+            method = Bound(Native(_member), (template._overload_func, value))
+            return method if template.is_method else calls.call(t, method)
+    return UNBOUND
+
+
+def _member(t: Tracer, chooser: Any, /, *args: Any, **keywords: Any) -> Any:
+    if (result := overloaded(t, chooser, args, keywords)) is UNBOUND:
+        raise refusal(t.site, f"the overload {kind_of(chooser)} does not take these arguments")
+    return result

@@ -1,0 +1,1 @@
+"""Abstract values, the state of a trace, and how that state merges where paths meet."""

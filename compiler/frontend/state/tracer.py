@@ -1,0 +1,359 @@
+"""The state of one trace: the IR being built, and the variables and objects at the current point."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import libcst as cst
+
+from adjoin.compiler.base.errors import Site, Unsupported, describe, refusal
+from adjoin.compiler.base.spelling import keyword_text
+from adjoin.compiler.frontend.state import heap_objects, integers, object_ids, widening
+from adjoin.compiler.frontend.state.inputs import Inputs
+from adjoin.compiler.frontend.state.shape_guards import Extents
+from adjoin.compiler.frontend.state.values import (
+    UNBOUND,
+    UNUSED,
+    Array,
+    Cell,
+    Choice,
+    Conflict,
+    Frame,
+    Given,
+    Items,
+    Key,
+    Maybe,
+    Number,
+    Object,
+    Opaque,
+    Raised,
+    Rank,
+    Text,
+    is_dict,
+    is_integer,
+    is_number,
+    kind_of,
+    number,
+    type_of,
+)
+from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.nodes import Block, Const, Label, Value, constant
+from adjoin.compiler.ir.types import INT, Type
+from adjoin.compiler.passes.stages import Stages
+from adjoin.compiler.signature.request import Learnt
+from adjoin.runtime.errors import AdjoinError
+
+State = dict[Object, Mapping[Hashable, Any]]
+
+
+class Diverges(Exception):
+    """The code that is being traced raises here, so what follows it is never run."""
+
+
+@dataclasses.dataclass(eq=False)
+class Attempt:
+    """A `try` or a `with` that began in `block`. One that `cleans` has something to do on the way out."""
+
+    classes: tuple[type, ...]
+    block: Block
+    cleans: bool
+
+    def catches(self, error: type) -> bool:
+        return issubclass(error, self.classes)
+
+
+class Caught(Exception):
+    """The code that is being traced is sure to raise here, and goes on in a handler of `attempt`."""
+
+    def __init__(self, attempt: Attempt, raised: Raised) -> None:
+        self.attempt, self.raised = attempt, raised
+
+
+@dataclasses.dataclass(frozen=True)
+class Callers:
+    """How a call is traced. The layers beneath those that implement it make calls too.
+
+    `ruled` gives what traces a call of a function that has the user's rules, or None if it has none.
+    `around_loop` runs what traces a loop, and may add to it.
+    """
+
+    plain: Callable[..., Any]
+    ruled: Callable[["Tracer", Any], Callable[[Sequence[Any], dict[str, Any]], Any] | None] = lambda t, function: None
+    around_loop: Callable[["Tracer", Callable[[], object]], object] = lambda t, loop: loop()
+
+
+class Tracer:
+    """An object's contents are never changed in place, so copying `state` is enough to remember a point."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        callers: Callers,
+        speculative: bool = True,
+        specialise: bool = False,
+        heap: "heap_objects.Heap | None" = None,
+    ) -> None:
+        self.b, self.heap = builder, heap or heap_objects.Heap()
+        self.inputs = Inputs(builder, specialise, self.heap.opaque)
+        self.extents = Extents(builder, self.inputs, speculative)
+        self.callers = callers
+        self.state: State = {}
+        self.serial = 1
+        self.copied: set[int] = set()  # the tokens of every copy so far
+        self.recursion_limit, self.stages = 0, Stages()
+        self.thread: Any = None  # the kernel that is being traced
+        self.twins: dict[int, Any] = {}  # what stands for the functions of CuPy and numba.cuda
+        self.order = 0  # of the highest derivative that will be taken of what is being traced
+        self.reverses = False  # whether one of those derivatives is in reverse mode
+        self.rule_depth, self.in_primal = 0, False  # within the user's rules, or a function that has them
+        self.learnt: Learnt | None = None  # None where the interpreter cannot be called
+        self.hosted: dict[Hashable, Unsupported] = {}  # the calls that are left to it, since they cannot be traced
+        self.statement: Any = None  # the expression whose value is not used
+        self.discards: Any = None  # the function that it calls
+        self.redirected = False  # whether what is printed may be read back
+        self.nesting = 0  # how many inner derivatives are being traced
+        self.frame = self.root = object_ids.start(self)
+        self.site: Site | None = builder.site
+        self.caller: Site | None = None
+        self.activations: list[Any] = []
+        self.loop_memory: dict[Any, Any] = {}
+        self.boxes: dict[Type, Label] = {}
+        self.mixed = False  # whether values of different types merge to a Choice
+        self.exact_joins = set[Site | None]()  # where numbers of different types do; it outlasts the trace
+        self.bounds: dict[Value, float] = {}  # on the sizes of integers
+        self.attempts: tuple[Attempt, ...] = ()
+        self.handling: Raised | None = None
+
+    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        return self.callers.plain(self, function, *args, **keywords)
+
+    # Positions
+
+    def at(self, node: cst.CSTNode) -> None:
+        """Library code has the position of the user's call."""
+        if not self.frame.library and (syntax := self.frame.syntax) is not None:
+            source, line = syntax.source, syntax.source.numbers[node]
+            self.site = Site(source.file, line, source.lines[line - 1].strip(), syntax.name, self.caller)
+        self.b.site = self.site
+
+    @contextmanager
+    def within(self, frame: Frame) -> Iterator[None]:
+        outer, self.frame = self.frame, frame
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    # Errors at run time
+
+    @property
+    def handlers(self) -> tuple[type, ...]:
+        """The exception classes that would be caught here."""
+        return tuple(cls for attempt in self.attempts for cls in attempt.classes)
+
+    def catcher(self, error: type) -> Attempt | None:
+        found = (attempt for attempt in reversed(self.attempts) if attempt.catches(error))
+        return None if error is AdjoinError else next(found, None)
+
+    def refuse_if_caught(self, error: type, *conditions: Value) -> None:
+        """Python would raise where all of the conditions hold."""
+        if self.catcher(error):
+            reason = f"this raises {error.__name__}, and compiled code cannot go on in the handler that catches it."
+            self.check(AdjoinError, f"{reason} Test for the condition with `if` instead.", *conditions)
+
+    def intercept(self, error: type, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        """An exception is raised on this path. Returns only if nothing would catch it."""
+        if (attempt := self.catcher(error)) and attempt.block is self.b.block:
+            spelled = ", ".join([*"\0" * len(args), *(keyword_text(key, "\0") for key in keywords)])
+            raise Caught(attempt, Raised(f"\0({spelled})", (error, *args, *keywords.values()), tuple(keywords)))
+        self.refuse_if_caught(error)
+
+    def check(self, error: type[Exception], message: str, *conditions: Value) -> None:
+        """Raise where all of the conditions hold."""
+        if certain := all(isinstance(condition, Const) and condition.value for condition in conditions):
+            # The library may trip over what NumPy accepts, and then Python would not enter the handler.
+            if message and not (self.frame.library and issubclass(error, (TypeError, NameError, AttributeError))):
+                self.intercept(error, [message], {})
+        if self.catcher(error):
+            return self.refuse_if_caught(error, *conditions)
+        if error is AdjoinError:
+            message = describe(self.site, message)
+        elif self.site is not None:
+            message = f"{message} ({self.site.short})"
+        self.b.check(conditions, error, message)
+        if certain:
+            raise Diverges
+
+    def fail(self, error: type[Exception], message: str) -> NoReturn:
+        self.check(error, message)
+        raise AssertionError
+
+    # Objects
+
+    def new(self, cls: Any, contents: Mapping[Any, Any]) -> Object:
+        thing = Object(cls, 0, frozenset(), places=frozenset([(self.site, self.frame.syntax, self.frame.nesting, cls)]))
+        object_ids.give(self, thing)
+        if is_dict(thing):
+            ranks = {Rank(key): k for k, key in enumerate(contents) if not isinstance(key, (Key, Rank))}
+            contents = {**ranks, **contents}
+        in_memory = self.heap.group(thing) is not None
+        self.register(thing, {} if in_memory else contents)
+        for key, value in contents.items() if in_memory else ():
+            self.write(thing, key, value)
+        return thing
+
+    def new_list(self, items: Any) -> Object:
+        return self.new(list, {Key.ITEMS: Items(items) if isinstance(items, (list, tuple)) else items})
+
+    def new_frame(self, like: Frame, **changes: Any) -> Frame:
+        frame = dataclasses.replace(like, copy=False, tokens=frozenset(), **changes)
+        self.register(frame, {Key.SKIP: False, Key.BREAK: False, Key.DONE: False, Key.RESULT: UNUSED})
+        return frame
+
+    def register(self, thing: Object, contents: Mapping[Any, Any], state: State | None = None) -> Object:
+        thing.serial, thing.tokens = self.serial, thing.tokens or frozenset([self.serial])
+        self.serial += 1
+        self.copied.update(thing.tokens if thing.copy else ())
+        (self.state if state is None else state)[thing] = contents
+        return thing
+
+    def peek(self, owner: Object, key: Hashable, state: State | None = None) -> Any:
+        """An entry just as it is, or UNBOUND."""
+        contents = (self.state if state is None else state).get(owner, {})
+        if key in contents:
+            return contents[key]
+        return UNBOUND if owner.origin is None else self.inputs.entry(owner, key)
+
+    def entries(self, owner: Object, state: State | None = None) -> dict[Hashable, Any]:
+        """All that is bound, with the ranks of a dict's keys."""
+        given = self.inputs.keys(owner) if owner.origin else []
+        keys = [*given, *map(Rank, given * is_dict(owner)), *(self.state if state is None else state).get(owner, ())]
+        return {key: value for key in keys if (value := self.peek(owner, key, state)) is not UNBOUND}
+
+    def contents(self, owner: Object) -> dict[Hashable, Any]:
+        """The entries without ranks: in a dict's order, where that is known."""
+        entries = self.entries(owner)
+        ranks = {key.key: x.value if isinstance(x, Maybe) else x for key, x in entries.items() if isinstance(key, Rank)}
+        keys = [key for key in entries if not isinstance(key, Rank)]
+        if all(isinstance(rank, int) for rank in ranks.values()):
+            keys.sort(key=lambda key: ranks.get(key, 0))
+        return {key: entries[key] for key in keys}
+
+    def before_change(self, owner: Object) -> None:
+        if any(Key.KEPT in self.state.get(each, ()) for each in (owner, *self.kin(owner))):
+            reason = f"this changes {kind_of(owner)} that code which is not compiled has kept"
+            raise refusal(self.site, reason, "Give that code a copy.")
+
+    def write(self, owner: Object, key: Hashable, value: Any) -> None:
+        self.before_change(owner)
+        if owner.origin is not None and "__globals__" in owner.origin.path:
+            self.heap.opaque.add(owner.origin.path)  # the change must last, so the interpreter makes it
+            raise heap_objects.Retrace
+        if owner.origin is not None:
+            self.inputs.note_write(owner, self.site)
+        if (group := self.heap.group(owner)) is not None and not isinstance(key, Rank):
+            return heap_objects.store(self, owner, group, key, value)
+        related = self.kin(owner)
+        places = owner.places.union(*(each.places for each in related))
+        if any(self.state.get(each, {}).get(Key.FROZEN, UNBOUND) is not UNBOUND for each in (owner, *related)):
+            cure = "Keep such values in arrays, or make the list's length a constant."
+            raise Unsupported(
+                f"this changes {kind_of(owner)} inside a list whose length is known only at run time", cure, places
+            )
+        self.state[owner] = {**self.state.get(owner, {}), key: value}
+        for other in related:
+            reason = f"{kind_of(owner)} was changed through a name that may or may not be this one"
+            lost = Conflict(reason, "Change it through one name, or assign into its arrays.", places)
+            self.state[other] = {**self.state.get(other, {}), key: lost}
+
+    def kin(self, owner: Object) -> list[Object]:
+        """The other objects that may be this one at run time."""
+        if isinstance(owner, Frame) and not owner.copy:
+            return []
+        if not owner.copy and owner.tokens.isdisjoint(self.copied):
+            return []
+        others = (
+            each for each in (*self.state, *self.inputs.objects) if each is not owner and each.tokens & owner.tokens
+        )
+        return [each for each in dict.fromkeys(others) if (each if each.serial > owner.serial else owner).copy]
+
+    def set(self, key: Hashable, value: Any, frame: Frame | None = None) -> None:
+        frame = frame or self.frame
+        self.state[frame] = {**self.state[frame], key: value}
+
+    def known(self, value: Any, error: type[Exception], message: str) -> Any:
+        """An entry that is being read: raises where it is unbound."""
+        if isinstance(value, Conflict):
+            raise Unsupported(value.reason, value.cure, value.places)
+        if isinstance(value, Cell):
+            return self.known(heap_objects.load(self, value), error, message)
+        if isinstance(value, Maybe) and self.b.holds(value.present):
+            return self.known(value.value, error, message)
+        if value is UNBOUND or value is UNUSED:
+            self.fail(error, message)
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            self.check(error, message, self.b.apply("not", value.present))
+            return self.known(value.value, error, message)
+        return value
+
+    def definite(self, value: Any) -> Any:
+        """A value that is being computed with: raises where it is None."""
+        message = "None was used where a value is needed"
+        if isinstance(value, Maybe):
+            self.check(TypeError, message, self.b.apply("not", value.present))
+            return self.known(value.value, TypeError, message)
+        return self.fail(TypeError, message) if value is None else value
+
+    # Numbers
+
+    def scalar(self, value: Any, type: Type | None = None) -> Value:
+        value = self.definite(value)
+        if isinstance(value, Array) and value.ndim == 0:
+            value = Number(self.b.load(value.ir, []), False)
+        if not is_number(value):
+            raise Unsupported(f"a number is needed here, not {kind_of(value)}")
+        if isinstance(value, integers.Wide):
+            return integers.converted(self, value, type or INT)
+        if type is None:
+            widening.observe_dtype(self, value)
+        if isinstance(value, Number):
+            return self.b.cast(value.ir, type or value.ir.type)
+        if isinstance(value, int):
+            return integers.as_constant(self, value, type or type_of(value))
+        exact = type is not None and type.inexact and not isinstance(value, complex)
+        return (
+            constant(value, type)
+            if exact and type
+            else self.b.cast(constant(value, type_of(value)), type or type_of(value))
+        )
+
+    def integer(self, value: Any) -> Value:
+        value = self.definite(value)
+        if isinstance(value, widening.Widened) and type_of(value).inexact:
+            widening.observe(self, value)
+        if not (is_number(value) or isinstance(value, Array) and value.ndim == 0) or type_of(value).inexact:
+            what = "a float" if is_number(value) else kind_of(value)
+            raise Unsupported(f"an integer is needed here, not {what}")
+        return self.extents.resolve(self.scalar(integers.as_index(value), INT))
+
+    def static(self, value: Any) -> Any:
+        """A value that has to be known at compile time. An integer argument is fixed at what it is now."""
+        if isinstance(value, tuple):
+            return tuple(map(self.static, value))
+        if isinstance(value, Object) and value.cls is list and isinstance(items := self.peek(value, Key.ITEMS), Items):
+            return self.static(tuple(items))
+        if isinstance(value, Given):
+            return self.inputs.fixed_text(value)
+        if isinstance(value, Number) and (fixed := self.extents.fix(self.scalar(value))) is not None:
+            return fixed
+        if isinstance(value, (Number, Array, Object, Maybe, Choice, Opaque, Text)):
+            cure = "Make it a constant, or an argument of the differentiated function."
+            raise Unsupported("this needs a value that is known before the code runs", cure)
+        return int(value) if is_integer(value) else value
+
+    def shape(self, array: Array) -> list[Value]:
+        return [self.extents.resolve(extent) for extent in array.ir.shape]
+
+    def shape_tuple(self, array: Array) -> tuple[Any, ...]:
+        return tuple(number(extent, True) for extent in self.shape(array))

@@ -1,0 +1,307 @@
+"""The table of scalar primitives: how each is computed, written and differentiated.
+
+A partial derivative is a function of the arguments and then the result. Operands have one type, but for `select`'s
+condition and `powi`'s constant exponent. On complex numbers the partials are those of holomorphic functions;
+`derive.partials` has the few primitives that are only linear over the reals. A partial that may overflow or vanish
+where the derivative does not is a pair of factors, which a tangent meets one after the other.
+
+At kinks: abs and hypot have derivative 0 at 0, and maximum and minimum share a tie equally.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.base.errors import refusal
+from adjoin.compiler.ir.term import Operand, Term, function
+from adjoin.compiler.ir.types import BOOL, INT, Type, scalar_type
+from adjoin.runtime import special
+from adjoin.runtime.maths import mathlib
+
+Partial = Callable[..., Operand | tuple[Operand, Operand]]
+CHEAP, SLOW, COSTLY = 1, 4, 20
+HUGE = 1e9  # beside the square of a larger number, 1 is lost in rounding
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """`spelling` is an operator, a NumPy function, or else a function of `adjoin.runtime`.
+
+    `partials` has None for an argument that the result is locally constant in. The primitive is `brittle` if an
+    argument's last bit can change the result by more than rounding does: a jump, or the edge of the domain.
+    """
+
+    evaluate: Callable[..., Any]
+    spelling: str
+    partials: tuple[Partial | None, ...]
+    cost: int
+    result: Callable[[Type], Type]
+    brittle: bool
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+def define(
+    name: str,
+    how: str | tuple[str, Callable[..., Any]],
+    *partials: Partial | None,
+    cost: int = CHEAP,
+    result: Callable[[Type], Type] = lambda type: type,
+    brittle: bool = False,
+) -> Callable[..., Term]:
+    if isinstance(how, str):
+        module, _, attribute = how.rpartition(".")
+        how = how, getattr({"np": np, "special": special, "": mathlib}[module], attribute)
+    PRIMITIVES[name] = Primitive(how[1], how[0], partials, cost, result, brittle)
+    return function(name)
+
+
+def _one(*_: Term) -> Operand:
+    return 1
+
+
+def _share(wins: Term, ties: Term, like: Term) -> Term:
+    return select(wins, 1, ties.like(like) * 0.5)
+
+
+def _over(x: Term, r: Term) -> Term:
+    return select(r.equals(0), 0, x / r)
+
+
+def _powi(x: Term, n: Term, r: Term) -> Term | tuple[Term, Term]:
+    if n.is_negative:
+        return n.like(x) * r, 1 / x
+    return n.like(x) * x ** (n - 1).like(x)
+
+
+def _share_of_sum(x: Term, y: Term) -> Term:
+    """Of exp(x) in exp(x) + exp(y). Two infinities count as equal."""
+    gap = x - y
+    return expit(select(isnan(gap), 0, gap))
+
+
+def _arctan(x: Term, r: Term) -> Term | tuple[Term, Term]:
+    if x.is_complex:
+        return 1 / (1 + x**2)
+    huge = absolute(x) > HUGE
+    return 1 / select(huge, x, 1 + x**2), select(huge, 1 / x, 1)
+
+
+def _arcsinh(x: Term, r: Term) -> Term:
+    if x.is_complex:
+        return 1 / sqrt(1 + x**2)
+    return 1 / select(absolute(x) > HUGE, absolute(x), sqrt(1 + x**2))
+
+
+def _turn(side: Term, length: Term) -> tuple[Term, Term]:
+    return side / length, 1 / length
+
+
+# Structure
+define("cast", ("cast", lambda x: x), _one)
+select = define("select", ("select", lambda c, x, y: x if c else y), None, _one, _one)
+define("stop", ("first", lambda x: x), None)
+define("graft", ("first", lambda value, surrogate: value), None, _one)  # one's value, the other's derivative
+
+# Integers and booleans
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    define(_name, (_symbol, getattr(operator, _name)), None, None, result=lambda _: BOOL, brittle=True)
+define("full", (">=", operator.ge), None, None, result=lambda _: BOOL)  # of a list's length and its room
+define("ties", ("==", operator.eq), None, None, result=lambda _: BOOL)  # for `derive.event_counts`: it decides nothing
+define("within", ("<=", operator.le), None, None, result=lambda _: BOOL)  # likewise
+for _name in ("isnan", "isinf", "isfinite", "signbit"):
+    define(_name, f"np.{_name}", None, result=lambda _: BOOL)
+isnan = function("isnan")
+define("not", ("not", operator.not_), None)
+define("and", ("and", operator.and_), None, None)
+define("or", ("or", operator.or_), None, None)
+define("invert", ("~", operator.invert), None)
+define("bitand", ("&", operator.and_), None, None)
+define("bitor", ("|", operator.or_), None, None)
+define("bitxor", ("^", operator.xor), None, None)
+define("lshift", "left_shift", None, None)
+define("rshift", "right_shift", None, None)
+define("max", "larger", None, None)
+define("min", "smaller", None, None)
+define("wrap", "wrap", None, None)
+define("whole", "whole", None, result=lambda _: INT, brittle=True)
+
+# Arithmetic
+define("add", ("+", operator.add), _one, _one)
+define("sub", ("-", operator.sub), _one, lambda x, y, r: -1)
+define("neg", ("neg", operator.neg), lambda x, r: -1)
+define("mul", ("*", operator.mul), lambda x, y, r: y, lambda x, y, r: x)
+define("chain", "chain", lambda x, y, r: y, lambda x, y, r: x)
+define("div", ("/", operator.truediv), lambda x, y, r: 1 / y, lambda x, y, r: (-r, 1 / y), cost=SLOW)
+floordiv = define("floordiv", ("//", operator.floordiv), None, None, cost=COSTLY, brittle=True)
+define("mod", ("%", operator.mod), _one, lambda x, y, r: -floordiv(x, y), cost=COSTLY, brittle=True)
+define("fmod", "np.fmod", _one, lambda x, y, r: -rint((x - r) / y), cost=COSTLY, brittle=True)
+define("powi", ("**", lambda x, n: x ** int(n)), _powi, None)
+define(
+    "pow",
+    ("**", np.power),
+    lambda x, y, r: chain(y, x ** (y - 1)),
+    lambda x, y, r: chain(r, log(x)),
+    cost=COSTLY,
+    brittle=True,
+)
+chain = function("chain")
+
+# Rounding, signs and choices
+for _name in ("floor", "ceil", "trunc"):
+    define(_name, f"np.{_name}", None, brittle=True)
+rint = define("rint", "np.rint", None, brittle=True)
+sign = define("sign", "np.sign", None, brittle=True)
+absolute = define("abs", ("abs", abs), lambda x, r: sign(x))
+copysign = define("copysign", "np.copysign", lambda x, y, r: sign(x) * copysign(1, y), None, brittle=True)
+define("nextafter", "np.nextafter", _one, None, cost=COSTLY, brittle=True)
+for _name, _wins in (("maximum", operator.gt), ("minimum", operator.lt)):
+    define(
+        _name,
+        _name,
+        lambda x, y, r, wins=_wins: _share(wins(x, y), x.equals(y), x),
+        lambda x, y, r, wins=_wins: _share(wins(y, x), x.equals(y), x),
+        brittle=True,
+    )
+
+# Complex numbers
+define("real", (".real", np.real), _one, result=lambda type: type.real)
+define("imag", (".imag", np.imag), _one, result=lambda type: type.real)
+define("conj", "np.conj", _one)
+define("complex", "join", _one, _one, result=lambda type: scalar_type(np.result_type(type.dtype, np.complex64)))
+
+# Elementary functions
+sqrt = define("sqrt", "np.sqrt", lambda x, r: 0.5 / r, cost=SLOW, brittle=True)
+define("cbrt", "cbrt", lambda x, r: 1 / (3 * r**2), cost=COSTLY)
+hypot = define("hypot", "np.hypot", lambda x, y, r: _over(x, r), lambda x, y, r: _over(y, r), cost=COSTLY)
+exp = define("exp", "exp", lambda x, r: r, cost=COSTLY)
+define("exp2", "np.exp2", lambda x, r: math.log(2) * r, cost=COSTLY)
+define("expm1", "np.expm1", lambda x, r: exp(x), cost=COSTLY)
+log = define("log", "log", lambda x, r: 1 / x, cost=COSTLY)
+define("log2", "np.log2", lambda x, r: 1 / (math.log(2) * x), cost=COSTLY)
+define("log10", "np.log10", lambda x, r: 1 / (math.log(10) * x), cost=COSTLY)
+log1p = define("log1p", "np.log1p", lambda x, r: 1 / (1 + x), cost=COSTLY)
+expit = define("expit", "expit", lambda x, r: r * expit(-x), cost=COSTLY)
+define(
+    "logaddexp", "np.logaddexp", lambda x, y, r: _share_of_sum(x, y), lambda x, y, r: _share_of_sum(y, x), cost=COSTLY
+)
+sin = define("sin", "sin", lambda x, r: cos(x), cost=COSTLY)
+cos = define("cos", "cos", lambda x, r: -sin(x), cost=COSTLY)
+define("tan", "np.tan", lambda x, r: 1 + r**2, cost=COSTLY)
+define("arcsin", "np.arcsin", lambda x, r: 1 / sqrt((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
+define("arccos", "np.arccos", lambda x, r: -1 / sqrt((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
+define("arctan", "np.arctan", _arctan, cost=COSTLY)
+define(
+    "arctan2",
+    "np.arctan2",
+    lambda y, x, r: _turn(x, hypot(x, y)),
+    lambda y, x, r: _turn(-y, hypot(x, y)),
+    cost=COSTLY,
+    brittle=True,
+)
+sinh = define("sinh", "np.sinh", lambda x, r: cosh(x), cost=COSTLY)
+cosh = define("cosh", "np.cosh", lambda x, r: sinh(x), cost=COSTLY)
+tanh = define("tanh", "tanh", lambda x, r: 1 / cosh(x) ** 2 if x.is_complex else sech2(x), cost=COSTLY)
+sech2 = define("sech2", "sech2", lambda x, r: -2 * tanh(x) * r, cost=COSTLY)  # 1 - tanh² would cancel
+define("arcsinh", "np.arcsinh", _arcsinh, cost=COSTLY)
+define("arccosh", "np.arccosh", lambda x, r: 1 / (sqrt(x - 1) * sqrt(x + 1)), cost=COSTLY, brittle=True)
+define("arctanh", "np.arctanh", lambda x, r: 1 / ((1 - x) * (1 + x)), cost=COSTLY, brittle=True)
+
+
+def _special(name: str, *partials: Partial | None) -> Callable[..., Term]:
+    return define(name, f"special.{name}", *partials, cost=COSTLY)
+
+
+def _no_rule(argument: str) -> Partial:
+    """A partial is asked for only where its argument is active."""
+
+    def refuse(first: Term, *rest: Term) -> Operand:
+        raise refusal(first.b.site, f"adjoin has no derivative in {argument}, and the result depends on it")
+
+    return refuse
+
+
+def _erfcx(x: Term, r: Term) -> Term:
+    """The closed form cancels for large x, where the asymptotic series is exact to rounding."""
+    z = 0.5 / x**2
+    series = z * (1 - 3 * z * (1 - 5 * z * (1 - 7 * z * (1 - 9 * z * (1 - 11 * z)))))
+    return select(x > 40, -2 / ROOT_PI * series, 2 * x * r - 2 / ROOT_PI)
+
+
+def _rgamma(x: Term, r: Term) -> Term:
+    """The reflection formula has no poles on the left."""
+    reflected = gamma(1 - x) * (cos(math.pi * x) - digamma(1 - x) * sin(math.pi * x) / math.pi)
+    return select(x > 0.5, -chain(r, digamma(x)), reflected)
+
+
+def _binom(n: Term, x: Term, y: Term, r: Term) -> Term:
+    """The derivative in x of r = gamma(n + 1) / (gamma(x) gamma(y))."""
+    return select(r.equals(0), gamma(n + 1) * rgamma(y) * _rgamma(x, rgamma(x)), -r * digamma(x))
+
+
+def _gamma_density(a: Term, x: Term) -> Term:
+    return select(x.equals(math.inf), 0, exp(chain(a - 1, log(x)) - x - lgamma(a)))
+
+
+# Error functions and the normal distribution
+ROOT_PI = math.sqrt(math.pi)
+define("erf", "erf", lambda x, r: 2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
+define("erfc", "erfc", lambda x, r: -2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
+erfcx = _special("erfcx", _erfcx)
+_special("erfinv", lambda x, r: ROOT_PI / 2 * exp(r**2))
+_special("erfcinv", lambda x, r: -ROOT_PI / 2 * exp(r**2))
+_special("ndtri", lambda x, r: math.sqrt(2 * math.pi) * exp(0.5 * r**2))
+_special("log_ndtr", lambda x, r: math.sqrt(2 / math.pi) / erfcx(-math.sqrt(0.5) * x))
+_special("logit", lambda x, r: 1 / (x * (1 - x)))
+
+# The gamma function and its relatives
+lgamma = define("lgamma", "lgamma", lambda x, r: digamma(x), cost=COSTLY)
+gamma = define("gamma", "gamma", lambda x, r: r * digamma(x), cost=COSTLY)
+digamma = define("digamma", "digamma", lambda x, r: zeta(2, x), cost=COSTLY)
+zeta = define("zeta", "zeta", _no_rule("the order of polygamma"), lambda s, x, r: -s * zeta(s + 1, x), cost=COSTLY)
+rgamma = _special("rgamma", _rgamma)
+_special("gammasgn", None)
+betaln = _special("betaln", lambda a, b, r: digamma(a) - digamma(a + b), lambda a, b, r: digamma(b) - digamma(a + b))
+_special("beta", lambda a, b, r: r * (digamma(a) - digamma(a + b)), lambda a, b, r: r * (digamma(b) - digamma(a + b)))
+_special(
+    "binom",
+    lambda n, k, r: r * digamma(n + 1) + _binom(n, n - k + 1, k + 1, r),
+    lambda n, k, r: _binom(n, k + 1, n - k + 1, r) - _binom(n, n - k + 1, k + 1, r),
+)
+_special("gammainc", _no_rule("the first argument of gammainc"), lambda a, x, r: _gamma_density(a, x))
+_special("gammaincc", _no_rule("the first argument of gammaincc"), lambda a, x, r: -_gamma_density(a, x))
+_special(
+    "betainc",
+    _no_rule("the first argument of betainc"),
+    _no_rule("the second argument of betainc"),
+    lambda a, b, x, r: exp(chain(a - 1, log(x)) + chain(b - 1, log1p(-x)) - betaln(a, b)),
+)
+_special("exp1", lambda x, r: -exp(-x) / x)
+_special("expi", lambda x, r: exp(x) / x)
+
+# Bessel functions
+_order = _no_rule("the order of a Bessel function")
+j0 = _special("j0", lambda x, r: -j1(x))
+j1 = _special("j1", lambda x, r: 0.5 * (j0(x) - jv(2, x)))
+jv = _special("jv", _order, lambda v, x, r: 0.5 * (jv(v - 1, x) - jv(v + 1, x)))
+y0 = _special("y0", lambda x, r: -y1(x))
+y1 = _special("y1", lambda x, r: y0(x) - r / x)
+yv = _special("yv", _order, lambda v, x, r: 0.5 * (yv(v - 1, x) - yv(v + 1, x)))
+i0 = _special("i0", lambda x, r: i1(x))
+i1 = _special("i1", lambda x, r: 0.5 * (i0(x) + iv(2, x)))
+iv = _special("iv", _order, lambda v, x, r: 0.5 * (iv(v - 1, x) + iv(v + 1, x)))
+i0e = _special("i0e", lambda x, r: i1e(x) - sign(x) * r)
+# SciPy's ive gives up on huge arguments, and the quotient is singular at zero.
+i1e = _special("i1e", lambda x, r: select(absolute(x) > 1, i0e(x) - r / x, 0.5 * (i0e(x) + ive(2, x))) - sign(x) * r)
+ive = _special("ive", _order, lambda v, x, r: 0.5 * (ive(v - 1, x) + ive(v + 1, x)) - sign(x) * r)
+k0 = _special("k0", lambda x, r: -k1(x))
+k1 = _special("k1", lambda x, r: -k0(x) - r / x)
+kv = _special("kv", _order, lambda v, x, r: -0.5 * (kv(v - 1, x) + kv(v + 1, x)))
+k0e = _special("k0e", lambda x, r: r - k1e(x))
+k1e = _special("k1e", lambda x, r: r - k0e(x) - r / x)
+kve = _special("kve", _order, lambda v, x, r: r - 0.5 * (kve(v - 1, x) + kve(v + 1, x)))

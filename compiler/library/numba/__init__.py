@@ -1,0 +1,1 @@
+"""What Numba does to values that enter and leave its functions."""

@@ -1,0 +1,1 @@
+"""NumPy, but for its products and linear algebra."""

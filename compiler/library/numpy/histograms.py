@@ -1,0 +1,98 @@
+"""Counting into bins. Weights and edges have derivatives; which bin a value falls in has none."""
+
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.library.base.common import settled, whole
+from adjoin.compiler.library.base.core import Index, allocate, at, dtype_of, is_sized, put, refuse, same_extent, static
+from adjoin.compiler.library.base.registry import implements
+from adjoin.compiler.library.numpy.signals import interval_of, vector
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    x = vector(x)
+    if x.dtype.kind in "fc" or weights is not None and np.iscomplexobj(weights):
+        raise TypeError("bincount takes integers, and real weights")
+    if minlength < 0 or np.any(x < 0):
+        raise ValueError("neither the elements nor minlength may be negative")
+    if weights is not None:
+        weights = vector(weights)
+        same_extent(len(weights), len(x), "The weights and list don't have the same length")
+    largest = np.max(x.astype(np.int64), initial=-1)
+    if largest >= 2**59:
+        raise ValueError("array is too big")
+    counts = allocate((max(int(largest) + 1, whole(minlength), 0),), np.int64 if weights is None else np.float64, True)
+    for k in range(len(x)):
+        put(counts, (int(at(x, (k,))),), 1 if weights is None else at(weights, (k,)), True)
+    return counts
+
+
+def _edges(values: Any, bins: Any, limits: Any) -> Any:
+    if isinstance(bins, str):
+        refuse("a rule for choosing the number of bins is not supported", "Pass the number, or the edges.")
+    if np.ndim(bins):
+        edges = vector(bins)
+        if len(edges) == 0 or np.any(edges[:-1] > edges[1:]):
+            raise ValueError("bins must increase monotonically")
+        return edges
+    if limits is not None:
+        low, high = limits
+    elif len(values) == 0:
+        low, high = values.dtype.type(0), values.dtype.type(1)
+    else:
+        low, high = np.min(values), np.max(values)
+    if bins < 1 or not (np.isfinite(low) and np.isfinite(high) and low <= high):
+        raise ValueError("the number of bins must be positive, and their range finite and in order")
+    margin = 0.5 if low == high else 0.0
+    dtype = np.result_type(low, high, values, 1.0)
+    return np.linspace(low - margin, high + margin, whole(bins) + 1, dtype=dtype)
+
+
+def _counted(columns: Index, edges: Index, weights: Any, density: Any, dtype: Any) -> Any:
+    """`columns` has each coordinate of the points. The last bin is closed, and the others are open on the right."""
+    for each in columns[1:] if weights is None else (*columns[1:], weights):
+        same_extent(len(each), len(columns[0]), "the coordinates and the weights must have the same length")
+    counts = allocate(tuple([max(len(each) - 1, 0) for each in edges]), dtype, True)
+    for k in range(len(columns[0]) if counts.size else 0):
+        point = tuple([settled(at(column, (k,))) for column in columns])
+        if all([settled(at(each, (0,))) <= x <= settled(at(each, (len(each) - 1,))) for x, each in zip(point, edges)]):
+            place = tuple([interval_of(x, each) for x, each in zip(point, edges)])
+            put(counts, place, 1 if weights is None else at(weights, (k,)), True)
+    if not static(density):
+        return counts
+    result = counts / np.sum(counts)
+    for axis, each in enumerate(edges):
+        result = result / np.diff(each).astype(np.float64)[(slice(None),) + (None,) * (len(edges) - axis - 1)]
+    return result
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    return _edges(np.ravel(a), bins, range)
+
+
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if weights is not None:
+        if np.shape(weights) != np.shape(a):
+            raise ValueError("weights should have the same shape as a")
+        weights = np.ravel(weights)
+    values = np.ravel(a)
+    edges = _edges(values, bins, range)
+    return _counted((values,), (edges,), weights, density, np.int64 if weights is None else weights.dtype), edges
+
+
+@implements(np.histogram2d)
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if np.isscalar(bins):
+        bins = bins, bins
+    elif isinstance(bins, (list, tuple)) and is_sized(bins) or isinstance(bins, np.ndarray):
+        bins = (bins[0], bins[1]) if static(len(bins)) == 2 else (bins, bins)
+    else:
+        refuse("the length of bins must be known at compile time", "Pass a tuple or an array.")
+    common = np.result_type(dtype_of(x), dtype_of(y))
+    x, y, limits = vector(x, common), vector(y, common), (None, None) if range is None else range
+    edges = _edges(x, bins[0], limits[0]), _edges(y, bins[1], limits[1])
+    return _counted((x, y), edges, None if weights is None else vector(weights), density, np.float64), *edges

@@ -1,0 +1,251 @@
+"""Sorting, searching in sorted arrays, and sets.
+
+Every sort is stable, which is one of the orders that NumPy's other kinds and its partitions may give.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.library.base.common import axis_index, inserted, only, replaced, settled
+from adjoin.compiler.library.base.core import Index, allocate, at, build, dtype_of, elementwise, indices, put, static
+from adjoin.compiler.library.base.registry import implements
+from adjoin.compiler.library.numpy.selection import along, confined
+
+
+def precedes(x: Any, y: Any) -> Any:
+    """NumPy's order: NaN is last, and complex numbers go by their real parts first."""
+    kind = np.result_type(dtype_of(x), dtype_of(y)).kind
+    if kind == "c":
+        own, other = (2 * np.isnan(z.real) + np.isnan(z.imag) for z in (x, y))
+        by_parts = precedes(x.real, y.real) | ~precedes(y.real, x.real) & precedes(x.imag, y.imag)
+        return (own < other) | (own == other) & by_parts
+    return np.less(x, y) | np.isnan(y) & ~np.isnan(x) if kind == "f" else np.less(x, y)
+
+
+def _order(shape: Index, axis: int, before: Any) -> Any:
+    """Positions along an axis, sorted by merging. `before` compares the elements at two indices."""
+    count, result = shape[axis], allocate(shape, np.int64)
+    runs = allocate((2, count), np.int64)
+    for line in np.ndindex(replaced(shape, axis)):
+
+        def element(side: Any, position: Any) -> Index:
+            return inserted(line, axis, at(runs, (side, position)))
+
+        for k in range(count):
+            put(runs, (0, k), k)
+        side, width = 0, 1
+        while width < count:
+            for start in range(0, count, 2 * width):
+                middle, stop = min(start + width, count), min(start + 2 * width, count)
+                left, right = start, middle
+                for k in range(start, stop):
+                    second = left == middle or right < stop and bool(before(element(side, right), element(side, left)))
+                    put(runs, (1 - side, k), at(runs, (side, right if second else left)))
+                    left, right = left + 1 - int(second), right + int(second)
+            side, width = 1 - side, 2 * width
+        for (k,) in indices((count,)):
+            put(result, inserted(line, axis, k), at(runs, (side, k)))
+    return result
+
+
+@implements(np.argsort, method="argsort", c_ordered=True)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    only("kind", kind, None, "quicksort", "mergesort", "heapsort", "stable")
+    a, axis = along(np.atleast_1d(a), axis)
+    return _order(a.shape, axis, lambda i, j: precedes(at(a, i), at(a, j)))
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a, axis = along(a, axis)
+    order = argsort(a, axis, kind, stable=stable)
+    return build(a.shape, lambda index: at(a, replaced(index, axis, at(order, index))), a.dtype)
+
+
+@implements(method="sort")
+def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a[...] = sort(a, axis_index(axis, a.ndim), kind, stable=stable)
+
+
+def _partitioned(arrange: Any, a: Any, kth: Any, axis: Any, kind: Any) -> Any:
+    only("kind", kind, "introselect")
+    a, axis = along(a, axis)
+    places = confined(kth, 0, "raise")
+    if a.size and np.any((places < -a.shape[axis]) | (places >= a.shape[axis])):
+        raise ValueError("kth is out of bounds")
+    return arrange(a, axis)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
+    return _partitioned(sort, a, kth, axis, kind)
+
+
+@implements(method="partition")
+def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> None:
+    a[...] = partition(a, kth, axis_index(axis, a.ndim), kind)
+
+
+@implements(np.argpartition, method="argpartition", c_ordered=True)
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
+    return _partitioned(argsort, a, kth, axis, kind)
+
+
+def _by_keys(keys: Any, shape: Index, axis: int) -> Any:
+    """The order that a sequence of arrays gives, of which the last counts most."""
+
+    def before(i: Index, j: Index) -> Any:
+        found = np.False_
+        for key in keys:
+            found = precedes(key[i], key[j]) | found & ~precedes(key[j], key[i])
+        return found
+
+    return _order(shape, axis, before)
+
+
+@implements(np.lexsort, c_ordered=True)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    keys = keys if isinstance(keys, np.ndarray) else tuple([np.asarray(key) for key in keys])
+    if len(keys) == 0:
+        raise TypeError("lexsort needs at least one key")
+    shape = keys[0].shape
+    for key in keys:
+        if key.shape != shape:
+            raise ValueError("all keys need to be the same shape")
+    return _by_keys(keys, shape, axis_index(axis, len(shape)))
+
+
+@implements(np.searchsorted, method="searchsorted", c_ordered=True)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    if side not in ("left", "right") or np.ndim(a) != 1:
+        raise ValueError("searchsorted needs a one-dimensional array, and a side that is 'left' or 'right'")
+    table = np.asarray(a) if sorter is None else np.take(a, sorter)
+
+    def place(x: Any) -> Any:
+        low, high = 0, len(table)
+        while low < high:
+            middle = (low + high) // 2
+            entry = settled(at(table, (middle,)))
+            beyond = precedes(entry, x) if side == "left" else ~precedes(x, entry)
+            low, high = (middle + 1, high) if beyond else (low, middle)
+        return np.int64(low)
+
+    return elementwise(lambda x: place(settled(x)), np.asarray(v))
+
+
+@implements(np.digitize, c_ordered=True)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    bins = np.asarray(bins)
+    falling = np.any(bins[1:] < bins[:-1])
+    if falling and np.any(bins[1:] > bins[:-1]):
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    places = searchsorted(np.where(falling, bins[::-1], bins), x, "left" if static(right) else "right")
+    return places + falling * (len(bins) - 2 * places)
+
+
+def _groups(a: Any, axis: Any, equal_nan: Any) -> Any:
+    """The order of the slices along an axis, and for each in that order whether it differs from the one before."""
+    if a.ndim == 1:
+        order = argsort(a)
+
+        def differs(i: Any, j: Any) -> Any:
+            x, y = at(a, (i,)), at(a, (j,))
+            return (x != y) & ~(np.isnan(x) & np.isnan(y) & equal_nan)
+    else:
+        slices = np.moveaxis(a, axis, -1).copy()
+        keys = slices.reshape((np.prod(slices.shape[:-1]), slices.shape[-1]))
+        order = _by_keys(keys[::-1], keys.shape[1:], 0)
+
+        def differs(i: Any, j: Any) -> Any:
+            return np.any(keys[:, i] != keys[:, j])
+
+    return order, build(order.shape, lambda k: k[0] == 0 or differs(at(order, k), at(order, (k[0] - 1,))), bool)
+
+
+@implements(np.unique)
+def unique(
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+) -> Any:
+    a, own_axis = along(ar, axis)
+    order, is_new = _groups(a, own_axis, equal_nan)
+    starts = np.flatnonzero(is_new)
+    first = order[starts]
+    results: Index = (a[(*(slice(None),) * own_axis, first)],)
+    if static(return_index):
+        results += (first,)
+    if static(return_inverse):
+        inverse = np.empty_like(order)
+        inverse[order] = np.cumsum(is_new) - 1
+        results += (inverse.reshape(np.shape(ar)) if axis is None else inverse,)
+    if static(return_counts):
+        results += (np.append(starts, len(order))[1:] - starts,)
+    return results if len(results) > 1 else results[0]
+
+
+@implements(np.unique_values)
+def unique_values(x: Any) -> Any:
+    return unique(x, equal_nan=False)
+
+
+def _unique_record(function: Any, *wanted: bool) -> None:
+    record = type(function(np.zeros(0)))  # NumPy does not export these named tuples
+    implements(function)(lambda x: record(*unique(x, *wanted, equal_nan=False)))
+
+
+_unique_record(np.unique_counts, False, False, True)
+_unique_record(np.unique_inverse, False, True, False)
+_unique_record(np.unique_all, True, True, True)
+
+
+@implements(np.isin, c_ordered=True)
+def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
+    values, table = np.asarray(element), sort(test_elements, None)
+    places = np.asarray(searchsorted(table, values))
+
+    def found(index: Index) -> Any:
+        return at(places, index) < len(table) and at(table, (at(places, index),)) == at(values, index)
+
+    return build(values.shape, lambda index: found(index) != bool(invert), bool)
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    values = along(ar1, None)[0] if static(assume_unique) else unique(ar1)
+    return values[isin(values, ar2, invert=True)]
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate((ar1, ar2), axis=None))
+
+
+def _side_by_side(ar1: Any, ar2: Any) -> Any:
+    """Both arrays' distinct values in order, where each came from, and whether each but the last equals the next."""
+    (one, first), (other, second) = unique(ar1, True), unique(ar2, True)
+    both = np.concatenate((one, other))
+    order = argsort(both)
+    values = both[order]
+    return values, np.concatenate((first, second))[order], values[1:] == values[:-1]
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+    values, sources, paired = _side_by_side(ar1, ar2)
+    places = np.flatnonzero(paired)
+    return (values[places], sources[places], sources[places + 1]) if static(return_indices) else values[places]
+
+
+@implements(np.setxor1d)
+def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    values, _, paired = _side_by_side(ar1, ar2)
+    alone = np.ones(len(values), bool)
+    alone[1:] &= ~paired
+    alone[:-1] &= ~paired
+    return values[alone]

@@ -1,0 +1,1 @@
+"""Calls of a derivative from the user's own Numba code."""

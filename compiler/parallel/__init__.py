@@ -1,0 +1,1 @@
+"""Passes that share loops among a CPU's threads, or turn them into CUDA kernels."""

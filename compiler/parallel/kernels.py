@@ -1,0 +1,307 @@
+"""Builds one kernel: a parallel nest on a grid of threads, or other operations on a single thread.
+
+A nest becomes one loop that the threads stride over. The blocks of a hand-written kernel stay blocks: every thread
+runs the code between the inner nests, which they share out, each followed by a barrier. An addition is atomic unless
+no other thread can reach its element. A kernel cannot raise, so a check that fails tells the host its number.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.parallel_loops import is_known_before, reduction
+from adjoin.compiler.analysis.reductions import Users
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.builder import Builder, identity
+from adjoin.compiler.ir.nodes import (
+    ONE,
+    ZERO,
+    Alloc,
+    Barrier,
+    Call,
+    Callee,
+    Check,
+    Exit,
+    Launch,
+    Load,
+    Loop,
+    Op,
+    Place,
+    Role,
+    Scalar,
+    Store,
+    Value,
+    constant,
+    filler,
+)
+from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.types import BOOL, INT, Type
+from adjoin.compiler.parallel.nests import Team, collapsed, conflicts
+
+MOST_LOCAL, MOST_SHARED = 2048, 40 * 1024  # bytes; block reductions need the rest of the 48 KB that a block has
+
+
+def call(
+    b: Builder, name: str, args: Sequence[Value], *types: Type, outputs: int = 0, words: Sequence[str] = ()
+) -> list[Value]:
+    """A function of the device runtime."""
+    return [b.measure(result) for result in b.add(Call(Callee(name, words=words), outputs), args, types).results]
+
+
+class Kernel(Rewriter):
+    """`outside(value)` gives, where the builder is, a value that the operations take from the host."""
+
+    def __init__(self, b: Builder, memory: Memory, users: Users, outside: Callable[[Value], Value]) -> None:
+        super().__init__(b)
+        self.memory, self.users, self.outside = memory, users, outside
+        self.shared_out: list[Loop] = []  # the loops around this point whose iterations are on different threads
+        self.iteration: Value = ZERO  # of the outermost nest
+        self.in_step = False  # whether all threads of a block are running this same code
+        self.checks: list[Check] = []
+        self.scratch: dict[Op, Value] = {}
+        self.spaces: dict[Op, tuple[str, int]] = {}  # where an array lives, and how many leading axes it loses there
+        self.flat: dict[Value, Value] = {}
+        self.team: Team | None = None
+        self.block_size: Value = ONE
+
+    # Launches
+
+    def serial(self, ops: Sequence[Op], cells: dict[Value, Value]) -> None:
+        """The values that have `cells` are left in those."""
+
+        def body() -> None:
+            for op in ops:
+                self.step(op)
+            for value, cell in cells.items():
+                self.b.store(cell, [0], self[value])
+
+        self._launch(ops, ONE, ONE, ONE, body)
+
+    def parallel(self, loop: Loop) -> list[Value]:
+        """Gives a cell for each of the loop's results."""
+        b, nest = self.b, collapsed(loop, self.memory)
+        by_blocks = loop.role is Role.BLOCKS
+        for bound in (x for each in nest for x in each.args[:2]):
+            self.values[bound] = self.outside(bound)
+        count = self._count(nest)
+        blocks, threads = call(b, "blocks_for" if by_blocks else "grid", [count], INT, INT)
+        if by_blocks:
+            self.team = team = Team(nest, self.memory)
+            threads = b.product(self.outside(x.stop) for x in team.threads) if team.threads else threads
+        self.block_size = threads
+        names = [reduction(loop, k, self.users) or "" for k in range(len(loop.results))]
+        parts = [b.alloc([blocks], result.type.dtype) for result in loop.results]
+
+        def body() -> None:
+            self.in_step = by_blocks
+            found = self._strided(nest, Role.BLOCKS if by_blocks else Role.GRID, names)
+            block = self._place("cuda.blockIdx.x")
+            for part, name, initial, own in zip(parts, names, self.all(loop.args[2:]), found):
+                whole = own if by_blocks else call(b, f"block_{name}", [own], own.type)[0]
+                first = b.apply("select", b.apply("eq", block, ZERO), initial, _neutral(name, own.type))
+                self._as_leader(lambda: b.store(part, [block], _combined(b, name, first, whole)))
+
+        self._launch([loop], count, blocks, threads, body)
+        cells = [b.alloc([1], result.type.dtype) for result in loop.results]
+        for name, part, cell, result in zip(names, parts, cells, loop.results):
+            cell.name, part.name = result.name, f"{result.name or 'total'}_parts"
+            call(b, "total", [part, cell], outputs=1, words=[name])
+        return cells
+
+    def _launch(self, ops: Sequence[Op], count: Value, blocks: Value, threads: Value, body: Callable[[], None]) -> None:
+        b, inside = self.b, [each for op in ops for each in op.walk()]
+        b.site = site = ops[0].site
+        self._place_arrays(ops, count)
+        if any(isinstance(op, Check) for op in inside):
+            self.failure = b.alloc([1], INT.dtype, zeroed=True)
+            self.failure.name = "failure"
+        # Numba has no atomics on arrays without axes.
+        for array in {op.array for op in inside if isinstance(op, Store) and op.add and not op.indices}:
+            if is_known_before(array, ops[0]):
+                self.flat[array] = b.reshape(self.outside(array), [1])
+        written = {op.array for op in inside if isinstance(op, Store)}
+        self.reads_in_step = any(isinstance(op, Load) and op.array in written and self._is_in_step(op) for op in inside)
+        defined = {result for op in ops for result in op.results}
+        with b.inside(repeats=True) as block:
+            for value in (x for op in ops for x in op.captures() if x not in defined):
+                self.values[value] = (
+                    b.view(self.flat[value], [0], [], []) if value in self.flat else self.outside(value)
+                )
+            body()
+        b.site = site
+        b.add(Launch(), [blocks, threads], blocks=[block])
+        [code] = call(b, "fetch", [self.failure], INT) if self.checks else [ZERO]
+        for number, check in enumerate(self.checks, 1):
+            b.site = check.site
+            b.check([b.apply("eq", code, constant(number))], check.error, check.message)
+        b.site = site
+
+    def _count(self, nest: Sequence[Loop]) -> Value:
+        return self.b.product(self.b.count(self[loop.start], self[loop.stop]) for loop in nest)
+
+    def _place(self, name: str) -> Value:
+        return self.b.add(Place(name), [], [INT]).result
+
+    def _as_leader(self, work: Callable[[], object]) -> None:
+        def then() -> list[Value]:
+            work()
+            return []
+
+        self.b.branch(self.b.apply("eq", self._place("cuda.threadIdx.x"), ZERO), then)
+
+    def _is_in_step(self, op: Op) -> bool:
+        return self.team is not None and not self.team.nest_around(op)
+
+    # Arrays that are made inside
+
+    def _place_arrays(self, ops: Sequence[Op], count: Value) -> None:
+        b, room = self.b, MOST_SHARED
+        for op in (each for whole in ops for each in whole.walk() if isinstance(each, Alloc)):
+            of_block = self._is_in_step(op)
+            own_axes = self.team.own_axes(op.result, self.users) if self.team and of_block else 0
+            if (own_axes or not of_block) and 0 < _bytes(op, own_axes) <= MOST_LOCAL:
+                self.spaces[op] = "local", own_axes
+                continue
+            if of_block and 0 < _bytes(op) <= room:
+                self.spaces[op], room = ("shared", 0), room - _bytes(op)
+                continue
+            for atom in (atom for extent in op.args for atom in affine(extent).atoms):
+                self.values[atom] = self.outside(atom)
+            shape = [b.apply("max", b.linear(self.form(affine(extent))), ZERO) for extent in op.args]
+            # The last axes tell the threads apart, so that neighbours touch neighbouring memory.
+            owners = [count, *[self.block_size] * (self.team is not None and not of_block)]
+            self.scratch[op] = b.alloc([*shape, *owners], op.result.type.dtype)
+            self.scratch[op].name = op.result.name
+
+    def _allocate(self, op: Alloc) -> Value:
+        b, shape, dtype = self.b, self.all(op.args), op.result.type.dtype
+        space, dropped = self.spaces.get(op, ("", 0))
+        if op in self.scratch:
+            base = self.scratch[op]
+            owner = [self.iteration, self._place("cuda.threadIdx.x")][: len(base.shape) - len(shape)]
+            array = whole = b.view(base, [*[0] * len(shape), *owner], shape, identity(len(base.shape))[: len(shape)])
+        else:
+            base = b.alloc(shape[dropped:] or [1], dtype, space=space)
+            base.name, rank = op.result.name, len(base.shape)
+            array = b.view(base, [0] * rank, shape, [*[[0] * rank] * dropped, *identity(rank)[: len(shape) - dropped]])
+            whole = base
+        if op.zeroed and self.in_step and not dropped:
+            self._clear_together(whole)
+        elif op.zeroed:
+            b.clear(whole)
+        return array
+
+    def _clear_together(self, array: Value) -> None:
+        b = self.b
+
+        def clear(flat: Value, _: list[Value]) -> list[Value]:
+            b.store(array, _digits(b, flat, array.shape), filler(array.type.element))
+            return []
+
+        self._barrier()
+        b.loop(0, b.product(array.shape), [], clear, Loop(role=Role.THREADS, strided=True), always=True)
+        self._barrier()
+
+    def _barrier(self) -> None:
+        last = next((op for op in reversed(self.b.block.ops) if not op.pure and not isinstance(op, Alloc)), None)
+        if not isinstance(last, Barrier):
+            self.b.add(Barrier(), [])
+
+    def _in_turn(self, work: Callable[[], object]) -> None:
+        """One thread writes for all, when none is still reading."""
+        self._barrier()
+        self._as_leader(work)
+        self._barrier()
+
+    # Operations
+
+    def _strided(self, nest: list[Loop], role: Role, names: Sequence[str]) -> list[Value]:
+        """One loop over a nest, of which each thread or block takes its share. Gives that share of each reduction."""
+        b, outermost = self.b, not self.shared_out
+        counts = [b.count(self[loop.start], self[loop.stop]) for loop in nest]
+
+        def body(flat: Value, values: list[Value]) -> list[Value]:
+            self.iteration = flat if outermost else self.iteration
+            for loop, offset in zip(nest, _digits(b, flat, counts)):
+                self.bind([loop.index], [b.linear(affine(self[loop.start]) + affine(offset))])
+            self.bind(nest[0].body.params[1:], values)
+            for outer, inner in zip(nest, nest[1:]):
+                for op in outer.body.ops[:-1]:
+                    self.step(op)
+                self.bind(inner.body.params[1:], self.all(inner.args[2:]))
+            self.block(nest[-1].body)
+            for inner in reversed(nest):
+                self.bind(inner.results, self.all(inner.body.yields))
+            b.site = nest[0].site
+            return self.all(nest[0].results)
+
+        self.shared_out += nest
+        initial = [_neutral(name, result.type) for name, result in zip(names, nest[0].results)]
+        results = b.loop(0, b.product(counts), initial, body, Loop(role=role, strided=True), always=True)
+        del self.shared_out[-len(nest) :]
+        return results
+
+    def visit(self, op: Op) -> None:
+        b = self.b
+        if isinstance(op, Alloc):
+            self.bind(op.results, [self._allocate(op)])
+        elif isinstance(op, Check):
+            self.checks.append(op)
+
+            def fail() -> list[Value]:
+                b.store(self.failure, [0], constant(len(self.checks)))
+                b.add(Exit(), [])
+                return []
+
+            b.branch(b.all_of(self.all(op.args)), fail)
+        elif isinstance(op, Scalar) and op.name == "powi":  # Numba would compute it in float64
+            base, exponent = self[op.args[0]], affine(op.args[1]).offset
+            power = b.power(base, abs(exponent))
+            self.bind(op.results, [power if exponent > 0 else b.apply("div", constant(1, base.type), power)])
+        elif isinstance(op, Store):
+            atomic = op.add and conflicts(op, self.shared_out, self.memory)
+            store = functools.partial(b.store, self[op.array], self.all(op.indices), self[op.value], op.add, atomic)
+            self._in_turn(store) if self.in_step else store()
+        elif self.team and self.in_step and (nest := next((nest for nest in self.team.nests if nest[0] is op), None)):
+            self._share_out(nest)
+        else:
+            super().visit(op)
+
+    def _share_out(self, nest: list[Loop]) -> None:
+        b, loop = self.b, nest[0]
+        names = [reduction(loop, k, self.users) or "" for k in range(len(loop.results))]
+        if self.reads_in_step:
+            self._barrier()
+        self.in_step = False
+        found = self._strided(nest, Role.THREADS, names)
+        self.in_step = True
+        self._barrier()
+        totals = (call(b, f"block_{name}", [own], own.type)[0] for name, own in zip(names, found))
+        self.bind(loop.results, [_combined(b, *each) for each in zip(names, self.all(loop.args[2:]), totals)])
+
+
+def _bytes(op: Alloc, skipped: int = 0) -> int:
+    """The size of an array without its first axes; 0 if that is not a constant."""
+    return math.prod(affine(extent).constant or 0 for extent in op.args[skipped:]) * op.result.type.dtype.itemsize
+
+
+def _digits(b: Builder, flat: Value, extents: Sequence[Value]) -> list[Value]:
+    """The index at this position in C order."""
+    digits = list[Value]()
+    for extent in reversed(extents[1:]):
+        rest = b.apply("floordiv", flat, extent)
+        digits.insert(0, b.linear(affine(flat) - affine(b.apply("mul", rest, extent))))
+        flat = rest
+    return [flat, *digits][: len(extents)]
+
+
+def _combined(b: Builder, name: str, first: Value, second: Value) -> Value:
+    return b.apply(f"{name}imum" if name in ("max", "min") and first.type.inexact else name, first, second)
+
+
+def _neutral(name: str, type: Type) -> Value:
+    if name in ("max", "min"):
+        largest = math.inf if type.inexact else 2**63 - 1
+        return constant(largest if name == "min" else -largest - (type is not BOOL and not type.inexact), type)
+    return constant(name in ("mul", "and"), type)

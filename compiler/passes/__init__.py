@@ -1,0 +1,1 @@
+"""The order in which transforms and optimisations run."""

@@ -1,1 +1,0 @@
-"""The scalar primitives and their derivatives."""

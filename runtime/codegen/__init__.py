@@ -1,0 +1,1 @@
+"""How Numba and LLVM compile emitted functions, and where the machine code is kept."""

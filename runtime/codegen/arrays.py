@@ -1,0 +1,131 @@
+"""Allocation and views, as Numba compiles them fastest."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
+from numpy.typing import DTypeLike, NDArray
+
+from adjoin.runtime.codegen.native import BYTES, WORD, fail_if, make_array, native
+
+ALIGNMENT = 64
+Shape = tuple[int, ...]
+
+
+def array_type(shape: Any, dtype: Any = None) -> Any:
+    return types.Array(types.float64 if dtype is None else dtype.instance_type, len(shape), "C")
+
+
+def byte_count(context: Any, builder: Any, kind: Any, shape: Sequence[Any]) -> Any:
+    """The size of an array, with NumPy's error where it overflows."""
+    size, overflow = WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype))), cgutils.false_bit
+    for extent in shape:
+        product = builder.smul_with_overflow(size, extent)
+        size, overflow = builder.extract_value(product, 0), builder.or_(overflow, builder.extract_value(product, 1))
+    fail_if(context, builder, overflow, ValueError, "array is too big")
+    return size
+
+
+def _allocate(context: Any, builder: Any, signature: Any, args: Sequence[Any], zeroed: bool = False) -> Any:
+    shape = cgutils.unpack_tuple(builder, args[0], len(signature.args[0]))
+    size = byte_count(context, builder, signature.return_type, shape)
+    owner = context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT)
+    data = context.nrt.meminfo_data(builder, owner)
+    if zeroed:
+        cgutils.memset(builder, data, size, 0)
+    return make_array(context, builder, signature.return_type, data, shape, owner=owner)
+
+
+@native(array_type, _allocate)
+def empty(shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    return np.empty(shape, dtype)
+
+
+@native(array_type, functools.partial(_allocate, zeroed=True))
+def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    return np.zeros(shape, dtype)
+
+
+def _nothing(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    return context.get_constant_null(signature.return_type)
+
+
+@native(array_type, _nothing)
+def nothing(shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Stands in for an array on a path where it is never used."""
+    return np.empty(shape, dtype)
+
+
+def _reshape(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    base = context.make_array(signature.args[0])(context, builder, args[0])
+    shape = cgutils.unpack_tuple(builder, args[1], len(signature.args[1]))
+    result = make_array(context, builder, signature.return_type, base.data, shape, owner=base.meminfo)
+    return impl_ret_borrowed(context, builder, signature.return_type, result)
+
+
+@native(lambda base, shape: types.Array(base.dtype, len(shape), "C"), _reshape)
+def reshape(base: NDArray[Any], shape: Shape) -> NDArray[Any]:
+    """A view of an array that is known to be contiguous, whatever its Numba type says."""
+    return base.reshape(shape)
+
+
+def _view(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    def integers(value: Any, kind: Any) -> list[Any]:
+        items = cgutils.unpack_tuple(builder, value, len(kind))
+        return [context.cast(builder, item, source, types.int64) for item, source in zip(items, kind)]
+
+    def distance(steps: Sequence[Any]) -> Any:
+        total = WORD(0)
+        for step, stride in zip(steps, strides):
+            total = builder.add(total, builder.mul(step, stride))
+        return total
+
+    base = context.make_array(signature.args[0])(context, builder, args[0])
+    strides = cgutils.unpack_tuple(builder, base.strides, signature.args[0].ndim)
+    origin, shape, *moves = (integers(value, kind) for value, kind in zip(args[1:], signature.args[1:]))
+    data = builder.gep(builder.bitcast(base.data, BYTES), [distance(origin)])
+    result = make_array(context, builder, signature.return_type, data, shape, map(distance, moves), base.meminfo)
+    return impl_ret_borrowed(context, builder, signature.return_type, result)
+
+
+@native(lambda base, origin, shape, *moves: types.Array(base.dtype, len(shape), "A"), _view)
+def view(base: NDArray[Any], origin: Shape, shape: Shape, *moves: Shape) -> NDArray[Any]:
+    """The view that starts at `base[origin]`; one step along its axis k adds `moves[k]` to the index in `base`."""
+    if 0 in shape:
+        return np.empty(shape, base.dtype)
+    index: Any = (*(slice(start, None) for start in origin), ...)
+    corner = base[index]
+    strides = [sum(step * stride for step, stride in zip(move, base.strides)) for move in moves]
+    return np.lib.stride_tricks.as_strided(corner, shape, strides)
+
+
+def _bytes(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any]:
+    array = context.make_array(kind)(context, builder, value)
+    return array.data, builder.mul(array.nitems, array.itemsize)
+
+
+def _clear(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    cgutils.memset(builder, *_bytes(context, builder, signature.args[0], args[0]), 0)
+    return context.get_dummy_value()
+
+
+@native(lambda array: types.none, _clear)
+def clear(array: NDArray[Any]) -> None:
+    """Fill a C-ordered array with zeros."""
+    array.fill(0)
+
+
+def _copy(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    (source, size), (target, _) = (_bytes(context, builder, kind, arg) for kind, arg in zip(signature.args, args))
+    cgutils.raw_memmove(builder, target, source, size, 1)
+    return context.get_dummy_value()
+
+
+@native(lambda source, target: types.none, _copy)
+def copy_to(source: NDArray[Any], target: NDArray[Any]) -> None:
+    """Both are C-ordered, and of one shape and type."""
+    target[...] = source

@@ -1,0 +1,96 @@
+"""Tells LLVM what emitted code knows of its loops, through metadata on Numba's output."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import ir as numba_ir
+from numba.core.analysis import compute_cfg_from_blocks
+
+from adjoin.runtime.codegen.native import native
+
+
+@native(lambda steps: steps, lambda context, builder, signature, args: args[0])
+def independent(steps: range) -> range:
+    """Marks a loop in which no iteration touches an element that another one writes."""
+    return steps
+
+
+def _lanes(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    return context.get_function(range, signature)(builder, args)
+
+
+@native(lambda width: types.range_state64_type, _lanes)
+def lanes(width: int) -> range:
+    """The directions of a batch. They are independent, and are to be vectorised however few they are."""
+    return range(width)
+
+
+class _Distinct(ir.MDValue):
+    """A node that equals no other, which llvmlite has no class for."""
+
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append("distinct ")
+        super().descr(buffer)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def _distinct(module: Any, operands: Sequence[Any] = ()) -> Any:
+    return _Distinct(module, operands, name=str(len(module.metadata)))
+
+
+class LoopHints:
+    """For one function. Its lowering reports each element access, sum and jump with the label of its block."""
+
+    def __init__(self, module: Any, function: Any, typemap: Any) -> None:
+        self.module, self.loops = module, compute_cfg_from_blocks(function.blocks).loops()
+        calls = (expr for block in function.blocks.values() for expr in block.find_exprs("call"))
+        called = ((call.loc.line, getattr(typemap[call.func.name], "typing_key", None)) for call in calls)
+        marks = {line: callee for line, callee in called if callee in (independent, lanes)}
+        steps = {header: next(function.blocks[header].find_exprs("iternext"), None) for header in self.loops}
+        self.marks = {header: marks.get(step.loc.line) for header, step in steps.items() if step}
+        self.groups = {header: _distinct(module) for header, mark in self.marks.items() if mark}
+        self.is_nested = any(loop.body & self.loops.keys() != {header} for header, loop in self.loops.items())
+        self.summing, self.edges = set[int](), list[tuple[int, Any]]()
+
+    def _innermost(self, label: int) -> int | None:
+        around = (header for header, loop in self.loops.items() if label in loop.body)
+        return min(around, key=lambda header: len(self.loops[header].body), default=None)
+
+    def access(self, label: int, instructions: Sequence[Any]) -> None:
+        if group := self.groups.get(self._innermost(label)):
+            for instruction in instructions:
+                if isinstance(instruction, (ir.LoadInstr, ir.StoreInstr)):
+                    instruction.set_metadata("llvm.access.group", group)
+
+    def sum(self, label: int) -> None:
+        self.summing.add(self._innermost(label) or 0)
+
+    def jump(self, label: int, statement: Any, instruction: Any) -> None:
+        if isinstance(statement, (numba_ir.Jump, numba_ir.Branch)):
+            headers = (target for target in statement.get_targets() if target in self.loops)
+            self.edges += [(header, instruction) for header in headers if label in self.loops[header].body]
+
+    def finish(self) -> None:
+        """Unrolled copies of a loop cost compile time, and leave short loops to scalar code. Sums need two."""
+        add, nodes = self.module.add_metadata, {}
+        for header in self.loops:
+            hints = [add(["llvm.loop.unroll.runtime.disable"])]
+            hints.append(add(["llvm.loop.interleave.count", ir.IntType(32)(2 if header in self.summing else 1)]))
+            hints += [add(["llvm.loop.parallel_accesses", self.groups[header]])] if header in self.groups else []
+            if self.marks.get(header) is lanes:  # unrolled, it would be scalar code
+                hints = [
+                    add(["llvm.loop.unroll.disable"]),
+                    add(["llvm.loop.vectorize.enable", ir.IntType(1)(1)]),
+                    *hints[1:],
+                ]
+            nodes[header] = _distinct(self.module)
+            nodes[header].operands = (nodes[header], *hints)
+        for header, instruction in self.edges:
+            instruction.set_metadata("llvm.loop", nodes[header])

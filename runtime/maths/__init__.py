@@ -1,0 +1,1 @@
+"""The mathematical functions of emitted code: elementary ones, BLAS and LAPACK."""
