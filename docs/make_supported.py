@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import scipy.stats
 
-import adjoin.compiler.frontend.trace  # noqa: F401 (the front end registers the functions that it implements itself)
-from adjoin.compiler import library
+from adjoin.compiler.frontend import trace
 from adjoin.compiler.frontend.arrays.arithmetic import PRIMITIVE_NAMES
 from adjoin.compiler.library.base.registry import ATTRIBUTES, FUNCTIONS, KERNELS, METHODS, lookup
 from adjoin.compiler.library.numpy import ufuncs
@@ -36,8 +35,10 @@ objects, so it does not matter how they were imported.
 ## Differences from NumPy and SciPy
 
 - A keyword that is not listed is refused, never ignored. Some values of a listed keyword may be refused too.
-- A ufunc that NumPy would compute in float16 is refused.
-- Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis.
+- A ufunc that NumPy would compute in float16 is refused. `np.vectorize` with `otypes=[object]` gives float64.
+- NumPy's warnings, such as that of an empty mean, are not given inside a loop or on CUDA.
+- Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis, and
+  `unique_values` sorts too.
 - `svd` and `qr` refuse complex matrices.
 - Special functions refuse complex arguments, and an order or shape parameter that carries a derivative. So do
   the `cdf` and `sf` of `gamma`, `chi2`, `invgamma`, `beta` and `t`, and their logarithms.
@@ -48,8 +49,7 @@ objects, so it does not matter how they were imported.
   `eigh_tridiagonal` works on the full matrix for all the vectors, for higher derivatives of all the values, and on
   CUDA.
 - `sqrtm` refuses a matrix with an eigenvalue that is negative or zero.
-- `scipy.ndimage` has no rule for a result of integers. It raises `ValueError` for an empty array, and `fftconvolve`
-  refuses one.
+- `scipy.ndimage` has no rule for a result of integers. `fftconvolve` refuses an empty array.
 - A distribution that is frozen inside the function has only the methods that are listed.
 - `multivariate_normal` refuses `allow_singular`.
 - A root's derivative comes from the implicit function theorem, so your function is called a few more times than by
@@ -65,7 +65,7 @@ objects, so it does not matter how they were imported.
 def supported(namespace):
     """By name: the library's function for it, or None for a ufunc."""
     module = importlib.import_module(namespace)
-    library.load()
+    trace.load_functions()
     exported = module.__all__ if namespace.startswith("scipy") else vars(module)
     known = {key: function for key, (_, function) in FUNCTIONS.items()}
     known |= dict.fromkeys(map(id, (*PRIMITIVE_NAMES, *KERNELS)))

@@ -55,12 +55,12 @@ _derivatives: dict[tuple[int, int, int], list[bytearray]] = {}  # that have arri
 
 
 @contextlib.contextmanager
-def sweep(*linked: int) -> Iterator[None]:
+def sweep(*handles: int) -> Iterator[None]:
     """Leaves no message under way. After a Surprise the run goes on, in code that is compiled anew.
 
-    The `linked` communicators carry real numbers.
+    Each communicator is duplicated, whatever this rank sends through it: other ranks may send real numbers.
     """
-    for handle in linked:
+    for handle in handles:
         _duplicate(communicators[handle])
     try:
         yield

@@ -141,7 +141,7 @@ class Tape:
 
     def _too_large(self, needed: int) -> TapeTooLarge:
         self._overflowed = True
-        free = min(needed, self._ceiling or needed)
+        free = needed if self._ceiling is None else min(needed, self._ceiling)
         return TapeTooLarge(needed, free, self.obstacles, bounded=False)
 
     def allocate(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:

@@ -38,9 +38,11 @@ Kernel = tuple[str, Function]
 Named = dict[int, str]  # a variable for each position among the leaves or the results
 
 
-def write_entry(module: Module, request: Request, derivative: Derivative, name: str, fallback: str = "") -> None:
-    """`fallback` is the entry to call for arguments of other shapes than were hoped for."""
-    _Entry(module, request, derivative).write(name, fallback)
+def write_entry(
+    module: Module, request: Request, derivative: Derivative, name: str, fallback: str = "", public: bool = True
+) -> None:
+    """`fallback` is the entry to call for arguments of other shapes than were assumed. That one is not `public`."""
+    _Entry(module, request, derivative).write(name, fallback, public)
 
 
 class _Entry(Arguments):
@@ -50,7 +52,7 @@ class _Entry(Arguments):
         self.wrt = Tree(tuple, dict(enumerate(self.interface.wrt))) if not request.single else self.interface.wrt[0]
         self.lanes, self.unmasked = range(request.width or 1), starts_unmasked(module, derivative)
 
-    def write(self, name: str, fallback: str) -> None:
+    def write(self, name: str, fallback: str, public: bool) -> None:
         request, module, mode = self.request, self.module, self.request.mode
         module.dynamic, module.repeats = self.interface.dynamic, self.unmasked or self.derivative.watch is not None
         stem = f"_{name.lstrip('_')}"
@@ -72,16 +74,16 @@ class _Entry(Arguments):
         body += run(*first)
         about = f'"""{TITLES[mode]} of {request.name} with respect to {", ".join(request.wrt)}."""'
         title = textwrap.wrap(about, WIDTH - 4, break_long_words=False)
-        opens = module.dynamic and self.standalone and not name.startswith("_")
+        opens = module.dynamic and self.standalone and public
         session: list[Line] = [f"@{module.use('interpreted.entry_point')}"] if opens else []
-        if first and self.standalone and not name.startswith("_"):
+        if first and self.standalone and public:
             inner, given = module.names.fresh(f"_{name}"), ", ".join(leading)
             module.functions.append([Suite(f"def {inner}({self.parameters(first)}):", body)])
             line = f"return {inner}({given}, *{self.call('arguments', 'args', quoted(mode))})"
             module.functions.append([*session, Suite(f"def {name}(args, {given}):", [*title, line])])
         else:
             module.functions.append(
-                [*session, Suite(f"def {name}({self.parameters(first, name[0] == '_')}):", [*title, *body])]
+                [*session, Suite(f"def {name}({self.parameters(first, not public)}):", [*title, *body])]
             )
 
     def kernels(self, function: Function | None, stem: str) -> list[Kernel]:
@@ -114,8 +116,8 @@ class _Entry(Arguments):
         contexts += [self.call("quiet")] * (not self.module.compiled)
         contexts += [self.module.origins()] if can_raise(function) else []
         if self.interface.communicates:
-            linked = [leaf.name for k, leaf in enumerate(leaves) if k in self.interface.linked]
-            contexts.append(self.call("messages", *linked))
+            used = [leaf.name for k, leaf in enumerate(leaves) if k in self.interface.communicators]
+            contexts.append(self.call("messages", *used))
         # A global array is changed as a plain call would change it.
         if changed := [tuple_text([self.source(self.leaves[k]), args[k]]) for k in sorted(function.observed)]:
             assign = [f"assign={self.module.use('write_back')}"] if self.module.device else []

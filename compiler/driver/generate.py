@@ -152,7 +152,7 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
                 [*paragraph("The rest serves other relations of sizes, as when an axis of length 1 is broadcast.")]
             )
         for request, arguments, fallback in general:
-            write_entry(module, request, derive(request, arguments, speculative=False), fallback)
+            write_entry(module, request, derive(request, arguments, speculative=False), fallback, public=False)
     try:
         sources = {name: importable(thing) for name, thing in module.externals.items()}
     except Unsupported as error:

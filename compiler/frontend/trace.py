@@ -36,14 +36,19 @@ Hosted = dict[Hashable, Unsupported]
 
 def trace(request: Request, arguments: Mapping[str, Any], speculative: bool) -> tuple[Function, Interface]:
     """With the back end left open, a device array or a kernel chooses CUDA."""
-    library.load()
-    _load_natives()
+    load_functions()
     try:
         return _hosting_if_need_be(request, arguments, speculative)
     except NeedsDevice as signal:
         function, interface = _hosting_if_need_be(replace(request, backend="cuda"), arguments, speculative)
         interface.guards += signal.guards
         return function, interface
+
+
+def load_functions() -> None:
+    """Registers every function that can be traced, of the packages that have been imported so far."""
+    library.load()
+    _load_natives()
 
 
 @functools.cache

@@ -106,7 +106,8 @@ class Interface:
     watcher: Site | None = None  # a line where the interpreter may reach the user's own objects
     rule_calls: list[Any] = field(default_factory=list)  # what the interpreter does for the user's rules
     communicates: bool = False  # whether it sends or receives messages
-    linked: list[int] = field(default_factory=list)  # the leaves that are communicators of real numbers
+    communicators: list[int] = field(default_factory=list)  # the leaves through which messages go
+    linked: list[int] = field(default_factory=list)  # those of them that carry real numbers
     on_device: bool = False
     small: bool = False  # whether larger arrays would call for other code, which uses threads
     sees_order: bool = False  # whether memory order matters

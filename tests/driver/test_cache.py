@@ -16,8 +16,10 @@ import numpy as np
 import pytest
 from numba.core import caching
 
+import adjoin
 from adjoin import differentiate
 from adjoin.compiler.driver import cache
+from adjoin.runtime.codegen import stored
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs Unix permissions and signals")
 MODEL = """
@@ -322,3 +324,18 @@ def grad_of(path):
         return module.function_grad(3.0)
     finally:
         del sys.modules[path.stem]
+
+
+def test_a_change_to_any_file_of_the_compiler_or_the_runtime_changes_the_key(monkeypatch):
+    root = Path(adjoin.__file__).parent
+    files = [*root.glob("compiler/**/*.py"), *root.glob("runtime/**/*.py")]
+    contents = {path: path.read_bytes() for path in files}
+    monkeypatch.setattr(Path, "read_bytes", lambda path: contents[path])
+    monkeypatch.setattr(cache, "digest", stored.digest.__wrapped__)
+    keys, digests = {cache._versions.__wrapped__()}, {cache.digest()}
+    for path in files:
+        contents[path] += b"# changed"
+        keys.add(cache._versions.__wrapped__())
+        digests.add(cache.digest())
+    assert len(keys) == 1 + len(files)
+    assert len(digests) == 1 + sum(path.is_relative_to(root / "runtime") for path in files)

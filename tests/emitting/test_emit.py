@@ -607,3 +607,12 @@ def test_a_data_file_is_removed_or_replaced_only_if_it_is_adjoins():
     assert "out.data.npz was not written by adjoin" in emit(f"{WITH_TABLE} -o out.py", status=1).stderr
     with np.load("out.data.npz") as data:
         assert_allclose(data["mine"], X)
+
+
+def test_a_name_that_starts_with_an_underscore_is_called_like_any_other():
+    write(LOSS.replace("def loss", "def _loss"))
+    arguments = shlex.split(f"emit {VECTORS.replace(':loss', ':_loss')} --mode grad --mode jvp -o out.py")
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    emitted = runpy.run_path("out.py")
+    assert_allclose(emitted["_loss_grad"](X, k=Y), 4 * Y * X)
+    assert_allclose(emitted["_loss_jvp"]((X, Y), X)[1], np.sum(4 * Y * X * X))

@@ -424,6 +424,21 @@ def check_a_function_that_is_not_compiled_may_send_what_it_is_given():
     refused("by their names", "eval(", grad(ships, backend="python"), X[RANK])
 
 
+def with_idle_ranks(x):
+    y = x.copy()
+    if RANK == 0 and SIZE > 1:
+        comm.Send(2 * x, 1)
+    if RANK == 1:
+        comm.Recv(y, 0)
+    comm.Barrier()
+    return y
+
+
+def check_a_rank_that_sends_no_real_numbers():
+    found = differentiate(with_idle_ranks, backend="python").vjp(X[RANK])[1](V[RANK])
+    close(found, {0: V[0] + 2 * V[1:2].sum(0), 1: np.zeros(4)}.get(RANK, V[RANK]))
+
+
 def check_finite_differences_need_one_rank():
     with TestCase().assertRaisesRegex(AdjoinError, "one rank") if SIZE > 1 else contextlib.nullcontext():
         differentiate(summed, backend="python").check(X[RANK])

@@ -1,4 +1,4 @@
-"""Derivatives on several ranks equal the serial ones. The checks themselves are in mpi/ranks.py."""
+"""Derivatives on several ranks equal the serial ones. The checks themselves are in ranks.py."""
 
 import re
 import sys
@@ -12,7 +12,14 @@ SCRIPT = Path(__file__).parent / "ranks.py"
 CHECKS = re.findall(r"^def check_(\w+)", SCRIPT.read_text(encoding="utf-8"), re.MULTILINE)
 ON_ONE = ["refusals", "no_restart_when_memory_runs_out"]
 ON_TWO = ["a_rank_that_compiles_again_repeats_no_message", "a_function_that_is_not_compiled_may_send_what_it_is_given"]
-ON_FOUR = ["halos", "wildcards", "collectives", "uneven_parts", "results_in_parts_and_communicators_in_fields"]
+ON_FOUR = [
+    "a_rank_that_sends_no_real_numbers",
+    "halos",
+    "wildcards",
+    "collectives",
+    "uneven_parts",
+    "results_in_parts_and_communicators_in_fields",
+]
 
 
 def test_one_two_and_four_ranks():

@@ -32,10 +32,12 @@ def _communicate(t: Tracer, routine: core.Routine, inputs: Any, outputs: Any) ->
     interface = t.inputs.interface
     linked = routine.vjp is not None and any(type_of(x).inexact for x in (*inputs, *outputs))
     interface.communicates = True
+    # A handle that control flow has chosen may be any of them.
+    known = t.inputs.leaves.get(t.scalar(inputs[0])) if is_number(inputs[0]) else None
+    used = [k for k, leaf in enumerate(interface.leaves) if leaf.communicator and known in (leaf, None)]
+    if linked or known is not None:
+        interface.communicators += [k for k in used if k not in interface.communicators]
     if linked:
-        # A handle that control flow has chosen may be any of them.
-        known = t.inputs.leaves.get(t.scalar(inputs[0]))
-        used = (k for k, leaf in enumerate(interface.leaves) if leaf.communicator and known in (leaf, None))
         interface.linked += [k for k in used if k not in interface.linked]
     place = repr(t.site.short if t.site else "?")
     routine = replace(routine, host=tuple(line.replace("PLACE", place) for line in routine.host))
