@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from adjoin import __version__
+from adjoin.compiler.base.errors import InternalError
 from adjoin.compiler.signature.request import BACKENDS, HIGHEST_ORDER, MODES, USUAL_ORDER, Request, UsageError
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.tracebacks import users_calls
@@ -43,6 +44,9 @@ def _without_tracebacks() -> Iterator[None]:
         yield
     except UsageError as error:
         raise click.UsageError(str(error)) from None
+    except InternalError as error:
+        traceback.print_exception(error.__cause__ or error)
+        raise click.ClickException(str(error)) from None
     except (AdjoinError, OSError) as error:
         raise click.ClickException(str(error)) from None
     except Exception as error:

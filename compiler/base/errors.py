@@ -55,3 +55,15 @@ def refusal(site: Site | None, reason: str, cure: str = "") -> AdjoinError:
     return AdjoinError(
         describe(site, reason, cure or "Write it in another way: docs/supported.md lists what adjoin knows.")
     )
+
+
+class InternalError(AdjoinError):
+    """The compiler itself failed at a line of the user's. It is raised from the exception, to keep its traceback."""
+
+    def __init__(self, site: Site | None, error: Exception) -> None:
+        reason = f"adjoin failed at this line ({type(error).__name__}: {error})"
+        cure = (
+            "If the plain function runs, this is a bug in adjoin and not in your code. Please report it with the\n"
+            "traceback above. Until it is fixed, writing the line in another way may avoid it."
+        )
+        super().__init__(describe(site, reason, cure))

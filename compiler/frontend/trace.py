@@ -14,7 +14,7 @@ from typing import Any
 from adjoin.compiler import library
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.base import limits
-from adjoin.compiler.base.errors import Site, Unsupported, refusal
+from adjoin.compiler.base.errors import InternalError, Site, Unsupported, refusal
 from adjoin.compiler.frontend.arrays import view_or_copy
 from adjoin.compiler.frontend.extensions import custom_rules, mpi, trees
 from adjoin.compiler.frontend.python import calls, captured_state, cuda, early_writes
@@ -170,8 +170,7 @@ def _trace(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> tuple[F
     except RecursionError:
         raise limits.out_of_stack(t.site or site_of(request.function)) from None
     except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
-        reason = f"adjoin cannot follow this line ({type(error).__name__}: {error})"
-        raise refusal(t.site or site_of(request.function), reason) from error
+        raise InternalError(t.site or site_of(request.function), error) from error
     for param in written:
         leaf = t.inputs.leaves[param]
         leaf.written = writers[param][0].site

@@ -247,9 +247,14 @@ def _isinstance(t: Tracer, value: Any, classes: Any) -> Any:
         return widening.agreed(t, lambda number: isinstance(number, classes), value)
     for cls in classes if isinstance(classes, tuple) else get_args(classes) or [classes]:
         attributes.refuse_metaclass(cls, "__instancecheck__")
+
+    def is_subclass(cls: type) -> bool:
+        with t.folding():
+            return issubclass(cls, classes)
+
     # The library asks only what kind of thing it was given, which no argument's exact type changes.
     saw = t.inputs.interface.sees_types
-    result = _agreed(t, value, lambda cls: issubclass(cls, classes))
+    result = _agreed(t, value, is_subclass)
     t.inputs.interface.sees_types &= saw or not t.frame.library
     return result
 
@@ -267,12 +272,19 @@ def _callable(t: Tracer, value: Any) -> bool:
 @native(getattr)
 def _getattr(t: Tracer, value: Any, name: Any, default: Any = UNBOUND) -> Any:
     present = TRUE if default is UNBOUND else operators.truth(t, _hasattr(t, value, name))
-    return control.branch(t, present, lambda: attributes.get(t, value, text.constant(t, name)), lambda: default)
+    return control.branch(t, present, lambda: attributes.get(t, value, _attribute_name(t, name)), lambda: default)
+
+
+def _attribute_name(t: Tracer, value: Any) -> str:
+    name = text.constant(t, value)
+    if not isinstance(name, str):
+        raise Unsupported(f"an attribute's name must be a string, not {kind_of(name)}")
+    return name
 
 
 @native(hasattr)
 def _hasattr(t: Tracer, value: Any, name: Any) -> Any:
-    name = text.constant(t, name)
+    name = _attribute_name(t, name)
     if isinstance(value, Opaque):
         return python_calls.apply(t, hasattr, value, name, guess=python_calls.FLAG)
     if isinstance(value, Choice):

@@ -123,6 +123,8 @@ def _positional(rules: Rules, args: Sequence[Any], keywords: dict[str, Any]) -> 
         bound = inspect.signature(rules.function).bind(*args, **keywords) if keywords else None
     except ValueError:
         bound = None
+    except TypeError as error:
+        raise Unsupported(f"{kind_of(rules.function)} does not take these arguments: {error}") from None
     if keywords and (bound is None or bound.kwargs):
         raise Unsupported("a function with a rule is called with keywords that have no position", "Pass them in order.")
     return tuple(bound.args if bound else args)

@@ -101,12 +101,8 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
     if python_calls.is_for_the_interpreter(t, function, args, keywords):
         return python_calls.call(t, function, args, keywords)
     if _is_pure(function) and (constants := _constants(t, (tuple(args), tuple(keywords.values())))) is not None:
-        try:
-            result = function(*constants[0], **dict(zip(keywords, constants[1])))
+        if (result := _folded(t, function, constants[0], dict(zip(keywords, constants[1])))) is not UNBOUND:
             return t.new_list(result) if type(result) is list else result
-        except (ValueError, ArithmeticError) as error:
-            if float_errors.is_watched(t):  # otherwise NaN or infinity, as the library's version gives
-                t.intercept(type(error), error.args, {})
     if is_converted(function, args):
         args = call(t, attributes.get(t, args[0], "__array__")), *args[1:]
     label, target = kind_of(function), lookup(function) or function
@@ -197,6 +193,17 @@ def _is_pure(function: Any) -> bool:
         if owner is math or isinstance(owner, (str, tuple, frozenset, np.dtype)):
             return True
     return isinstance(function, enum.EnumType) or any(function is each for each in CONSTANT_CALLS)
+
+
+def _folded(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """What a pure function gives for constants, or UNBOUND if they are outside its domain."""
+    with t.folding():
+        try:
+            return function(*args, **keywords)
+        except (ValueError, ArithmeticError) as error:
+            if float_errors.is_watched(t):  # otherwise NaN or infinity, as the library's version gives
+                t.intercept(type(error), error.args, {})
+    return UNBOUND
 
 
 def _constants(t: Tracer, value: Any) -> Any:

@@ -228,7 +228,9 @@ def get(t: Tracer, container: Any, index: Any) -> Any:
     if not isinstance(index, slice):
         return nth(t, items, indexing.position(t, index, count, "index out of range"))
     if isinstance(container, tuple) or isinstance(items, Items) and is_static(index):
-        part = tuple(items)[slice(*t.static((index.start, index.stop, index.step)))]  # type: ignore[arg-type]
+        bounds = t.static((index.start, index.stop, index.step))
+        with t.folding():
+            part = tuple(items)[slice(*bounds)]  # type: ignore[arg-type]
         return part if isinstance(container, tuple) else t.new_list(part)
     source, (start, size, step) = dynamic_lists.fitting(t, items), indexing.span(t, index, count)
     columns = tuple(

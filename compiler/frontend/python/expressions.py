@@ -10,7 +10,7 @@ from typing import Any
 import libcst as cst
 import numpy as np
 
-from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.python import (
     attributes,
     containers,
@@ -100,8 +100,11 @@ def lookup(t: Tracer, name: str) -> Any:
             t.fail(UnboundLocalError, f"cannot access local variable {name!r}")
     if name in code.co_freevars:
         position = code.co_freevars.index(name)
-        cell = function.__closure__[position]
-        return _outer(t, name, f".__closure__[{position}].cell_contents", cell.cell_contents)
+        try:
+            contents = function.__closure__[position].cell_contents
+        except ValueError:
+            raise refusal(t.site, f"the variable {name!r} has no value yet", "Assign it before the call.") from None
+        return _outer(t, name, f".__closure__[{position}].cell_contents", contents)
     if (id(function.__globals__), name) in t.heap.volatile:
         return python_calls.read_global(t, name)
     if name in function.__globals__:

@@ -166,7 +166,8 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
     ):
         return float_errors.after_operator(t, name, sides, arithmetic.operate(t, name, sides))
     if is_static(sides):
-        return getattr(operator, f"__{name}__")(left, right)
+        with t.folding():
+            return getattr(operator, f"__{name}__")(left, right)
     if any(isinstance(side, (str, Text)) for side in sides) and name in ("add", "mod", "mul"):
         return text.make(t, {"add": "\0 + \0", "mod": "\0 % \0", "mul": "\0 * \0"}[name], sides)
     if name == "or" and is_dict(left) and is_dict(right):
@@ -274,7 +275,8 @@ def contains(t: Tracer, container: Any, item: Any) -> Any:
     if (method := special(t, container, "contains")) is not UNBOUND:
         return number(truth(t, calls.call(t, method, item)), True)
     if is_static((container, item)):
-        return item in container
+        with t.folding():
+            return item in container
     if isinstance(container, str):
         return python_calls.apply(t, operator.contains, container, item, guess=python_calls.FLAG)
     return calls.call(t, builtins.contains, tuple(container) if isinstance(container, frozenset) else container, item)
@@ -311,7 +313,8 @@ def get_item(t: Tracer, container: Any, index: Any) -> Any:
     if is_number(container):
         return indexing.get(t, calls.call(t, np.asarray, container), index)
     if isinstance(container, (str, range, enum.EnumType)) and is_static(index):
-        return container[index]
+        with t.folding():
+            return container[index]
     return containers.get(t, container, index)
 
 

@@ -48,7 +48,8 @@ def make(t: Tracer, code: str, values: Iterable[Any]) -> Any:
     values = [_snapshot(t, value) for value in values]
     if all(map(is_static, values)):
         names = iter(range(len(values)))
-        return eval(re.sub("\0", lambda _: f"values[{next(names)}]", code), {"values": values})
+        with t.folding():
+            return eval(re.sub("\0", lambda _: f"values[{next(names)}]", code), {"values": values})
     return Text(code, tuple(values))
 
 

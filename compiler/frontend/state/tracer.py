@@ -189,6 +189,19 @@ class Tracer:
         self.check(error, message)
         raise AssertionError
 
+    @contextmanager
+    def folding(self) -> Iterator[None]:
+        """Around Python's own operation on constants. What that raises is about the traced code, not the compiler."""
+        try:
+            yield
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raised = f"{type(error).__name__}: {error}"
+            if self.frame.library:
+                raise refusal(self.site, f"this call is not supported with these arguments ({raised})") from error
+            raise refusal(
+                self.site, f"this line raises {raised}", "Correct it: Python would raise here too."
+            ) from error
+
     # Objects
 
     def new(self, cls: Any, contents: Mapping[Any, Any]) -> Object:

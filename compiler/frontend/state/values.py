@@ -359,7 +359,12 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     """Numba's types are dtypes too."""
     if isinstance(dtype, Object):
         raise Unsupported("arrays of records are not supported")
-    found = np.dtype(str(dtype).replace("boolean", "bool") if type(dtype).__module__.startswith("numba.") else dtype)
+    if type(dtype).__module__.startswith("numba."):
+        dtype = str(dtype).replace("boolean", "bool")
+    try:
+        found: np.dtype[Any] = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise Unsupported(f"{kind_of(dtype)} is not a dtype") from None
     if not supported(found):
         raise Unsupported(f"arrays of {found} are not supported")
     return found.newbyteorder("=")
