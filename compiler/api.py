@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import numpy as np
 
-from adjoin.compiler.driver.dispatch import Dispatcher, learnt_from_a_run
+from adjoin.compiler.driver.dispatch import Dispatcher, observed_in_a_run
 from adjoin.compiler.library.base.registry import nests
 from adjoin.compiler.njit import method_type
 from adjoin.compiler.signature.request import (
@@ -385,7 +385,7 @@ class Differentiable(Generic[P, R]):
         arguments = self._arguments(args, kwargs)
         dispatcher = self._dispatcher(mode, arguments, USUAL_ORDER if mode == "taylor" else 1)
         if (plan := dispatcher.compile(arguments).plan).dynamic:
-            plan = dispatcher.compile(arguments, learnt_from_a_run(dispatcher.request, arguments)).plan
+            plan = dispatcher.compile(arguments, observed_in_a_run(dispatcher.request, arguments)).plan
         return plan.text
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:

@@ -181,15 +181,15 @@ class _Check:
         if near is not None and near.verdict is Verdict.OK:
             return [*lines, ONLY_HERE]
         kind = RULES.get(finding.culprit(), "rules")
-        if sites := _ruled_lines(self.subject):
+        if sites := _lines_with_rules(self.subject):
             return [*lines, f"Look at the {kind} of what is called here:", *(f"  {x.short}: {x.text}" for x in sites)]
         return [*lines, NO_RULE]
 
 
-def _ruled_lines(subject: Subject) -> list[Site]:
+def _lines_with_rules(subject: Subject) -> list[Site]:
     """Where the function calls something that the user has given a rule."""
     dispatcher = next(each for mode, each in subject.dispatchers.items() if mode not in subject.refused)
-    request = replace(dispatcher.request, learnt=dispatcher.learnt)
+    request = replace(dispatcher.request, observed=dispatcher.observed)
     with compiling():
         function, _ = trace(request, dict(zip(dispatcher.parameters, subject.arguments)), True)
     sites = (op.site for op in function.body.walk() if isinstance(op, Call) and op.callee.name == TIE)

@@ -11,9 +11,9 @@ from typing import Any
 from adjoin.compiler.base.lock import LOCK
 from adjoin.compiler.driver import cache
 from adjoin.compiler.driver.changing import Changes, Draft
-from adjoin.compiler.driver.recompile import Attempts
+from adjoin.compiler.driver.recompile import Recompiler
 from adjoin.compiler.signature import user_rules
-from adjoin.compiler.signature.request import Learnt, Request
+from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Blueprint, Variant, fingerprint, follower, make_variant
 from adjoin.runtime.entry import describe
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
@@ -21,7 +21,7 @@ from adjoin.runtime.interpreted import Session
 
 MOST_VARIANTS = 32
 _variants: dict[object, list[Variant]] = {}
-_learnt: dict[object, Learnt] = {}  # by any method of a function, which gives the others a start
+_observed: dict[object, Observed] = {}  # by any method of a function, which gives the others a start
 _changes = defaultdict[object, Changes](Changes)  # likewise
 user_rules.LISTENERS.append(lambda: [each.clear() for each in _variants.values()])  # type: ignore[func-returns-value]
 
@@ -35,7 +35,7 @@ class Dispatcher:
         self.parameters = list(request.signature.parameters)
         code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
         self.key = request.key(), code and code.co_filename
-        self.learnt = _learnt.setdefault((request.name, code), {})
+        self.observed = _observed.setdefault((request.name, code), {})
         self.changes = _changes[request.name, code]
         self.variants = _variants.setdefault(self.key, [])
 
@@ -59,7 +59,7 @@ class Dispatcher:
             if captured is not None:
                 try:
                     if variant.plan.dynamic:
-                        return self._attempts(arguments).run(variant, first, fresh=False)
+                        return self._recompiler(arguments).run(variant, first, fresh=False)
                     if not variant.plan.repeatable:  # a session counts the effects, for a restart to skip
                         return (self.session or Session()).run(variant.run, *first, *arguments, *captured)
                     return variant.run(*first, *arguments, *captured)
@@ -76,12 +76,12 @@ class Dispatcher:
         with LOCK:
             # What another thread has compiled meanwhile may fit.
             overtaken = not set(self.variants).issubset(tried)
-            fresh = None if overtaken else self._keep(self._compile_either(arguments, dict(self.learnt), {}))
+            fresh = None if overtaken else self._keep(self._compile_either(arguments, dict(self.observed), {}))
         return self._run(arguments, first) if fresh is None else self._first_run(fresh, arguments, first)
 
     def _first_run(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any]) -> Any:
         try:
-            return self._attempts(arguments).run(variant, first, fresh=True)
+            return self._recompiler(arguments).run(variant, first, fresh=True)
         except AdjoinError as error:
             return self._with_constants(variant, error, arguments, first)
 
@@ -94,10 +94,10 @@ class Dispatcher:
             raise error
         try:
             with LOCK:
-                exact = self._built(self._draft(arguments, dict(self.learnt), frozenset()))
+                exact = self._built(self._draft(arguments, dict(self.observed), frozenset()))
             if not (plan.repeatable or exact.plan.repeatable):  # its effects must not happen twice
                 raise error
-            found = self._attempts(arguments).run(exact, first, fresh=True)
+            found = self._recompiler(arguments).run(exact, first, fresh=True)
         except AdjoinError:
             changes.refusals.add(str(error))
             raise
@@ -112,22 +112,22 @@ class Dispatcher:
         with LOCK:
             others = [each for each in self.variants if each is not outdated]
             self.variants[:] = [variant, *others[: MOST_VARIANTS - 1]]
-            self.learnt.update(variant.plan.outcomes())
+            self.observed.update(variant.plan.outcomes())
             self.changes.note(variant.plan)
         return variant
 
-    def _attempts(self, arguments: Sequence[Any]) -> Attempts:
-        def recompile(outdated: Variant, wanted: Learnt, least: Learnt) -> Variant:
+    def _recompiler(self, arguments: Sequence[Any]) -> Recompiler:
+        def recompile(outdated: Variant, wanted: Observed, least: Observed) -> Variant:
             # With the same constants, the calls that were made so far are known again.
-            for learnt in [wanted] if wanted == least else [wanted, least]:
+            for observed in [wanted] if wanted == least else [wanted, least]:
                 with contextlib.suppress(AdjoinError), LOCK:
-                    if not (draft := self._draft(arguments, learnt, frozenset(outdated.plan.varying)))[0].needed:
+                    if not (draft := self._draft(arguments, observed, frozenset(outdated.plan.varying)))[0].needed:
                         return self._keep(self._built(draft), outdated)
             return self._keep(self._compile_either(arguments, wanted, least), outdated)
 
-        return Attempts(self.request, arguments, recompile, self.session or Session())
+        return Recompiler(self.request, arguments, recompile, self.session or Session())
 
-    def _compile_either(self, arguments: Sequence[Any], first: Learnt, second: Learnt) -> Variant:
+    def _compile_either(self, arguments: Sequence[Any], first: Observed, second: Observed) -> Variant:
         if first != second:
             with contextlib.suppress(AdjoinError):
                 return self.compile(arguments, first)
@@ -148,15 +148,15 @@ class Dispatcher:
             module = cache.load(plan.text, dict(zip(plan.externals, found[len(plan.tests) :])))
         return make_variant(plan, found[: len(plan.tests)], self.parameters, module)
 
-    def compile(self, arguments: Sequence[Any], learnt: Learnt | None = None) -> Variant:
+    def compile(self, arguments: Sequence[Any], observed: Observed | None = None) -> Variant:
         with LOCK:
-            make = functools.partial(self._draft, arguments, learnt or {})
+            make = functools.partial(self._draft, arguments, observed or {})
             return self._built(self.changes.draft(self.request, arguments, make))
 
-    def _draft(self, arguments: Sequence[Any], learnt: Learnt, varying: frozenset[str]) -> Draft:
+    def _draft(self, arguments: Sequence[Any], observed: Observed, varying: frozenset[str]) -> Draft:
         from adjoin.compiler.driver.generate import blueprint  # LibCST and the passes are slow to import
 
-        return blueprint(replace(self.request, varying=varying), dict(zip(self.parameters, arguments)), learnt)
+        return blueprint(replace(self.request, varying=varying), dict(zip(self.parameters, arguments)), observed)
 
     def _built(self, draft: Draft) -> Variant:
         plan, expected, externals = draft
@@ -171,8 +171,8 @@ def fallback_memory(free: int) -> int:
     return 1 << (free // 2).bit_length() - 1
 
 
-def learnt_from_a_run(request: Request, arguments: Sequence[Any]) -> Learnt:
+def observed_in_a_run(request: Request, arguments: Sequence[Any]) -> Observed:
     """Runs the function, to see what the calls that are left to the interpreter give."""
     dispatcher = Dispatcher(replace(request, mode="vjp", order=1, sparsity=None))
     dispatcher(arguments)
-    return dict(dispatcher.learnt)
+    return dict(dispatcher.observed)

@@ -15,14 +15,14 @@ from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.base.lock import compiling
 from adjoin.compiler.driver import explain
-from adjoin.compiler.driver.dispatch import fallback_memory, learnt_from_a_run
+from adjoin.compiler.driver.dispatch import fallback_memory, observed_in_a_run
 from adjoin.compiler.driver.pipeline import derive
 from adjoin.compiler.driver.table import Table
 from adjoin.compiler.frontend.trace import site_of
 from adjoin.compiler.ir.nodes import Call
 from adjoin.compiler.passes.order import THREADS
 from adjoin.compiler.signature.interface import Slot
-from adjoin.compiler.signature.request import Learnt, Request
+from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Blueprint, Test, fingerprint
 from adjoin.runtime.codegen.stored import has_threads
 from adjoin.runtime.headroom import free_memory
@@ -57,12 +57,12 @@ def _target(request: Request, derivative: Derivative) -> str:
 
 
 def blueprint(
-    request: Request, arguments: Mapping[str, Any], learnt: Learnt
+    request: Request, arguments: Mapping[str, Any], observed: Observed
 ) -> tuple[Blueprint, list[object], dict[str, object]]:
     """The module for one call of a method, the objects that its tests expect, and its externals."""
     disabled = request.disabled if has_threads() else request.disabled | {THREADS.name}
     with _compiling(request):
-        derivative = derive(replace(request, learnt=learnt, disabled=disabled), arguments)
+        derivative = derive(replace(request, observed=observed, disabled=disabled), arguments)
         module = Module(_target(request, derivative), request.signature.parameters)
         name = module.names.fresh(f"{request.name}_{request.mode}")
         write_entry(module, request, derivative, name)
@@ -84,7 +84,7 @@ def blueprint(
         plan = replace(
             plan,
             dynamic=True,
-            learnt=repr(learnt),
+            observed=repr(observed),
             unsure=any(op.callee.foreign.unseen for op in interface.rule_calls),
             watched=[each.path for each in read] if interface.watcher else [],
             watcher=interface.watcher.short if interface.watcher else "",
@@ -104,7 +104,7 @@ def _settled(request: Request, arguments: Mapping[str, Any]) -> tuple[Request, D
     with _compiling(request):
         derivative = derive(request, arguments)
     if derivative.interface.dynamic:
-        request = replace(request, learnt=learnt_from_a_run(request, list(arguments.values())))
+        request = replace(request, observed=observed_in_a_run(request, list(arguments.values())))
         with _compiling(request):
             derivative = derive(request, arguments)
     return request, derivative

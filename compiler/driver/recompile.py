@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.signature.request import Learnt, Request
+from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Variant, follower
 from adjoin.runtime.borrowed import is_immutable
 from adjoin.runtime.errors import AdjoinError, Mismatch
@@ -18,14 +18,14 @@ MOST_OUTCOMES = 24  # of one call
 _warned = set[str]()
 
 
-class Attempts:
+class Recompiler:
     """One call of a method. `recompile(variant, wanted, least)` gives a variant for the outcomes, or for the fewer."""
 
     def __init__(
         self,
         request: Request,
         arguments: Sequence[Any],
-        recompile: Callable[[Variant, Learnt, Learnt], Variant],
+        recompile: Callable[[Variant, Observed, Observed], Variant],
         session: Session,
     ) -> None:
         self.request, self.arguments, self.recompile = request, arguments, recompile
@@ -64,16 +64,16 @@ class Attempts:
             found[1]((found[0],) * request.width or found[0])
         return found
 
-    def _lessons(self, variant: Variant, surprise: Surprise) -> tuple[Learnt, Learnt]:
+    def _lessons(self, variant: Variant, surprise: Surprise) -> tuple[Observed, Observed]:
         """All outcomes so far; and, in case those do not fit together, the ones that this call has had."""
-        learnt = variant.plan.outcomes()
-        if len(known := learnt.get(surprise.place, ())) == MOST_OUTCOMES:
+        observed = variant.plan.outcomes()
+        if len(known := observed.get(surprise.place, ())) == MOST_OUTCOMES:
             reason = "this gives ever new kinds of value, or keys, and each needs code of its own"
             raise AdjoinError(f"{surprise.place.partition(' ')[0]}: {reason}.\nUse arrays.")
-        learnt[surprise.place] = (*known, surprise.outcome)
+        observed[surprise.place] = (*known, surprise.outcome)
         seen = [*((place, outcome) for place, outcome, _ in self.session.log), (surprise.place, surprise.outcome)]
         own = {place: tuple(dict.fromkeys(x for at, x in seen if at == place)) for place in dict(seen)}
-        return learnt, learnt | own
+        return observed, observed | own
 
     def _watched(self, variant: Variant) -> dict[str, Any]:
         if not (paths := variant.plan.watched):

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import linecache
 import pkgutil
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from adjoin.compiler.base.errors import InternalError, Site, Unsupported, refusa
 from adjoin.compiler.frontend.arrays import view_or_copy
 from adjoin.compiler.frontend.extensions import custom_rules, mpi, trees
 from adjoin.compiler.frontend.python import calls, captured_state, cuda, early_writes
+from adjoin.compiler.frontend.state.contexts import CudaContext, DerivativeContext, Fallbacks, Settings
 from adjoin.compiler.frontend.state.heap_objects import Heap, Retrace
 from adjoin.compiler.frontend.state.inputs import NeedsDevice
-from adjoin.compiler.frontend.state.tracer import Callers, Diverges, Tracer
+from adjoin.compiler.frontend.state.tracer import Diverges, Hooks, Tracer
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.passes.stages import Stages
@@ -31,16 +32,15 @@ from adjoin.runtime.errors import AdjoinError
 Parameter = inspect.Parameter
 MOST_TRACES = 60
 MOST_LISTS = 4  # that are tried one by one
-Hosted = dict[Hashable, Unsupported]
 
 
 def trace(request: Request, arguments: Mapping[str, Any], speculative: bool) -> tuple[Function, Interface]:
     """With the back end left open, a device array or a kernel chooses CUDA."""
     load_functions()
     try:
-        return _hosting_if_need_be(request, arguments, speculative)
+        return _fallbacks_if_need_be(request, arguments, speculative)
     except NeedsDevice as signal:
-        function, interface = _hosting_if_need_be(replace(request, backend="cuda"), arguments, speculative)
+        function, interface = _fallbacks_if_need_be(replace(request, backend="cuda"), arguments, speculative)
         interface.guards += signal.guards
         return function, interface
 
@@ -58,92 +58,99 @@ def _load_natives() -> None:
         importlib.import_module(module.name)
 
 
-def _hosting_if_need_be(
+def _fallbacks_if_need_be(
     request: Request, arguments: Mapping[str, Any], speculative: bool
 ) -> tuple[Function, Interface]:
     """The innermost call around what cannot be traced is left to the interpreter, or failing that the next one."""
-    hosted: Hosted = {}
+    fallbacks: Fallbacks = {}
     while True:
         try:
-            return _whole_if_need_be(request, arguments, speculative, hosted)
+            return _whole_if_need_be(request, arguments, speculative, fallbacks)
         except Unsupported as cause:
-            first = next((hosted[key] for key in cause.calls if key in hosted), cause)
-            fresh = [key for key in cause.calls if key not in hosted]
+            first = next((fallbacks[key] for key in cause.calls if key in fallbacks), cause)
+            fresh = [key for key in cause.calls if key not in fallbacks]
             if not fresh:
                 raise refusal(first.site, first.reason, first.cure) from first.__cause__
             # The insides of an installed package are not worth trying one by one.
-            hosted[next((key for key in fresh if not key[0] or "site-packages" not in key[0].file), fresh[0])] = first
+            fallbacks[next((key for key in fresh if not key[0] or "site-packages" not in key[0].file), fresh[0])] = (
+                first
+            )
 
 
 def _whole_if_need_be(
-    request: Request, arguments: Mapping[str, Any], speculative: bool, hosted: Hosted
+    request: Request, arguments: Mapping[str, Any], speculative: bool, fallbacks: Fallbacks
 ) -> tuple[Function, Interface]:
     """Whole numbers in a differentiated list are real, unless that is refused: then in one list, or in all, not."""
     lists: dict[str, bool] = {}
     try:
-        return _specialised_if_need_be(request, arguments, speculative, hosted, lists)
+        return _specialised_if_need_be(request, arguments, speculative, fallbacks, lists)
     except (Unsupported, AdjoinError):
         tries = [{path: False} for path in lists] if 1 < len(lists) <= MOST_LISTS else []
         if lists:
             tries.append(dict.fromkeys(lists, False))
         for whole in tries:
             with contextlib.suppress(Unsupported, AdjoinError):
-                return _specialised_if_need_be(request, arguments, speculative, hosted, whole)
+                return _specialised_if_need_be(request, arguments, speculative, fallbacks, whole)
         raise
 
 
 def _specialised_if_need_be(
-    request: Request, arguments: Mapping[str, Any], speculative: bool, hosted: Hosted, real_lists: dict[str, bool]
+    request: Request, arguments: Mapping[str, Any], speculative: bool, fallbacks: Fallbacks, real_lists: dict[str, bool]
 ) -> tuple[Function, Interface]:
     """Flags, tests of sizes and large loops over known items are left to run time, unless that is refused.
 
     Only if that does not help either are types left to run time.
     """
     errors: list[Exception] = []
-    for mixed, specialise in ((False, False), (False, True), (True, False), (True, True)):
+    for allows_unions, specialise in ((False, False), (False, True), (True, False), (True, True)):
         try:
-            return _settled(request, arguments, speculative, hosted, real_lists, specialise, mixed)
+            return _settled(request, arguments, speculative, fallbacks, real_lists, specialise, allows_unions)
         except (Unsupported, AdjoinError) as error:
             if isinstance(error, limits.Beyond) and not errors:
                 raise
             errors.append(error)
-        if len(errors) == 3 and not _is_further(errors[2], errors[0], hosted):
+        if len(errors) == 3 and not _is_further(errors[2], errors[0], fallbacks):
             raise errors[0]
     raise errors[2]
 
 
-def _is_further(mixed: Exception, first: Exception, hosted: Hosted) -> bool:
-    """Whether a mixed trace got past the first refusal: to another line, or to a call that may yet be hosted."""
-    if not isinstance(mixed, Unsupported) or mixed.site is None:
+def _is_further(later: Exception, first: Exception, fallbacks: Fallbacks) -> bool:
+    """Whether a trace with unions got past the first refusal: to another line, or to a call that may yet fall back."""
+    if not isinstance(later, Unsupported) or later.site is None:
         return False
-    tried = {*hosted, *getattr(first, "calls", ())}
-    return mixed.site != getattr(first, "site", None) or not tried.issuperset(mixed.calls)
+    tried = {*fallbacks, *getattr(first, "calls", ())}
+    return later.site != getattr(first, "site", None) or not tried.issuperset(later.calls)
 
 
 def _settled(
     request: Request,
     arguments: Mapping[str, Any],
     speculative: bool,
-    hosted: Hosted,
+    fallbacks: Fallbacks,
     real_lists: dict[str, bool],
     specialise: bool,
-    mixed: bool,
+    allows_unions: bool,
 ) -> tuple[Function, Interface]:
-    heap, exact_joins = Heap(bounded=request.memory is not None), set[Site | None]()
+    heap = Heap(bounded=request.memory is not None)
+    hooks = Hooks(calls.call, custom_rules.caller_for, early_writes.around_loop)
+    order = 2 if request.mode in SECOND else request.order
+    derivative = DerivativeContext(order, reverses=request.mode not in FORWARD)
     for _ in range(MOST_TRACES):
-        t = Tracer(
-            Builder(tracing=True),
-            Callers(calls.call, custom_rules.caller_for, early_writes.around_loop),
-            speculative,
-            specialise,
-            heap,
+        settings = Settings(
+            Stages(request.disabled, request.backend == "cuda"),
+            recursion_limit=request.recursion_limit,
+            speculative=speculative,
+            specialise=specialise,
+            allows_unions=allows_unions or bool(heap.exact_joins),
+            observed=request.observed,
+            fallbacks=fallbacks,
         )
-        t.recursion_limit, t.stages = request.recursion_limit, Stages(request.disabled, request.backend == "cuda")
-        t.order, t.reverses = 2 if request.mode in SECOND else request.order, request.mode not in FORWARD
-        t.learnt, t.hosted, t.inputs.real_lists = request.learnt, hosted, real_lists
-        t.exact_joins, t.mixed = exact_joins, mixed or bool(exact_joins)
-        t.inputs.volatile, t.inputs.changing = heap.volatile, request.varying
-        t.inputs.backend, t.inputs.interface.on_device, t.twins = request.backend, t.stages.device, cuda.twins()
+        t = Tracer(Builder(tracing=True), hooks, settings, heap, derivative, CudaContext(cuda.twins()))
+        t.inputs.real_lists = real_lists
+        t.inputs.volatile = heap.volatile
+        t.inputs.changing = request.varying
+        t.inputs.backend = request.backend
+        t.inputs.interface.on_device = settings.stages.device
         with contextlib.suppress(Retrace):
             return _trace(t, request, arguments)
     raise refusal(t.site, "the types of what these objects hold do not settle", "Keep such values in arrays.")
@@ -220,7 +227,8 @@ def _call(t: Tracer, request: Request, arguments: Mapping[str, Any]) -> Any:
             captured_state.write_back(t)
     except Diverges:
         result = (0.0, None) if request.aux else 0.0
-    t.site = t.b.site = inputs.interface.return_site = inputs.interface.return_site or site_of(request.function)
+    inputs.interface.return_site = inputs.interface.return_site or site_of(request.function)
+    t.move_to(inputs.interface.return_site)
     return mpi.counted_once(t, request, result)
 
 
@@ -229,5 +237,5 @@ def site_of(function: Any) -> Site | None:
     if code is None:
         return None
     # All code from strings has one file name, under which Python may keep the text of `python -c`.
-    text = linecache.getline(code.co_filename, code.co_firstlineno).strip() * (code.co_filename != "<string>")
+    text = linecache.getline(code.co_filename, code.co_firstlineno).strip() if code.co_filename != "<string>" else ""
     return Site(code.co_filename, code.co_firstlineno, text or f"def {code.co_name}(...)", code.co_name)

@@ -22,7 +22,7 @@ SECOND = "hvp", "hessian"
 USUAL_ORDER = 4  # of Taylor mode, where the source is asked for with none
 HIGHEST_ORDER = 170  # a float cannot hold a larger factorial
 BACKENDS = "auto", "cpu", "cuda", "python"
-Learnt = dict[str, tuple[Outcome, ...]]  # what each call that is left to the interpreter has been seen to give
+Observed = dict[str, tuple[Outcome, ...]]  # what each call that is left to the interpreter has been seen to give
 
 
 class UsageError(Exception):
@@ -115,7 +115,7 @@ class Request:
     sparsity: Sparsity | None = None
     memory: int | None = None
     progress: bool = False
-    learnt: Learnt = field(default_factory=dict)
+    observed: Observed = field(default_factory=dict)
     varying: frozenset[str] = frozenset()  # the paths of what would be a constant, but keeps changing
     disabled: frozenset[str] = field(default_factory=lambda: _listed("ADJOIN_DISABLE"))
     recursion_limit: int = field(default_factory=lock.recursion_limit)

@@ -17,7 +17,7 @@ import numpy as np
 from adjoin.compiler.base.spelling import key_text
 from adjoin.compiler.signature.interface import FUNCTION
 from adjoin.compiler.signature.numba_functions import frozen, overload
-from adjoin.compiler.signature.request import Learnt
+from adjoin.compiler.signature.request import Observed
 from adjoin.compiler.signature.user_rules import RULES
 from adjoin.runtime.entry import describe, distinct, is_literal
 from adjoin.runtime.foreign import holds_reals
@@ -86,15 +86,15 @@ class Blueprint:
     repeatable: bool = False  # whether a call may run twice without anyone noticing
     communicates: bool = False  # then it must never start again
     dynamic: bool = False  # whether it calls the interpreter; what follows is about those calls
-    learnt: str = "{}"
+    observed: str = "{}"
     unsure: bool = False  # whether a rule has one that has not run yet
     watched: Sequence[str] = ()  # what they must not change
     watcher: str = ""
     warnings: Sequence[str] = ()
     obstacles: Sequence[str] = ()  # why those that have source could not be compiled
 
-    def outcomes(self) -> Learnt:
-        found: Learnt = ast.literal_eval(self.learnt)
+    def outcomes(self) -> Observed:
+        found: Observed = ast.literal_eval(self.observed)
         return found
 
     @property

@@ -31,7 +31,7 @@ class _Subscript:
 def position(t: Tracer, index: Any, extent: Value, what: str = "index is out of bounds") -> Value:
     """An integer index, checked and not negative."""
     b, value = t.b, t.integer(index)
-    if t.thread is None:  # a kernel is as unchecked as Numba leaves it
+    if t.cuda.thread is None:  # a kernel is as unchecked as Numba leaves it
         t.check(IndexError, what, b.apply("ge", value, extent))
         t.check(IndexError, what, b.apply("lt", value, b.linear(-affine(extent))))
     return b.apply("wrap", value, extent)

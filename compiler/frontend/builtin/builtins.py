@@ -76,7 +76,9 @@ def _range(t: Tracer, first: Any, stop: Any = None, step: Any = 1) -> Any:
 @native(numba.prange)
 def _prange(t: Tracer, *bounds: Any) -> Any:
     """On a CPU it is a promise only where Numba takes it for one: elsewhere it runs as `range` does."""
-    return dataclasses.replace(_range(t, *bounds), promised=t.stages.device or t.frame.actual in t.inputs.parallel)
+    return dataclasses.replace(
+        _range(t, *bounds), promised=t.settings.stages.device or t.frame.actual in t.inputs.parallel
+    )
 
 
 @native(slice)

@@ -10,11 +10,12 @@ from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import arithmetic, indexing, layout
 from adjoin.compiler.frontend.python import calls, containers, iteration
 from adjoin.compiler.frontend.state import control, dynamic_lists, integers, unions, widening
+from adjoin.compiler.frontend.state.contexts import Settings
 from adjoin.compiler.frontend.state.merge import Merger
 from adjoin.compiler.frontend.state.natives import native, native_method
 from adjoin.compiler.frontend.state.numba_frames import in_numba
 from adjoin.compiler.frontend.state.templates import holes
-from adjoin.compiler.frontend.state.tracer import Callers, Tracer
+from adjoin.compiler.frontend.state.tracer import Hooks, Tracer
 from adjoin.compiler.frontend.state.values import (
     Array,
     Choice,
@@ -183,7 +184,7 @@ def _is_static(t: Tracer, value: Any) -> bool:
 
 @native(core.on_device)
 def _on_device(t: Tracer) -> bool:
-    return t.stages.device
+    return t.settings.stages.device
 
 
 @native(core.in_loop)
@@ -193,7 +194,7 @@ def _in_loop(t: Tracer) -> bool:
 
 @native(core.highest_order)
 def _highest_order(t: Tracer) -> int:
-    return t.order
+    return t.derivative.order
 
 
 @native(core.is_sized)
@@ -260,7 +261,9 @@ def _ufunc_at(t: Tracer, ufunc: np.ufunc, array: Array, index: Any, value: Any) 
 
 @native(core.invoke)
 def invoke(t: Tracer, routine: core.Routine, inputs: Any, outputs: Any, **traits: Any) -> tuple[Any, ...]:
-    jvp, vjp, series = (rule and _traced(rule, t.stages) for rule in (routine.jvp, routine.vjp, routine.series))
+    jvp, vjp, series = (
+        rule and _traced(rule, t.settings.stages) for rule in (routine.jvp, routine.vjp, routine.series)
+    )
     params = routine.host[0].split(", ") if routine.host else []
     callee = Callee(routine.name, params, routine.host[1:], jvp=jvp, vjp=vjp, series=series, **traits)
     args = [each.ir if isinstance(each, Array) else t.scalar(each) for each in (*inputs, *outputs)]
@@ -277,8 +280,7 @@ def _traced(rule: Callable[..., Any], stages: Stages) -> Callable[..., list[Valu
         return Array(value, "C" if value.type.contiguous else "?") if value.type.is_array else number(value, False)
 
     def run(b: Builder, *groups: Sequence[Any]) -> list[Value | None]:
-        t = Tracer(b, Callers(calls.call), speculative=False)
-        t.stages = stages
+        t = Tracer(b, Hooks(calls.call), Settings(stages))
         found = calls.call(t, rule, *map(abstract, groups))
         # A rule does not write to what it is given, so it cannot tell a copy from a view.
         for block in {op.block for op in b.block.walk() if isinstance(op, Copied)}:

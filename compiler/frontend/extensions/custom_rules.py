@@ -5,10 +5,9 @@ rules are traced here, to functions that the transforms inline, so they are diff
 one of the two is given, the other is its transpose.
 """
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,23 +54,28 @@ def call(t: Tracer, position: int, function: Any, args: Sequence[Any], keywords:
     copies = [_mapped(b, x, "stop") if x.type.inexact else _mapped(b, x) for x in inputs]
     stopped, originals, first = trees.build(t, given, copies), dict(zip(copies, inputs)), len(b.block.ops)
     inputs = [_mapped(b, x) if x.type.is_array and (rules.writes or not x.type.contiguous) else x for x in inputs]
-    with _setting(t, "in_primal", True):
-        t.discards, failure = None, t.hosted.get(key := (site, position))
+    key = (site, position)
+    failure = t.settings.fallbacks.get(key)
+    with t.in_primal():
         run = functools.partial(python_calls.call, failure=failure) if failure else calls.without_rules
-        result = python_calls.noted(t, key, lambda: run(t, function, stopped, {}))
+        result = python_calls.with_fallback(t, key, lambda: run(t, function, stopped, {}))
     values = list[Value]()
-    whole = (*(stopped[k] for k in rules.writes), *[result] * (result is not None)) if rules.writes else result
-    tree, t.site, b.site = trees.flatten(t, whole, values, strict=False), site, site
+    whole = result
+    if rules.writes:
+        written = tuple(stopped[k] for k in rules.writes)
+        whole = written if result is None else (*written, result)
+    tree = trees.flatten(t, whole, values, strict=False)
+    t.move_to(site)
     _require_plain(t, tree)
     sources = [_sources(value, originals, b.block.ops[first:]) for value in values]
-    tie = _Tie(t.stages, site, kind_of(function), inputs, [k for k, x in enumerate(values) if x.type.inexact])
+    tie = _Tie(t.settings.stages, site, kind_of(function), inputs, [k for k, x in enumerate(values) if x.type.inexact])
     # A rule that calls its own function needs the rules again for each order, and twice if it is transposed.
-    if t.rule_depth < t.order * (1 if rules.vjp and rules.jvp else 2):
-        for mode in ("vjp", "jvp") if t.reverses or not rules.jvp else ("jvp",):
+    if t.derivative.rule_depth < t.derivative.order * (1 if rules.vjp and rules.jvp else 2):
+        for mode in ("vjp", "jvp") if t.derivative.reverses or not rules.jvp else ("jvp",):
             if getattr(rules, mode) is not None:
                 rule = t.inputs.capture(getattr(rules, mode), Origin(f"__rules__[{position}].{mode}", "rule", True))
                 tie.trace(t, mode, rule, (given, inputs), (tree, values))
-    t.site = b.site = site
+    t.move_to(site)
     outputs = [b.alloc(values[k].shape, values[k].type.dtype) for k in tie.outputs]
     b.add(
         Call(Callee(TIE, jvp=tie.jvp, vjp=tie.vjp), len(outputs)),
@@ -145,16 +149,6 @@ def _boxed(b: Builder, value: Value) -> Value:
     return value if value.type.is_array else b.map([], lambda _: value)
 
 
-@contextlib.contextmanager
-def _setting(t: Tracer, name: str, value: Any) -> Iterator[None]:
-    before = getattr(t, name)
-    setattr(t, name, value)
-    try:
-        yield
-    finally:
-        setattr(t, name, before)
-
-
 @dataclass
 class _Rule:
     """Its function takes the real inputs, the outputs and the given derivatives, and then the tie's `captured` ones."""
@@ -181,9 +175,7 @@ class _Tie:
         (source, sources), (target, targets) = (got, given) if mode == "vjp" else (given, got)
         with (
             b.inside(repeats=True) as block,
-            _setting(t, "rule_depth", t.rule_depth + 1),
-            _setting(t, "in_primal", False),
-            _setting(t, "activations", []),
+            t.in_rule(),
             calling(t, numba=False),
         ):
             args, value, seeds = (

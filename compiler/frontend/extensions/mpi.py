@@ -24,9 +24,9 @@ from adjoin.compiler.signature.request import FORWARD, Request
 
 @native(core.communicate)
 def _communicate(t: Tracer, routine: core.Routine, inputs: Any, outputs: Any) -> tuple[Any, ...]:
-    if t.stages.device:
+    if t.settings.stages.device:
         raise refusal(t.site, "messages are supported on the CPU only", 'Use host arrays and backend="cpu".')
-    if t.nesting or t.rule_depth or t.in_primal:
+    if t.derivative.nesting or t.derivative.has_custom_rule:
         reason = "messages are not supported in an inner derivative, a rule, or a function that has a rule"
         raise refusal(t.site, reason, "Send them outside it.")
     interface = t.inputs.interface

@@ -133,7 +133,7 @@ class _Inner:
     def __init__(
         self, t: Tracer, owner: Any, mode: str, args: Sequence[Any], keywords: dict[str, Any], order: Any = 1
     ) -> None:
-        self.t, self.stages, self.reverses = t, t.stages, mode not in FORWARD
+        self.t, self.stages, self.reverses = t, t.settings.stages, mode not in FORWARD
         function, self.options = calls.derivable(t, owner)
         names, arguments = calls.parameter_names(function), dict[Any, Any](enumerate(args)) | keywords
         if self.options.sparse and mode in ("jacobian", "hessian"):
@@ -170,19 +170,18 @@ class _Inner:
 
     def _trace(self, call: Callable[[], Any], arguments: Any) -> tuple[Block, Any]:
         t = self.t
-        if t.nesting == DEEPEST:
+        if t.derivative.nesting == DEEPEST:
             raise Unsupported(f"derivatives are nested more than {DEEPEST} deep", "Use taylor for high orders.")
-        outer, activations, boxes = (t.state, t.caller, t.site), t.activations, t.boxes
-        t.order, reverses, t.reverses = t.order + self.order, t.reverses, t.reverses or self.reverses
-        t.state, t.activations, t.boxes, t.nesting = dict(t.state), [], dict(t.boxes), t.nesting + 1
-        try:
-            with t.b.inside(repeats=True) as block, calling(t, numba=False):
-                result = trees.flatten(t, call(), block.yields)
-                self.effects = Effects(t, block, outer[0], arguments)
-        finally:
-            t.activations, t.boxes, t.nesting = activations, boxes, t.nesting - 1
-            t.order, t.reverses = t.order - self.order, reverses
-        t.state, t.caller, t.site = outer
+        state, site = t.state, t.site
+        t.state = dict(state)
+        with (
+            t.in_inner_derivative(self.order, self.reverses),
+            t.b.inside(repeats=True) as block,
+            calling(t, numba=False),
+        ):
+            result = trees.flatten(t, call(), block.yields)
+            self.effects = Effects(t, block, state, arguments)
+        t.state, t.site = state, site
         if any(isinstance(op, Unbox) and op.label in t.boxes.values() for op in block.walk()):
             reason = "this derivative, and the code around it, both use lists of arrays whose length is not a constant"
             raise Unsupported(reason, "Stack the arrays of one of them.")

@@ -20,7 +20,7 @@ def nudged(t: Tracer, function: Function, point: Sequence[Value], outputs: Seque
     """The point, which is the function's first inputs, moved by the nudge if its derivative may meet an event."""
     body, interface = function.body, t.inputs.interface
     activity = Activity(function, body.params[: len(point)], [body.yields[k] for k in outputs])
-    if t.learnt is None or not find_events(function, activity, t.order + order):
+    if t.settings.observed is None or not find_events(function, activity, t.derivative.order + order):
         return list(point)
     if interface.nudge is None:
         interface.nudge = len(interface.leaves)

@@ -167,7 +167,7 @@ def flatten(
     if is_dict(value) and containers.instances_in(tuple(t.contents(value))):
         raise Unsupported("a dict with instances as keys cannot be returned", "Use integers or strings as keys.")
     if is_dict(value) and not containers.is_ordered(t, value):
-        if t.nesting or not strict:
+        if t.derivative.nesting or not strict:
             raise Unsupported("the order of this dict's keys is known only at run time", "Add them in one order.")
         found = tree(dict, t.contents(value).items())
         order = (t.known(dict_order.rank(t, value, key), TypeError, "") for key in found.children)

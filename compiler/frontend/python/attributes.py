@@ -128,7 +128,7 @@ def _is_generated(member: Any) -> bool:
 
 def find(t: Tracer, value: Any, name: str) -> Any:
     """`value.name`, or UNBOUND."""
-    value = t.twins.get(id(value)) or TWINS.get(id(value)) or t.definite(value)
+    value = t.cuda.twins.get(id(value)) or TWINS.get(id(value)) or t.definite(value)
     if is_typed_by_numba(t) and (found := numba_calls.member(t, value, name)) is not UNBOUND:
         return found
     if isinstance(value, Array) or is_number(value):

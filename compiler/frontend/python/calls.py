@@ -69,22 +69,27 @@ CONSTANT_CALLS += [re.findall, re.split, re.sub, re.escape]  # so that what they
 
 
 def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    function = t.twins.get(id(function)) or t.definite(function)
-    if RULES and (with_rules := t.callers.ruled(t, function)) is not None:
+    return invoke(t, function, args, keywords)
+
+
+def invoke(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any], unused: bool = False) -> Any:
+    """`unused` says that the result is dropped. If the interpreter makes the call, its type then does not matter."""
+    function = t.cuda.twins.get(id(function)) or t.definite(function)
+    if RULES and (with_rules := t.hooks.custom_rule(t, function)) is not None:
         return with_rules(args, keywords)
-    return without_rules(t, function, args, keywords)
+    return without_rules(t, function, args, keywords, unused)
 
 
-def without_rules(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def without_rules(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any], unused: bool = False) -> Any:
     if is_typed_by_numba(t) and (result := numba_calls.overloaded(t, function, args, keywords)) is not UNBOUND:
         return result
-    return resolved(t, function, args, keywords)
+    return resolved(t, function, args, keywords, unused)
 
 
-def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any], unused: bool = False) -> Any:
     """A call of the function itself, not of a rule or an overload."""
     if isinstance(function, (Dispatcher, DUFunc)) and id(function) in t.inputs.origins:
-        return numba_calls.call(t, function, args, keywords)
+        return numba_calls.call(t, function, args, keywords, unused)
     if isinstance(function, numba.types.Type) and len(args) == 1 and is_number(args[0]):
         return numba_typing.as_type(t, args[0], function)
     if isinstance(function, Kernel):
@@ -95,11 +100,15 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
         return call(t, function.function, *function.args, *args, **(dict(function.keywords) | keywords))
     if isinstance(function, Derivable):
         with calling(t, numba=False):
-            return call(t, *[function.function] * (function.function is not None), *args, **keywords)
+            if function.function is None:
+                return invoke(t, args[0], args[1:], keywords)
+            return invoke(t, function.function, args, keywords)
     if unions.is_open(t, given := (tuple(args), tuple(keywords.values()))) and _is_typed(function):
-        return unions.spread(t, given, lambda args, named: call(t, function, *args, **dict(zip(keywords, named))))
+        return unions.spread(
+            t, given, lambda args, named: invoke(t, function, args, dict(zip(keywords, named)), unused)
+        )
     if python_calls.is_for_the_interpreter(t, function, args, keywords):
-        return python_calls.call(t, function, args, keywords)
+        return python_calls.call(t, function, args, keywords, unused=unused)
     if _is_pure(function) and (constants := _constants(t, (tuple(args), tuple(keywords.values())))) is not None:
         if (result := _folded(t, function, constants[0], dict(zip(keywords, constants[1])))) is not UNBOUND:
             return t.new_list(result) if type(result) is list else result
@@ -131,7 +140,7 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
         return attributes.construct(t, target, tuple(args), keywords)
     if attributes.has_user_class(target) and (method := attributes.of_class(t, target, "__call__")) is not UNBOUND:
         return call(t, method, *args, **keywords)
-    return python_calls.call(t, function, args, keywords)
+    return python_calls.call(t, function, args, keywords, unused=unused)
 
 
 def is_derivable(value: Any) -> bool:
@@ -140,7 +149,9 @@ def is_derivable(value: Any) -> bool:
 
 def _unwrapped(value: Any) -> tuple[Any, Derivable]:
     marker, args = (value.function, value.args) if isinstance(value, Bound) else (value, ())
-    function, *rest = *[marker.function] * (marker.function is not None), *args
+    if marker.function is not None:
+        args = (marker.function, *args)
+    function, *rest = args
     return Bound(function, tuple(rest)) if rest else function, marker
 
 
@@ -313,7 +324,10 @@ def _bind(
         rest[params.star_kwarg.name.value] = containers.make_dict(t, others)
         keywords = {k: v for k, v in keywords.items() if k in either + named}
     label = syntax.name.strip("_") if t.frame.library else syntax.name
-    return match(label, only + either + named * (len(args) <= count), args, keywords, default) | rest
+    names = only + either
+    if len(args) <= count:  # otherwise the surplus would be taken for the keyword-only parameters
+        names += named
+    return match(label, names, args, keywords, default) | rest
 
 
 def _inline(
@@ -341,17 +355,14 @@ def _new_frame(t: Tracer, syntax: Syntax, around: Frame) -> Frame:
 def enter(t: Tracer, syntax: Syntax, around: Frame, variables: dict[Any, Any]) -> Any:
     def run(variables: dict[str, Any]) -> Any:
         t.b.spend()
-        frame, site, caller = _new_frame(t, syntax, around), t.site, t.caller
+        frame = _new_frame(t, syntax, around)
+        site = t.site
         t.state[frame] = dict([*t.state[frame].items(), *variables.items()])
-        t.caller = caller if frame.library else site
-        try:
-            with t.within(frame):
-                result = _body(t, syntax, variables)
-        finally:
-            t.caller = caller
+        with t.in_call(frame):
+            result = _body(t, syntax, variables)
         if not syntax.has_closures:
             del t.state[frame]
-        t.site = t.b.site = site
+        t.move_to(site)
         return result
 
     return run(variables) if around.library else recursion.activate(t, syntax, around, variables, run)

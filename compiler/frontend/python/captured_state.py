@@ -37,7 +37,7 @@ def write_back(t: Tracer) -> None:
         assert owner.origin is not None
         if not (entries := _all_changed(t, owner)):
             continue
-        t.site = t.b.site = t.inputs.interface.written_objects.get(owner.origin.path) or site
+        t.move_to(t.inputs.interface.written_objects.get(owner.origin.path) or site)
         _require_one_name(t, owner)
         if owner.origin.is_lasting:
             if owner.origin.is_global or standins.is_model(owner):
@@ -51,7 +51,7 @@ def write_back(t: Tracer) -> None:
         values = [interpreted.afterwards, structures.store, tuple(owners), structures.stop_gradient, tuple(changes)]
         why = "this changes an object that outlasts the call"
         result_types.interpret(t, "store", "\0(\0, \0, \0(\0))", values, why, python_calls.UNUSED)
-    t.site = t.b.site = site
+    t.move_to(site)
 
 
 def changed(t: Tracer, owner: Object, before: State) -> dict[Hashable, Any]:

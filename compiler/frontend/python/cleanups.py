@@ -81,8 +81,10 @@ class CleanUp:
 
     def __init__(self, t: Tracer, defer: Callable[[], Deferred] | None, run: Callable[[Caught | None], object]) -> None:
         self.t, self.site, self.defer, self.run = t, t.site, defer, run
-        self.matters = defer is not None and t.learnt is not None and t.thread is None and not t.frame.library
-        self.matters &= not t.rule_depth and not t.in_primal
+        self.matters = (
+            defer is not None and t.settings.observed is not None and t.cuda.thread is None and not t.frame.library
+        )
+        self.matters &= not t.derivative.has_custom_rule
         self.is_deferred = self.matters and self.site in t.heap.clean_ups
         self.values: Sequence[Any] = ()
 

@@ -120,7 +120,7 @@ def _with_key(t: Tracer, thing: Object, key: Any, run: Callable[[Hashable], Any]
         known = key_of(t, key)
     except Unsupported:
         own = possible_keys(t, thing)
-        if not t.mixed or not own or isinstance(key, Object):
+        if not t.settings.allows_unions or not own or isinstance(key, Object):
             raise
     else:
         return run(known)

@@ -4,6 +4,7 @@ Neither library is imported here: code that uses one has loaded it. All arrays o
 moving one there or back is a copy. CuPy's functions are read as NumPy's of the same name.
 """
 
+import contextlib
 import functools
 import importlib
 import math
@@ -20,6 +21,7 @@ from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import indexing
 from adjoin.compiler.frontend.python import calls, iteration
 from adjoin.compiler.frontend.state import control
+from adjoin.compiler.frontend.state.contexts import CudaContext, Thread
 from adjoin.compiler.frontend.state.natives import Native, native_method
 from adjoin.compiler.frontend.state.numba_frames import calling
 from adjoin.compiler.frontend.state.tracer import Diverges, Tracer
@@ -37,7 +39,7 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.contents import origin
-from adjoin.compiler.ir.nodes import ONE, ZERO, Barrier, Block, Call, Check, Recursion, Value, constant
+from adjoin.compiler.ir.nodes import ONE, ZERO, Barrier, Call, Check, Recursion, Value, constant
 from adjoin.compiler.ir.types import INT, array_type
 from adjoin.compiler.library.base import core
 from adjoin.compiler.parallel.barriers import spread
@@ -46,17 +48,6 @@ from adjoin.runtime.maths.overrides import LIBDEVICE
 from adjoin.runtime.placement import is_device_array
 
 MOST_THREADS, FORALL_THREADS, WARP_SIZE = 1024, 128, 32
-
-
-@dataclass
-class Thread:
-    """The kernel that is being traced. The parameters of `block` are as `spread` takes them."""
-
-    block: Block
-    grid: list[Value]
-    size: list[Value]
-    room: dict[int, Value]  # how many elements of each size fit in the dynamic shared memory
-    dynamic: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +72,7 @@ def configured(t: Tracer, kernel: Kernel, settings: Any) -> Any:
 
 def call(t: Tracer, kernel: Kernel, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """A device function, or a kernel that was given its sizes before the function was called."""
-    if t.thread is not None:
+    if t.cuda.thread is not None:
         return calls.call(t, kernel.function, *args, **keywords)
     sizes = []
     for name in kernel.sizes:
@@ -114,7 +105,7 @@ def _extents(t: Tracer, given: Any) -> list[Value]:
 
 
 def _launch(t: Tracer, function: Any, grid: Any, block: Any, shared: Any, /, *args: Any) -> None:
-    if t.thread is not None:
+    if t.cuda.thread is not None:
         raise Unsupported("a kernel is launched from a kernel", "Call a device function instead.")
     t.inputs.use_device("this launches a CUDA kernel")
     b, state, site, grid, size = t.b, dict(t.state), t.site, _extents(t, grid), _extents(t, block)
@@ -127,21 +118,16 @@ def _launch(t: Tracer, function: Any, grid: Any, block: Any, shared: Any, /, *ar
     with b.inside(repeats=True) as body:
         for extent in (*grid, *size):
             b.index(ZERO, extent)
-        t.thread, twins = Thread(body, grid, size, room), t.twins
-        t.twins = twins | MATH
-        try:
-            with calling(t, numba=True):
-                calls.call(t, function, *args)
-        except Diverges:
-            pass
-        finally:
-            t.thread, t.twins = None, twins
+        kernel = CudaContext({**t.cuda.twins, **MATH}, Thread(body, grid, size, room))
+        with contextlib.suppress(Diverges), t.in_cuda(kernel), calling(t, numba=True):
+            calls.call(t, function, *args)
     if op := next((op for op in body.walk() if isinstance(op, (Call, Recursion))), None):
         raise refusal(op.site, "this cannot be part of a kernel's derivative", "Leave it out, or do it on the host.")
     # Numba does not check a kernel's divisions, and a check would make the host wait for the launch.
     for check in [op for op in body.walk() if isinstance(op, Check) and op.error is ZeroDivisionError]:
         check.block.ops.remove(check)
-    t.state, t.site, b.site = state, site, site
+    t.state = state
+    t.move_to(site)
     spread(b, body, grid, size)
 
 
@@ -163,10 +149,9 @@ def _forall(t: Tracer, function: Any, ntasks: Any, tpb: Any = 0, stream: Any = 0
 
 
 def _thread(t: Tracer) -> Thread:
-    if t.thread is None:
+    if t.cuda.thread is None:
         raise Unsupported("this has a meaning only inside a kernel", "Launch one: kernel[blocks, threads](...).")
-    thread: Thread = t.thread
-    return thread
+    return t.cuda.thread
 
 
 def _position(t: Tracer, name: str, axis: int) -> Any:
@@ -271,11 +256,8 @@ def _math(function: Any, single: str, t: Tracer, *args: Any) -> Any:
     strong = {type_of(arg).dtype for arg in args if is_number(arg) and not is_weak(arg) and type_of(arg).inexact}
     if strong == {np.dtype(np.float32)} and (function is not math.log or len(args) == 1):
         return _libdevice(t, single, *args)
-    twins, t.twins = t.twins, {}
-    try:
+    with t.in_cuda(CudaContext(thread=t.cuda.thread)):  # without the twins, which would lead back here
         return calls.call(t, function, *args)
-    finally:
-        t.twins = twins
 
 
 MATH = {

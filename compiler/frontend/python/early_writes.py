@@ -83,8 +83,8 @@ def before_raising(t: Tracer) -> None:
 
 
 def _can_save(t: Tracer) -> bool:
-    is_plain = t.learnt is not None and t.thread is None and t.inputs.in_place is None
-    return is_plain and not (t.rule_depth or t.in_primal or t.nesting)
+    is_plain = t.settings.observed is not None and t.cuda.thread is None and t.inputs.in_place is None
+    return is_plain and not (t.derivative.has_custom_rule or t.derivative.nesting)
 
 
 def _save(t: Tracer, changes: Changes) -> None:

@@ -28,8 +28,9 @@ from adjoin.compiler.frontend.python import (
     statements,
 )
 from adjoin.compiler.frontend.state import control
+from adjoin.compiler.frontend.state.contexts import TryBlock
 from adjoin.compiler.frontend.state.natives import Native, native
-from adjoin.compiler.frontend.state.tracer import Attempt, Caught, Diverges, Tracer
+from adjoin.compiler.frontend.state.tracer import Caught, Diverges, Tracer
 from adjoin.compiler.frontend.state.values import UNBOUND, Bound, Choice, Key, Object, Opaque, is_static, kind_of
 from adjoin.compiler.ir.types import BOOL
 from adjoin.runtime.interpreted import DIGITS
@@ -47,26 +48,19 @@ def _classes(value: Any) -> tuple[type, ...]:
     return (value,)
 
 
-def _attempt(t: Tracer, body: Action, classes: tuple[type, ...], cleans: bool = False) -> Caught | None:
-    """Run `body`. Gives the exception if one of the classes caught it; one that `cleans` gets any that passes."""
-    return _attempted(t, body, Attempt(classes, t.b.block, cleans))
-
-
-def _attempted(t: Tracer, body: Action, own: Attempt) -> Caught | None:
-    outer = t.attempts
-    t.attempts = (*outer, own)
+def _try(t: Tracer, body: Action, own: TryBlock) -> Caught | None:
+    """Run `body`. Gives the exception if the block caught it; one that `cleans` gets any that passes."""
     try:
-        body()
+        with t.under((*t.exceptions.try_blocks, own)):
+            body()
     except Caught as caught:
-        if caught.attempt is not own and not own.cleans:
+        if caught.try_block is not own and not own.cleans:
             raise
         return caught
-    finally:
-        t.attempts = outer
     return None
 
 
-class _Generator(Attempt):
+class _Generator(TryBlock):
     """Not among the tracer's handlers, so that it changes nothing for code that does not raise StopIteration."""
 
     def catches(self, error: type) -> bool:
@@ -76,7 +70,7 @@ class _Generator(Attempt):
 def in_generator(t: Tracer, body: Callable[[], T]) -> T:
     """Python does not let a StopIteration out of a generator."""
     results = list[T]()
-    if _attempted(t, lambda: results.append(body()), _Generator((), t.b.block, False)):
+    if _try(t, lambda: results.append(body()), _Generator((), t.b.block, False)):
         t.fail(RuntimeError, STOPPED)
     return results[0]
 
@@ -87,13 +81,10 @@ def leaves_a_generator(t: Tracer, error: type) -> bool:
 
 def stop_generator(t: Tracer) -> NoReturn:
     """Raise what a StopIteration becomes, past the handlers inside the generator."""
-    attempts = t.attempts
-    position = next(k for k, each in enumerate(attempts) if each is t.catcher(StopIteration))
-    t.attempts = attempts[:position]
-    try:
+    try_blocks = t.exceptions.try_blocks
+    position = next(k for k, each in enumerate(try_blocks) if each is t.catcher(StopIteration))
+    with t.under(try_blocks[:position]):
         t.fail(RuntimeError, STOPPED)
-    finally:
-        t.attempts = attempts
 
 
 def _finally(
@@ -106,7 +97,7 @@ def _finally(
     clean_up = cleanups.CleanUp(t, defer, run)
     clean_up.enter()
     try:
-        caught = _attempt(t, body, (), cleans=True)
+        caught = _try(t, body, TryBlock((), t.b.block, cleans=True))
     except Diverges:
         clean_up.never_leaves()
         raise
@@ -136,17 +127,15 @@ def run_try(t: Tracer, node: cst.Try) -> None:
 
 def _handle(t: Tracer, node: cst.Try) -> None:
     kinds = [_classes(expressions.evaluate(t, each.type) if each.type else BaseException) for each in node.handlers]
-    caught = _attempt(t, lambda: statements.run(t, statements_of(node.body)), sum(kinds, ()))
+    own = TryBlock(sum(kinds, ()), t.b.block, cleans=False)
+    caught = _try(t, lambda: statements.run(t, statements_of(node.body)), own)
     if caught is None:
         return statements.run(t, statements_of(node.orelse))
     handler = next(each for each, classes in zip(node.handlers, kinds) if issubclass(caught.raised.cls, classes))
     if handler.name is not None:
         statements.assign(t, handler.name.name, caught.raised)
-    outer, t.handling = t.handling, caught.raised
-    try:
+    with t.in_handler(caught.raised):
         statements.run(t, statements_of(handler.body))
-    finally:
-        t.handling = outer
     if handler.name is not None:
         statements.assign(t, handler.name.name, UNBOUND)
 
@@ -234,7 +223,7 @@ def _managed(t: Tracer, manager: Any, body: Callable[[Any], None]) -> None:
     if isinstance(manager, Choice):
         control.for_options(t, manager, lambda option: _managed(t, option, body))
     elif attributes.class_of(manager) is Manager:
-        _attempt(t, lambda: body(entry("value")), _classes(entry("suppresses")))
+        _try(t, lambda: body(entry("value")), TryBlock(_classes(entry("suppresses")), t.b.block, cleans=False))
     elif attributes.class_of(manager) is GeneratorManager:
         _finally(t, lambda: generators.drive(t, entry("generator"), once, None), lambda _: None)
         t.check(RuntimeError, "generator didn't yield", t.b.apply("not", t.scalar(entry("yielded"), BOOL)))
@@ -251,7 +240,7 @@ def _managed(t: Tracer, manager: Any, body: Callable[[Any], None]) -> None:
         value = calls.call(t, enter)
 
         def clean_up(caught: Caught | None) -> None:
-            t.site = t.b.site = site
+            t.move_to(site)
             calls.call(t, leave, *((caught.raised.cls, caught.raised) if caught else (None, None)), None)
 
         _finally(t, lambda: body(value), clean_up, lambda: ("\0", [manager]))

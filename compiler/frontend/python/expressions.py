@@ -341,21 +341,24 @@ def _typed_arguments(t: Tracer, node: cst.Call, typed: "numba_typing.Call") -> t
     return typed.inputs(operands), {}
 
 
-def _call(t: Tracer, node: cst.Call) -> Any:
-    def attempt(owner: Any, name: str | None) -> Any:
+def evaluate_call(t: Tracer, node: cst.Call, unused: bool = False) -> Any:
+    """`unused` says that the call is a statement of its own."""
+
+    def call(owner: Any, name: str | None) -> Any:
         if not is_typed_by_numba(t):
-            return python_calls.attempt(t, node, owner, name, lambda: arguments(t, node))
+            return python_calls.trace_or_fall_back(t, node, owner, name, lambda: arguments(t, node), unused)
         typed = numba_typing.Call(t, owner, name)
-        return typed.result(python_calls.attempt(t, node, owner, name, lambda: _typed_arguments(t, node, typed)))
+        result = python_calls.trace_or_fall_back(t, node, owner, name, lambda: _typed_arguments(t, node, typed), unused)
+        return typed.result(result)
 
     if not isinstance(method := node.func, cst.Attribute):
         function = evaluate(t, node.func)
         t.at(node)
-        return attempt(function, None)
+        return call(function, None)
 
     def on(owner: Any) -> Any:
         t.at(method.attr)
-        return attempt(owner, identifier(t, method.attr))
+        return call(owner, identifier(t, method.attr))
 
     # The method is chosen with its object, so that it never meets one of another class.
     owner = evaluate(t, method.value)
@@ -396,6 +399,6 @@ _RULES: dict[type, Callable[[Tracer, Any], Any]] = {
     cst.NamedExpr: _walrus,
     cst.Attribute: _attribute,
     cst.Subscript: _subscript,
-    cst.Call: _call,
+    cst.Call: evaluate_call,
     cst.Lambda: closure,
 }

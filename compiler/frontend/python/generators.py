@@ -1,6 +1,6 @@
 """Generator functions in loops. Control is inverted: the generator's body is traced, and each `yield` runs the loop's.
 
-A generator that is asked for one item at a time is in `resuming`.
+A generator that is asked for one item at a time is in `stepped_generators`.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,10 @@ from typing import Any
 
 import libcst as cst
 
-from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.frontend.python import calls, exceptions, expressions, iteration, statements, stepped_generators
 from adjoin.compiler.frontend.state import control
+from adjoin.compiler.frontend.state.contexts import TryBlock
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.tracer import Caught, Tracer
 from adjoin.compiler.frontend.state.values import UNBOUND, Frame, Key, Object
@@ -27,8 +28,9 @@ class Consumer:
     run: Callable[[Any], object]
     body: Body | None
     frame: Frame
-    position: Any
-    attempts: Any
+    site: Site | None
+    caller: Site | None
+    try_blocks: tuple[TryBlock, ...]
 
 
 def make(t: Tracer, frame: Frame, variables: dict[str, Any]) -> Object:
@@ -40,7 +42,7 @@ def drive(t: Tracer, generator: Object, run: Callable[[Any], object], body: Body
     """Run a generator that has not started. A `break` or a `return` in the body ends it."""
     if body is not None:
         body.tidy(t)
-    consumer = Consumer(run, body, t.frame, (t.site, t.caller), t.attempts)
+    consumer = Consumer(run, body, t.frame, t.site, t.caller, t.exceptions.try_blocks)
     if body is None:  # `contextmanager` lets its block's StopIteration pass
         _enter(t, generator, consumer)
     else:
@@ -80,24 +82,21 @@ def produce(t: Tracer, node: cst.Yield) -> Any:
 
 
 def _hand_over(t: Tracer, consumer: Consumer, item: Any) -> None:
-    body, position, attempts = consumer.body, (t.site, t.caller), t.attempts
-    cleans = any(each.cleans or each.catches(GeneratorExit) for each in attempts[len(consumer.attempts) :])
-    t.site, t.caller = consumer.position
-    t.b.site = t.site
+    body, site, try_blocks = consumer.body, t.site, t.exceptions.try_blocks
+    cleans = any(each.cleans or each.catches(GeneratorExit) for each in try_blocks[len(consumer.try_blocks) :])
+    t.move_to(consumer.site)
     if body is not None:
         # A loop's exceptions pass the generator by, where those of a `with` block are thrown into it.
-        t.attempts = consumer.attempts
+        try_blocks = consumer.try_blocks
         control.clear_jumps(t, body.frame)
     try:
-        with t.within(consumer.frame):
+        with t.within(consumer.frame), t.called_from(consumer.caller), t.under(try_blocks):
             consumer.run(item)
     except Caught:
         if cleans and body is not None:
             raise Unsupported(ABANDONED) from None
         raise
-    finally:
-        t.caller, t.attempts = position[1], attempts
-    t.site = t.b.site = position[0]
+    t.move_to(site)
     if body is not None:
         t.set(Key.SKIP, False, body.frame)
         body.tidy(t)

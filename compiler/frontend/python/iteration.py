@@ -90,7 +90,7 @@ def iterator_of(t: Tracer, value: Any) -> Any:
 def is_stream(t: Tracer, value: Any) -> bool:
     """Whether its items have to be taken one after another, as they are needed."""
     if not (kind := kind_of_iterator(t, value)):
-        return t.mixed and isinstance(value, Choice)
+        return t.settings.allows_unions and isinstance(value, Choice)
     if kind == "function" or kind != "iter" and stepped_generators.is_stepped(t, value):
         return True
     args = t.known(t.peek(value, "args"), TypeError, "")
@@ -212,7 +212,9 @@ def _by_rank(t: Tracer, thing: Object, item: Callable[[Any], Any]) -> Walk:
 def _range(t: Tracer, value: Range | range) -> Walk:
     b, parallel = t.b, isinstance(value, Range) and value.parallel
     start, stop, step = map(t.integer, (value.start, value.stop, value.step))
-    threads = t.stages.device or THREADS.name not in t.stages.disabled  # without them, the tape's stack is quicker
+    threads = (
+        t.settings.stages.device or THREADS.name not in t.settings.stages.disabled
+    )  # without them, the tape's stack is quicker
     role = Role.GRID if isinstance(value, Range) and value.promised and threads else None
     if step is ONE:
         return Walk(start, stop, lambda i: number(i, True), parallel=parallel, role=role)
@@ -278,7 +280,7 @@ def _lazy(t: Tracer, iterator: Object) -> Walk:
 
 
 def for_each(t: Tracer, iterable: Any, run: Callable[[Any], object], body: Body) -> None:
-    if t.mixed and isinstance(iterable := t.definite(iterable), Choice):
+    if t.settings.allows_unions and isinstance(iterable := t.definite(iterable), Choice):
         control.for_options(t, iterable, lambda option: for_each(t, option, run, body))
         return None
     sort = kind_of_iterator(t, iterable := source(t, t.definite(iterable)))
@@ -392,7 +394,7 @@ def fill(t: Tracer, target: Object, iterable: Any) -> None:
 
 def items(t: Tracer, iterable: Any) -> list[Any]:
     """All of the items, whose number has to be known."""
-    if t.mixed and isinstance(iterable, Choice):
+    if t.settings.allows_unions and isinstance(iterable, Choice):
         iterable = control.for_options(t, iterable, lambda option: tuple(items(t, option)))
     steps = walk(t, iterable)
     count = t.static(number(t.extents.resolve(t.b.count(steps.start, steps.stop)), True))
@@ -400,7 +402,7 @@ def items(t: Tracer, iterable: Any) -> list[Any]:
 
 
 def unpack(t: Tracer, iterable: Any, count: int) -> list[Any]:
-    if t.mixed and isinstance(iterable, Choice):
+    if t.settings.allows_unions and isinstance(iterable, Choice):
         return list(control.for_options(t, iterable, lambda option: tuple(unpack(t, option, count))))
     steps = walk(t, iterable)
     length = t.b.count(steps.start, steps.stop)

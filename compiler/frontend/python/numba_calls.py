@@ -34,7 +34,7 @@ def enter(t: Tracer, work: Callable[[], Any]) -> Any:
     with calling(t, numba=True):
         result = work()
     # On a device, Python's own number as the last result would make the host wait.
-    return result if in_numba(t) or t.stages.device and t.frame.library else _boxed(t, result)
+    return result if in_numba(t) or t.settings.stages.device and t.frame.library else _boxed(t, result)
 
 
 def _boxed(t: Tracer, value: Any) -> Any:
@@ -49,9 +49,9 @@ def _boxed(t: Tracer, value: Any) -> Any:
     return numba_typing.converted(t, value, np.dtype(BOXED[numba_typing.dtype_of(value).kind]))
 
 
-def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords: dict[str, Any], unused: bool) -> Any:
     if isinstance(function, DUFunc):
-        return _vectorized(t, function, args, keywords)
+        return _vectorized(t, function, args, keywords, unused)
     if function.locals:
         raise Unsupported(f"{function.__name__} is compiled with locals=, which is not supported")
     options, plain = function.targetoptions, t.inputs.member(function, ".py_func", function.__name__, function.py_func)
@@ -63,12 +63,13 @@ def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords
     if options.get("error_model") == "numpy":
         t.inputs.never_raising.add(function.py_func)
     # The interpreter can hand only some values to machine code, and runs the Python function for the others.
-    failure = t.hosted.get(key := (t.site, function.py_func))
+    key = (t.site, function.py_func)
+    failure = t.settings.fallbacks.get(key)
     if failure:
         runs = function if all(map(numba_typing.is_numeric, (*args, *keywords.values()))) else plain
-        return python_calls.call(t, runs, args, keywords, failure)
+        return python_calls.call(t, runs, args, keywords, failure, unused=unused and runs is function)
     signatures = [] if function._can_compile else function.nopython_signatures
-    return python_calls.noted(t, key, lambda: _declared(t, plain, signatures, *args, **keywords))
+    return python_calls.with_fallback(t, key, lambda: _declared(t, plain, signatures, *args, **keywords))
 
 
 @native(numba.njit, numba.jit)
@@ -126,11 +127,11 @@ def _fits(value: Any, kind: Any) -> bool:
     return not isinstance(value, Array) and not isinstance(kind, numba.types.Array)
 
 
-def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict[str, Any], unused: bool) -> Any:
     if keywords or len(args) != function.nin:
         raise Unsupported(f"{function.__name__} is supported with its inputs only", "Assign its result instead.")
     if python_calls.is_involved(t, *args):
-        return python_calls.call(t, function, args, keywords)
+        return python_calls.call(t, function, args, keywords, unused=unused)
     plain = t.inputs.member(function, "._dispatcher.py_func", function.__name__, function._dispatcher.py_func)
     t.inputs.never_raising.add(function._dispatcher.py_func)
     operands = [arithmetic.operand(t, each) for each in args]
@@ -200,7 +201,7 @@ def _first_of(
             result = _implementation(t, chooser, args, keywords)
         except Unsupported as error:
             # Calls inside it may yet be left to the interpreter. For this one, that would run the Python function.
-            if error.places or not set(error.calls) <= set(t.hosted):
+            if error.places or not set(error.calls) <= set(t.settings.fallbacks):
                 raise
             raise refusal(error.site or t.site, error.reason, error.cure) from None
         if result is not UNBOUND:

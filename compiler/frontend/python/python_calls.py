@@ -1,6 +1,6 @@
 """Leaves a call to the interpreter: one that has no rule, one on an `Opaque` value, or one that cannot be traced.
 
-`outcomes` builds the call. `derive.activity` refuses the function if a derivative would have to pass through it.
+`result_types` builds the call. `derive.activity` refuses the function if a derivative would have to pass through it.
 """
 
 import contextlib
@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.base.errors import Site, Unsupported, refusal
+from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import exposure, float_errors, random_draws
 from adjoin.compiler.frontend.python import attributes, calls, expressions, result_types, sets, text
 from adjoin.compiler.frontend.state import control, standins
+from adjoin.compiler.frontend.state.contexts import CallSite
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -80,19 +81,26 @@ def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[Any], keywor
     )
 
 
-def noted(t: Tracer, key: tuple[Site | None, Hashable], work: Callable[[], Any]) -> Any:
-    """If the work cannot be traced, a later trace may find `key` among the hosted calls."""
+def with_fallback(t: Tracer, call_site: CallSite, trace_call: Callable[[], Any]) -> Any:
+    """Run `trace_call`. If it is refused, add `call_site` to the error, so that the next trace can fall back there."""
     try:
-        return work()
+        return trace_call()
     except Unsupported as error:
         error.site = error.site or t.site
-        error.calls += [key] * (not t.frame.library)
+        if not t.frame.library:
+            error.calls.append(call_site)
         raise
 
 
-def attempt(t: Tracer, node: Hashable, owner: Any, name: str | None, arguments: Callable[[], Any]) -> Any:
-    """A call in the user's code, of `owner` or of its method `name`. One that failed to be traced before is hosted."""
-    key, failure, unused = (t.site, node), t.hosted.get((t.site, node)), node is t.statement
+def trace_or_fall_back(
+    t: Tracer, node: Hashable, owner: Any, name: str | None, arguments: Callable[[], Any], unused: bool
+) -> Any:
+    """A call in the source, of `owner` or of its method `name`. `unused` says that its result is dropped.
+
+    One that an earlier trace failed on is left to the interpreter.
+    """
+    key = (t.site, node)
+    failure = t.settings.fallbacks.get(key)
     message = is_communicator(owner) and standins.of_communicator(name or "")
     if message and failure:  # the other ranks may have traced theirs, and would wait for its derivatives
         raise refusal(failure.site, failure.reason, failure.cure)
@@ -102,16 +110,15 @@ def attempt(t: Tracer, node: Hashable, owner: Any, name: str | None, arguments: 
         owner = t.inputs.handle_of_text(owner)
     opaque = isinstance(owner, Opaque) and not message
     whole = name is not None and (opaque or failure and not isinstance(owner, types.ModuleType))
-    function = owner if name is None or whole else noted(t, key, lambda: attributes.get(t, owner, name))
+    function = owner if name is None or whole else with_fallback(t, key, lambda: attributes.get(t, owner, name))
     args, keywords = arguments()
     if function is super and not args:
         return expressions.implicit_super(t)
-    t.discards = function if unused else None
     if name is not None and whole:
-        return noted(t, key, lambda: method(t, owner, name, args, keywords, failure))
+        return with_fallback(t, key, lambda: method(t, owner, name, args, keywords, failure, unused))
     if failure:
-        return noted(t, key, lambda: call(t, function, args, keywords, failure))
-    result = noted(t, key, lambda: calls.call(t, function, *args, **keywords))
+        return with_fallback(t, key, lambda: call(t, function, args, keywords, failure, unused=unused))
+    result = with_fallback(t, key, lambda: calls.invoke(t, function, tuple(args), dict(keywords), unused))
     if not t.frame.library:
         float_errors.after_numpy(t, result)
         result = exposure.converted(t, [*args, *keywords.values()], result)
@@ -142,16 +149,18 @@ def call(
     keywords: dict[str, Any],
     failure: Unsupported | None = None,
     guess: Kind | None = None,
+    unused: bool = False,
 ) -> Any:
-    """`failure` is why the function could not be traced."""
+    """`failure` is why the function could not be traced. `unused` says that the result is dropped."""
     if isinstance(function, Bound):
         return call(t, function.function, (*function.args, *args), dict(function.keywords) | keywords, failure)
     if isinstance(function, Opaque) and not failure:
-        return method(t, function, "__call__", args, keywords, None)
+        return method(t, function, "__call__", args, keywords, None, unused)
     if any(function is each for each in LOOKS_AT_ITS_CALLER) and (not args or function in (eval, exec)):
         raise Unsupported(f"{function.__name__} reaches variables by their names", "Name them in the code.")
     t.heap.reads_logs |= function is warnings.catch_warnings and keywords.get("record", False) is not False
-    t.redirected |= function is contextlib.redirect_stdout
+    if function is contextlib.redirect_stdout:
+        t.note_redirection()
     module, label = getattr(function, "__module__", None) or "", kind_of(function)
     name = (
         f"{module.partition('._')[0]}.{label}"
@@ -159,15 +168,18 @@ def call(
         else label
     )
     owner = getattr(function, "__self__", None)
-    family = interpreted.family(owner) or "log" * (module.partition(".")[0] in LOGS)
+    family = interpreted.family(owner)
+    if not family and module.partition(".")[0] in LOGS:
+        family = "log"
     home = next((each for each in (np.random, random) if getattr(each, label, None) is function), None)
     if home and not failure and (draw := _scaled_draw(t, family, label, [*args, *keywords.values()])):
         return calls.call(t, draw, home, *args, **keywords)
-    family = family or "Generator" * (function is np.random.default_rng)
+    if not family and function is np.random.default_rng:
+        family = "Generator"
     drawn, shape = random_draws.foresee(t, family, label, function, args, keywords)
     why = failure.reason if failure else f"adjoin has no rule for {name}"
     values = [function, *args, *keywords.values()]
-    guess = guess or (UNUSED if t.discards is function else COUNT if function is len else drawn)
+    guess = guess or (UNUSED if unused else COUNT if function is len else drawn)
     guess = guess or (SECONDS if any(function is each for each in CLOCKS) else None)
     return result_types.interpret(
         t, label, text.call_code(args, keywords), values, why, guess, family, failure, shape=shape
@@ -175,7 +187,13 @@ def call(
 
 
 def method(
-    t: Tracer, owner: Any, name: str, args: Sequence[Any], keywords: dict[str, Any], failure: Unsupported | None
+    t: Tracer,
+    owner: Any,
+    name: str,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    failure: Unsupported | None,
+    unused: bool = False,
 ) -> Any:
     if name == "getvalue" and not t.heap.reads_logs:  # of a stream in memory, which a logger may write to
         t.heap.reads_logs = True
@@ -190,9 +208,7 @@ def method(
         [owner, *args, *keywords.values()],
         text.call_code(args, keywords, f"(\0).{name}" if is_number(owner) else f"\0.{name}"),
     )
-    return result_types.interpret(
-        t, name, code, values, why, UNUSED if t.discards is owner else guess, family, failure, shape=shape
-    )
+    return result_types.interpret(t, name, code, values, why, UNUSED if unused else guess, family, failure, shape=shape)
 
 
 def _scaled_draw(t: Tracer, family: str, name: str, given: Sequence[Any]) -> Any:
@@ -236,7 +252,7 @@ def for_each(t: Tracer, iterable: Opaque, run: Callable[[Any], object], body: Bo
         t.set(Key.ENDED, True, stopped)
 
     def step(_: Value) -> None:
-        t.site = t.b.site = site
+        t.move_to(site)
         advance(t, Opaque(iterator.handle, iterable.family), arrive)
 
     t.set(Key.ENDED, False, stopped)

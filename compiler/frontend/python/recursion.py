@@ -168,7 +168,7 @@ class _Region:
         for (owner, key), template in self.changed.items():
             t.state[owner] = {**t.state.get(owner, {}), key: merger.build(template, values, t.state)}
             name(t.state[owner][key], key if isinstance(key, str) else "")
-        limit = constant(min(t.recursion_limit, DEEPEST_AT_RUN_TIME))
+        limit = constant(min(t.settings.recursion_limit, DEEPEST_AT_RUN_TIME))
         t.check(RecursionError, "maximum recursion depth exceeded", b.apply("ge", self.depth, limit))
         try:
             result = run(variables)

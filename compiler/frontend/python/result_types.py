@@ -111,8 +111,7 @@ def interpret(
 
     `shape` is that of the result, if it is known.
     """
-    t.discards = None
-    if t.thread is not None or t.learnt is None:
+    if t.cuda.thread is not None or t.settings.observed is None:
         raise failure or Unsupported(why, "Compute it outside, or write it in terms of supported functions.")
     if (k := next((k for k, value in enumerate(values) if isinstance(value, Choice)), None)) is not None:
 
@@ -124,14 +123,16 @@ def interpret(
         return control.for_options(t, values[k], chosen)
     b, place, spelling = t.b, _place(t.site, code, values), text.Spelling(t, lends=True, watches=family != "log")
     users = [x for x in values if callable(x) and not is_trusted(x) and not inspect.isbuiltin(x)]
-    pure, family = t.rule_depth > 0 or t.in_primal, "" if family == DIGITS else family
+    pure = t.derivative.has_custom_rule
+    if family == DIGITS:
+        family = ""
     if family != "log":
         spelling.names, spelling.looks_up = exposure.names_used(code, values), label in LOOKUPS
         remembers = users or family == "" and any(isinstance(x, (Opaque, Closure)) for x in values)
         spelling.place = place if remembers and not pure else ""
     expression = spelling.fill(code, values)
     place += f" {len(spelling.lent)}"  # an outcome names what was lent by its position
-    outcomes = list(t.learnt.get(place, ()))
+    outcomes = list(t.settings.observed.get(place, ()))
     # The first outcome also tells what is wanted of the result, if it is not simply itself.
     if guess and (not outcomes or guess[0] in ("unused", "constant", "end")):
         outcomes.insert(0, (guess, (), ()))
@@ -151,7 +152,7 @@ def interpret(
         and (bool(users) or any(isinstance(x, (Opaque, Text, str, Closure)) for x in values)),
         writes=not pure and _is_for_its_writes(code, values, family, outcomes),
         uniform=1 + len(extents),
-        unseen=place not in t.learnt and (not guess or guess[0] in ("constant", "end")),
+        unseen=place not in t.settings.observed and (not guess or guess[0] in ("constant", "end")),
         encodes=exposure.encodes(spelling.names, values) or ("object", DIGITS) in leaves,
     )
     t.inputs.interface.dynamic, t.inputs.interface.sees_types = True, True

@@ -122,8 +122,10 @@ def _value(t: Tracer, node: cst.BaseExpression) -> Any:
 
 
 def _expression(t: Tracer, node: cst.Expr) -> None:
-    t.statement = node.value
-    _value(t, node.value)
+    if isinstance(node.value, cst.Call):
+        expressions.evaluate_call(t, node.value, unused=True)
+    else:
+        _value(t, node.value)
 
 
 def _assign(t: Tracer, node: cst.Assign) -> None:
@@ -169,7 +171,7 @@ def jump(t: Tracer, *flags: Hashable) -> None:
 
 def _return(t: Tracer, node: cst.Return) -> None:
     value = expressions.evaluate(t, node.value) if node.value else None
-    if t.caller is None and not t.frame.library and not t.nesting:
+    if t.caller is None and not t.frame.library and not t.derivative.nesting:
         t.inputs.interface.return_site = t.site
     leave(t, value)
 
@@ -257,7 +259,7 @@ def throw(t: Tracer, cls: Any, args: Sequence[Any], keywords: dict[str, Any]) ->
 
 def _raise(t: Tracer, node: cst.Raise) -> None:
     if node.exc is None:
-        throw(t, t.handling or t.fail(RuntimeError, "No active exception to reraise"), (), {})
+        throw(t, t.exceptions.handling or t.fail(RuntimeError, "No active exception to reraise"), (), {})
     if isinstance(node.exc, cst.Call):
         throw(t, expressions.evaluate(t, node.exc.func), *expressions.arguments(t, node.exc))
     throw(t, expressions.evaluate(t, node.exc), (), {})

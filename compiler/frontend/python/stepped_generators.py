@@ -122,16 +122,16 @@ def _step(t: Tracer, frame: Frame, block: Sequence[Statement]) -> Any:
 
     if t.kin(frame):
         raise Unsupported("which generator this is is known only at run time", "Step each one in its own branch.")
-    place, site, caller = t.known(t.peek(frame, Key.PLACE), TypeError, ""), t.site, t.caller
-    t.caller = caller if frame.library else site
-    try:
-        with t.within(frame):
-            t.set(Key.PLACE, END)
-            t.set(Key.YIELDED, None)
-            control.for_options(t, place, resume) if isinstance(place, Choice) else resume(place)
-    finally:
-        t.caller = caller
-    t.site = t.b.site = site
+    place = t.known(t.peek(frame, Key.PLACE), TypeError, "")
+    site = t.site
+    with t.in_call(frame):
+        t.set(Key.PLACE, END)
+        t.set(Key.YIELDED, None)
+        if isinstance(place, Choice):
+            control.for_options(t, place, resume)
+        else:
+            resume(place)
+    t.move_to(site)
     found = t.peek(frame, Key.YIELDED)
     t.set(Key.YIELDED, UNUSED, frame)
     control.clear_jumps(t, frame)

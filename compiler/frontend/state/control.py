@@ -87,7 +87,7 @@ def _raising(t: Tracer, condition: Value, arms: list[tuple[Block, Any, State | N
 def for_options(t: Tracer, choice: Choice, run: Callable[[Any], Any]) -> Any:
     """`run` of whichever option it is.
 
-    A mixed value seldom has all of its types on one line, so an option that is refused is refused when it turns up.
+    A union seldom has all of its types on one line, so an option that is refused is refused when it turns up.
     """
     refusals: dict[int, tuple[Unsupported, Any]] = {}
 
@@ -107,7 +107,7 @@ def for_options(t: Tracer, choice: Choice, run: Callable[[Any], Any]) -> Any:
         if first == len(choice.options) - 1:
             return option(first)
         chosen = t.b.apply("eq", choice.index, constant(first))
-        found = branch(t, chosen, lambda: option(first), lambda: starting(first + 1), exact=bool(t.exact_joins))
+        found = branch(t, chosen, lambda: option(first), lambda: starting(first + 1), exact=bool(t.heap.exact_joins))
         return t.known(found, TypeError, "")
 
     return starting(0)
@@ -181,13 +181,19 @@ def loop(
         state, site, mark = dict(t.state), t.site, b.mark()
         unroll(min(trips, 1))
         size = sum(1 for op in b.block.ops[mark[0] :] for _ in op.walk())
-        if trips < 3 or size * trips <= MOST_COPIED_OPS or t.inputs.specialise or t.mixed and trips <= MOST_UNROLLED:
+        if (
+            trips < 3
+            or size * trips <= MOST_COPIED_OPS
+            or t.inputs.specialise
+            or t.settings.allows_unions
+            and trips <= MOST_UNROLLED
+        ):
             return unroll(trips, 1)
         b.roll_back(mark)
         t.state, t.site = state, site
     before, site = dict(t.state), t.site
     try:
-        t.callers.around_loop(t, lambda: _Carried(t, run, body, kind).trace(start, stop))
+        t.hooks.around_loop(t, lambda: _Carried(t, run, body, kind).trace(start, stop))
     except _Peel:
         t.state, t.site = before, site
         reason = "a number becomes an array in this loop, or a dict gets a key, so the loop has to run at least once"
@@ -264,7 +270,7 @@ class _Carried:
         raise Unsupported("the types of this loop's variables do not settle", "Give each one type and structure.")
 
     def _settles(self, slot: Slot) -> bool:
-        """Whether one iteration gives an entry the type that it keeps, where a mixed trace would carry both."""
+        """Whether one iteration gives an entry the type that it keeps, where a trace with unions would carry both."""
         before, after = self.t.peek(*slot, self.before), self.t.peek(*slot)
         if is_number(before):
             return isinstance(after, Array)
@@ -290,7 +296,7 @@ class _Carried:
             widened[slot] = merger.widen(template, t.peek(*slot), t.state)
         if any(isinstance(each, Clash) and each.grows for each in widened.values()):
             raise _Peel
-        if t.mixed and any(map(self._settles, widened)):
+        if t.settings.allows_unions and any(map(self._settles, widened)):
             raise _Peel
         if widened != self.templates:
             self.templates = widened

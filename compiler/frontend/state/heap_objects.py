@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.frontend.state import dynamic_lists, merge
 from adjoin.compiler.frontend.state.templates import EMPTY, Clash, Column, Copy, Template, column_type, holes
 from adjoin.compiler.frontend.state.values import UNBOUND, Array, Cell, Key, Object, Vector, is_dict, kind_of
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Retrace(Exception):
-    """The heap has learnt something that the trace so far did not know."""
+    """The heap has found out something that the trace so far did not know."""
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Heap:
     numbered: list[type] = field(default_factory=list)  # the classes whose objects only a run can tell apart
     traced_sets: set[Hashable] = field(default_factory=set)  # the birthplaces of the sets that hold instances
     set_places: dict[Value, Hashable] = field(default_factory=dict)  # the birthplace of each of the others, by handle
+    exact_joins: set[Site | None] = field(default_factory=set)  # where numbers of different types merge to a Choice
     _arrays: dict[Block, Arrays] = field(default_factory=dict)
 
     def arrays(self, t: "Tracer") -> Arrays:

@@ -79,7 +79,7 @@ class Merger:
 
     def __init__(self, t: Tracer, depth: int | None = None, serial: int | None = None, exact: bool = False) -> None:
         """An `exact` one keeps numbers and arrays of different types apart."""
-        self.t, self.site, self.exact = t, t.site, exact or t.site in t.exact_joins
+        self.t, self.site, self.exact = t, t.site, exact or t.site in t.heap.exact_joins
         self.depth = t.b.block.depth if depth is None else depth
         self.serial = t.serial if serial is None else serial
         self._nesting = 0
@@ -169,8 +169,8 @@ class Merger:
         return entries
 
     def _widen_alike(self, template: Template, value: Any, state: State) -> Template | None:
-        fits = _is_mixable if self.t.mixed else _is_option
-        if isinstance(template, Copy) or self.t.mixed and isinstance(template, (Hole, Group)):
+        fits = _is_mixable if self.t.settings.allows_unions else _is_option
+        if isinstance(template, Copy) or self.t.settings.allows_unions and isinstance(template, (Hole, Group)):
             first = template.like if isinstance(template, Copy) else self.sample(template, dict(state))
             if fits(first) and _sort(first) != _sort(value) and not self._may_widen(first, value):
                 template = Among((template,), (_sort(first),))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import libcst as cst
@@ -10,8 +10,10 @@ import libcst as cst
 from adjoin.compiler.base.errors import Site, Unsupported, describe, refusal
 from adjoin.compiler.base.spelling import keyword_text
 from adjoin.compiler.frontend.state import heap_objects, integers, object_ids, widening
+from adjoin.compiler.frontend.state.contexts import CudaContext, DerivativeContext, ExceptionContext, Settings, TryBlock
 from adjoin.compiler.frontend.state.inputs import Inputs
 from adjoin.compiler.frontend.state.shape_guards import Extents
+from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
     UNUSED,
@@ -38,95 +40,88 @@ from adjoin.compiler.frontend.state.values import (
     type_of,
 )
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.nodes import Block, Const, Label, Value, constant
+from adjoin.compiler.ir.nodes import Const, Label, Value, constant
 from adjoin.compiler.ir.types import INT, Type
-from adjoin.compiler.passes.stages import Stages
-from adjoin.compiler.signature.request import Learnt
 from adjoin.runtime.errors import AdjoinError
 
 State = dict[Object, Mapping[Hashable, Any]]
+Region = AbstractContextManager[None]
 
 
 class Diverges(Exception):
     """The code that is being traced raises here, so what follows it is never run."""
 
 
-@dataclasses.dataclass(eq=False)
-class Attempt:
-    """A `try` or a `with` that began in `block`. One that `cleans` has something to do on the way out."""
-
-    classes: tuple[type, ...]
-    block: Block
-    cleans: bool
-
-    def catches(self, error: type) -> bool:
-        return issubclass(error, self.classes)
-
-
 class Caught(Exception):
-    """The code that is being traced is sure to raise here, and goes on in a handler of `attempt`."""
+    """The code that is being traced is sure to raise here, and goes on in a handler of `try_block`."""
 
-    def __init__(self, attempt: Attempt, raised: Raised) -> None:
-        self.attempt, self.raised = attempt, raised
+    def __init__(self, try_block: TryBlock, raised: Raised) -> None:
+        self.try_block = try_block
+        self.raised = raised
+
+
+RuleCall = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Callers:
-    """How a call is traced. The layers beneath those that implement it make calls too.
+class Hooks:
+    """What the layers above implement, and those beneath them have to call.
 
-    `ruled` gives what traces a call of a function that has the user's rules, or None if it has none.
-    `around_loop` runs what traces a loop, and may add to it.
+    `call` traces a call. `custom_rule` gives what traces a call of a function that has the user's rules, or None if
+    it has none. `around_loop` runs what traces a loop, and may add to it.
     """
 
-    plain: Callable[..., Any]
-    ruled: Callable[["Tracer", Any], Callable[[Sequence[Any], dict[str, Any]], Any] | None] = lambda t, function: None
+    call: Callable[..., Any]
+    custom_rule: Callable[["Tracer", Any], RuleCall | None] = lambda t, function: None
     around_loop: Callable[["Tracer", Callable[[], object]], object] = lambda t, loop: loop()
 
 
 class Tracer:
-    """An object's contents are never changed in place, so copying `state` is enough to remember a point."""
+    """An object's contents are never changed in place, so copying `state` is enough to remember a point.
+
+    `state`, `serial` and `site` are that point, which the code for branches and loops moves back and forth. What
+    holds for a region of the traced code is changed only by the context managers here.
+    """
 
     def __init__(
         self,
         builder: Builder,
-        callers: Callers,
-        speculative: bool = True,
-        specialise: bool = False,
+        hooks: Hooks,
+        settings: Settings,
         heap: "heap_objects.Heap | None" = None,
+        derivative: DerivativeContext | None = None,
+        cuda: CudaContext | None = None,
     ) -> None:
-        self.b, self.heap = builder, heap or heap_objects.Heap()
-        self.inputs = Inputs(builder, specialise, self.heap.opaque)
-        self.extents = Extents(builder, self.inputs, speculative)
-        self.callers = callers
+        # For the whole trace
+        self.b = builder
+        self.hooks = hooks
+        self.settings = settings
+        self.heap = heap or heap_objects.Heap()
+        self.inputs = Inputs(builder, settings.specialise, self.heap.opaque)
+        self.extents = Extents(builder, self.inputs, settings.speculative)
+        # What has been found so far
+        self.copied: set[int] = set()  # the tokens of every copy
+        self.bounds: dict[Value, float] = {}  # on the sizes of integers
+        self.loop_memory: dict[Hashable, dict[Any, Hole]] = {}  # the types that each loop was last seen to carry
+        self.redirected = False  # whether what is printed may be read back
+        # The current point
         self.state: State = {}
         self.serial = 1
-        self.copied: set[int] = set()  # the tokens of every copy so far
-        self.recursion_limit, self.stages = 0, Stages()
-        self.thread: Any = None  # the kernel that is being traced
-        self.twins: dict[int, Any] = {}  # what stands for the functions of CuPy and numba.cuda
-        self.order = 0  # of the highest derivative that will be taken of what is being traced
-        self.reverses = False  # whether one of those derivatives is in reverse mode
-        self.rule_depth, self.in_primal = 0, False  # within the user's rules, or a function that has them
-        self.learnt: Learnt | None = None  # None where the interpreter cannot be called
-        self.hosted: dict[Hashable, Unsupported] = {}  # the calls that are left to it, since they cannot be traced
-        self.statement: Any = None  # the expression whose value is not used
-        self.discards: Any = None  # the function that it calls
-        self.redirected = False  # whether what is printed may be read back
-        self.nesting = 0  # how many inner derivatives are being traced
-        self.frame = self.root = object_ids.start(self)
         self.site: Site | None = builder.site
+        # The current region
+        self.derivative = derivative or DerivativeContext()
+        self.exceptions = ExceptionContext()
+        self.cuda = cuda or CudaContext()
         self.caller: Site | None = None
-        self.activations: list[Any] = []
-        self.loop_memory: dict[Any, Any] = {}
+        self.activations: list[Any] = []  # the calls that are being inlined, as `python.recursion` records them
         self.boxes: dict[Type, Label] = {}
-        self.mixed = False  # whether values of different types merge to a Choice
-        self.exact_joins = set[Site | None]()  # where numbers of different types do; it outlasts the trace
-        self.bounds: dict[Value, float] = {}  # on the sizes of integers
-        self.attempts: tuple[Attempt, ...] = ()
-        self.handling: Raised | None = None
+        self.frame = self.root = object_ids.start(self)
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
-        return self.callers.plain(self, function, *args, **keywords)
+        return self.hooks.call(self, function, *args, **keywords)
+
+    def note_redirection(self) -> None:
+        self.redirected = True
 
     # Positions
 
@@ -137,23 +132,68 @@ class Tracer:
             self.site = Site(source.file, line, source.lines[line - 1].strip(), syntax.name, self.caller)
         self.b.site = self.site
 
+    def move_to(self, site: Site | None) -> None:
+        """Refusals, and the operations that are built from now on, belong to this line."""
+        self.site = self.b.site = site
+
+    # Regions
+
     @contextmanager
-    def within(self, frame: Frame) -> Iterator[None]:
-        outer, self.frame = self.frame, frame
+    def _with(self, **fields: object) -> Iterator[None]:
+        outer = {name: getattr(self, name) for name in fields}
+        for name, value in fields.items():
+            setattr(self, name, value)
         try:
             yield
         finally:
-            self.frame = outer
+            for name, value in outer.items():
+                setattr(self, name, value)
+
+    def within(self, frame: Frame) -> Region:
+        return self._with(frame=frame)
+
+    def called_from(self, caller: Site | None) -> Region:
+        return self._with(caller=caller)
+
+    def in_call(self, frame: Frame) -> Region:
+        """The frame is entered from the current line. The library's frames are not shown as callers."""
+        return self._with(frame=frame, caller=self.caller if frame.library else self.site)
+
+    def under(self, try_blocks: tuple[TryBlock, ...]) -> Region:
+        return self._with(exceptions=dataclasses.replace(self.exceptions, try_blocks=try_blocks))
+
+    def in_handler(self, raised: Raised) -> Region:
+        return self._with(exceptions=dataclasses.replace(self.exceptions, handling=raised))
+
+    def in_cuda(self, context: CudaContext) -> Region:
+        return self._with(cuda=context)
+
+    def in_primal(self) -> Region:
+        """The code is a function that has the user's rules."""
+        return self._with(derivative=dataclasses.replace(self.derivative, in_primal=True))
+
+    def in_rule(self) -> Region:
+        """The code is one of the user's rules. It becomes a function of its own, so no recursion reaches out of it."""
+        inner = dataclasses.replace(self.derivative, rule_depth=self.derivative.rule_depth + 1, in_primal=False)
+        return self._with(derivative=inner, activations=[])
+
+    def in_inner_derivative(self, order: int, reverses: bool) -> Region:
+        """The code becomes a function of its own, and is differentiated `order` more times than that around it."""
+        outer = self.derivative
+        inner = dataclasses.replace(
+            outer, order=outer.order + order, reverses=outer.reverses or reverses, nesting=outer.nesting + 1
+        )
+        return self._with(derivative=inner, activations=[], boxes=dict(self.boxes))
 
     # Errors at run time
 
     @property
     def handlers(self) -> tuple[type, ...]:
         """The exception classes that would be caught here."""
-        return tuple(cls for attempt in self.attempts for cls in attempt.classes)
+        return tuple(cls for each in self.exceptions.try_blocks for cls in each.classes)
 
-    def catcher(self, error: type) -> Attempt | None:
-        found = (attempt for attempt in reversed(self.attempts) if attempt.catches(error))
+    def catcher(self, error: type) -> TryBlock | None:
+        found = (each for each in reversed(self.exceptions.try_blocks) if each.catches(error))
         return None if error is AdjoinError else next(found, None)
 
     def refuse_if_caught(self, error: type, *conditions: Value) -> None:
@@ -164,9 +204,9 @@ class Tracer:
 
     def intercept(self, error: type, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         """An exception is raised on this path. Returns only if nothing would catch it."""
-        if (attempt := self.catcher(error)) and attempt.block is self.b.block:
+        if (catcher := self.catcher(error)) and catcher.block is self.b.block:
             spelled = ", ".join([*"\0" * len(args), *(keyword_text(key, "\0") for key in keywords)])
-            raise Caught(attempt, Raised(f"\0({spelled})", (error, *args, *keywords.values()), tuple(keywords)))
+            raise Caught(catcher, Raised(f"\0({spelled})", (error, *args, *keywords.values()), tuple(keywords)))
         self.refuse_if_caught(error)
 
     def check(self, error: type[Exception], message: str, *conditions: Value) -> None:

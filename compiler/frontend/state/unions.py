@@ -1,6 +1,6 @@
 """Operations on values whose type is known only at run time: each is traced once for every option.
 
-Such values arise only in a `mixed` trace, which is made when the others are refused.
+Such values arise only in a trace that `allows_unions`, which is made when the others are refused.
 """
 
 import dataclasses
@@ -43,7 +43,7 @@ def _replaced(value: Any, choice: Any, option: Any) -> Any:
 
 
 def is_open(t: Tracer, values: tuple[Any, ...]) -> bool:
-    return t.mixed and _first(values) is not None
+    return t.settings.allows_unions and _first(values) is not None
 
 
 def spread(t: Tracer, values: tuple[Any, ...], run: Callable[..., Any]) -> Any:
@@ -63,14 +63,14 @@ def spread(t: Tracer, values: tuple[Any, ...], run: Callable[..., Any]) -> Any:
 def distributed(operation: F) -> F:
     @functools.wraps(operation)
     def run(t: Tracer, *values: Any) -> Any:
-        return spread(t, values, functools.partial(operation, t)) if t.mixed else operation(t, *values)
+        return spread(t, values, functools.partial(operation, t)) if t.settings.allows_unions else operation(t, *values)
 
     return cast(F, run)
 
 
 def narrowed(t: Tracer, test: cst.BaseExpression, run: Callable[[], Any]) -> Any:
     """Run what depends on a test once for each option of the variables in it, so that the arms know their types."""
-    if not t.mixed:
+    if not t.settings.allows_unions:
         return run()
     frame, read = t.frame, dict.fromkeys(each.value for each in descendants(test) if isinstance(each, cst.Name))
     names = [name for name in read if isinstance(t.peek(frame, name), Choice)]

@@ -67,7 +67,7 @@ class Object:
     origin: Origin | None = None
     actual: Any = None
     places: frozenset[Hashable] = frozenset()  # where in the code it may have been made
-    identity: Any = None  # as `numbering` gives it
+    identity: Any = None  # as `object_ids` gives it
 
 
 @dataclass(eq=False)
@@ -192,7 +192,7 @@ class Maybe:
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several constants, objects of different classes or, in a mixed trace, values of any sorts."""
+    """One of several constants, objects of different classes or, in a trace with unions, values of any sorts."""
 
     index: Value
     options: tuple[Any, ...]

@@ -63,9 +63,9 @@ def plain(value: Any) -> Any:
 
 
 def make_exact(t: Tracer, joins: Joins) -> NoReturn:
-    if joins <= t.exact_joins:
+    if joins <= t.heap.exact_joins:
         raise Unsupported("the type of this depends on the path taken", "Give it one type on every path.")
-    t.exact_joins |= joins
+    t.heap.exact_joins |= joins
     raise heap_objects.Retrace
 
 
