@@ -345,11 +345,11 @@ class _Pullback:
         raise AdjoinError(f"a pullback cannot be pickled, since its tape refers to this process's memory.\n{cure}")
 
 
-def messages(*linked: int) -> Any:
+def messages(*handles: int) -> Any:
     """Around a sweep that communicates."""
     from adjoin.runtime import mpi  # which imports mpi4py
 
-    return mpi.sweep(*linked)
+    return mpi.sweep(*handles)
 
 
 def pullback(function: Callable[..., Any], *kept: object) -> Callable[..., Any]:
