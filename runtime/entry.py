@@ -267,7 +267,7 @@ def check_derivative(value: Any, path: str, given: Any, like: Any) -> None:
     """`given` is `value` as an array."""
     unmasked(value, path)
     if given.dtype.kind not in "iuf" + like.dtype.kind or given.shape != like.shape:
-        cure = "\nLeave out the tuple around it." * (type(value) is tuple and given.shape == (1, *like.shape))
+        cure = "\nLeave out the tuple around it." if type(value) is tuple and given.shape == (1, *like.shape) else ""
         raise AdjoinError(
             f"{path} must be numbers of shape {like.shape}, but it is {describe(value)} of shape {given.shape}{cure}"
         )

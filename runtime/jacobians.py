@@ -87,7 +87,7 @@ def _directions(leaves: Sequence[Any], matrix: Array) -> list[Array]:
 
 def _block(numbers: Array, shape: tuple[int, ...], argument: Any) -> Any:
     """Like a gradient, it has the precision of its argument."""
-    dtype = np.result_type(argument, *[np.complex64] * np.iscomplexobj(numbers))
+    dtype = np.result_type(argument, np.complex64) if np.iscomplexobj(numbers) else np.result_type(argument)
     return np.asarray(numbers, dtype, order="C").reshape(shape + np.shape(argument))[()]
 
 

@@ -33,7 +33,8 @@ def additions(loop: Loop, position: int, users: Users, names: Sequence[str] = ("
         else:
             k = op.results.index(value)
             fits = isinstance(op, Loop) and is_total(op.args[2 + k]) and additions(op, k, users, names) is not None
-        totals.update([value] * fits)
+        if fits:
+            totals.add(value)
         return fits
 
     def only_passes_on(use: Op | None, value: Value) -> bool:

@@ -101,7 +101,7 @@ class Pairing:
         paths = {id(place.value): path for path, place in arrays.items()}
         owners: dict[int, list[str]] = {}
         for path, place in arrays.items():
-            owners.setdefault(id(place.shadow), []).extend([path] * (place.shadow is not None))
+            owners.setdefault(id(place.shadow), []).extend([path] if place.shadow is not None else [])
         shadows = [arrays[each[0]].shadow for each in owners.values() if each]
         primals, views, mirrored = [place.value for place in arrays.values()], dict[int, Any](), []
         if both := next((id(x) for x in shadows if id(x) in paths), None):

@@ -43,7 +43,7 @@ class Arguments:
             clash = leaf.name in {*module.reserved, *module.shared.values(), module.entry}
             if clash and leaf.name != leaf.origin.path:
                 old, leaf.name = rf"(?<![.\w]){leaf.name}\b", self.names.fresh(leaf.name)
-                interface.hoped = [re.sub(old, leaf.name, condition) for condition in interface.hoped]
+                interface.assumed = [re.sub(old, leaf.name, condition) for condition in interface.assumed]
                 interface.fixed = [re.sub(old, leaf.name, condition) for condition in interface.fixed]
         module.locals |= {*self.request.signature.parameters, *(leaf.name for leaf in self.leaves)}
 
@@ -54,7 +54,7 @@ class Arguments:
         parameters = self.request.signature.parameters.values()
         if not self.standalone or positional:
             captures = not self.standalone and any(leaf.origin.captured for leaf in self.leaves)
-            return ", ".join([*first, *(each.name for each in parameters), *[self.captured] * captures])
+            return ", ".join([*first, *(each.name for each in parameters), *([self.captured] if captures else [])])
 
         class Code(str):
             __repr__ = str.__str__
@@ -76,7 +76,8 @@ class Arguments:
             return leaf.origin.path if _is_of_an_argument(leaf.origin.path) else self.module.external(leaf.example)
         if self.standalone:
             return self.module.constant(
-                leaf.origin.name.upper() + "_" * (leaf.origin.name.isupper()), constant_text(self.module, leaf.example)
+                leaf.origin.name.upper() + ("_" if leaf.origin.name.isupper() else ""),
+                constant_text(self.module, leaf.example),
             )
         return f"{self.captured}[{[each for each in self.leaves if each.origin.captured].index(leaf)}]"
 
@@ -106,12 +107,13 @@ class Arguments:
             if self.standalone and leaf.origin.captured and _is_of_an_argument(leaf.origin.path) and not leaf.opaque:
                 lines.append(self.call("unchanged", leaf.origin.path, path, source))
             lines.append(f"{leaf.name} = {self.conversion(leaf, source, path)}")
-        if interface.hoped and fallback:
-            differ = " or ".join(condition.replace(" == ", " != ") for condition in interface.hoped)
+        if interface.assumed and fallback:
+            differ = " or ".join(condition.replace(" == ", " != ") for condition in interface.assumed)
             lines.append(Suite(f"if {differ}:", [f"return {fallback}(*{given})"]))
         sized = [leaf.name for leaf in self.leaves if leaf.type.is_array]
-        lines += [self.call("small", *sized)] * bool(interface.small and sized and not self.standalone)
-        conditions = [*(() if fallback else interface.hoped), *interface.fixed]
+        if interface.small and sized and not self.standalone:
+            lines.append(self.call("small", *sized))
+        conditions = [*(() if fallback else interface.assumed), *interface.fixed]
         return [*lines, *(self.call("require", condition, quoted(condition)) for condition in conditions)]
 
     def guards(self) -> list[str]:
@@ -150,8 +152,10 @@ class Arguments:
             classes = {item.__class__.__name__ for item in leaf.example}
             kinds = sorted(classes | ({"float", "int"} if leaf.origin.path in self.request.wrt else set()))
             return self.call("items", source, path, dtype, tuple_text(map(quoted, kinds)))
-        options = [f"order={quoted(order_of(leaf.example))}"] * (
-            self.interface.sees_order and not (self.standalone and leaf.origin.captured)
+        options = (
+            [f"order={quoted(order_of(leaf.example))}"]
+            if self.interface.sees_order and not (self.standalone and leaf.origin.captured)
+            else []
         )
         if leaf.written is not None and mode not in BLOCKS:
             options.append("copy=True")
@@ -164,7 +168,7 @@ class Arguments:
             dtype,
             str(type.rank),
             *options,
-            *["real=True"] * (leaf.origin.path in self.request.wrt),
+            *(["real=True"] if leaf.origin.path in self.request.wrt else []),
         )
 
     def overlaps(self) -> list[Line]:
@@ -172,7 +176,7 @@ class Arguments:
             return []
         arrays = [leaf for leaf in self.leaves if leaf.type.is_array]
         written = {self.source(leaf): leaf.written for leaf in arrays if leaf.written}
-        things = [self.source(leaf) for leaf in arrays] * bool(written)
+        things = [self.source(leaf) for leaf in arrays] if written else []
         changed = {path: site for path, site in self.interface.written_objects.items() if FUNCTION not in path}
         classes = {cls for path, cls in self.interface.objects if path in changed}
         things += [path for path, cls in self.interface.objects if cls in classes and FUNCTION not in path]

@@ -59,7 +59,7 @@ class _Entry(Arguments):
         self.forward = self.kernels(self.derivative.forward, stem)
         self.reverse = self.kernels(self.derivative.reverse, stem)
         self.names.taken |= module.names.taken
-        leading = LEADING.get(mode, ["sparsity"] * bool(request.sparsity and not self.standalone))
+        leading = LEADING.get(mode, ["sparsity"] if request.sparsity and not self.standalone else [])
         first = [self.names.fresh(wish) for wish in leading]
         body = self.arguments(fallback, first)
         run: Callable[..., list[Line]] = (
@@ -97,7 +97,7 @@ class _Entry(Arguments):
     # Running
 
     def opened(self) -> str:
-        return self.call("tape", *[str(self.request.memory)] * (self.request.memory is not None))
+        return self.call("tape", *([str(self.request.memory)] if self.request.memory is not None else []))
 
     def run(self, kernel: Kernel, more: Sequence[str], results: Sequence[str], own_tape: bool = True) -> list[Line]:
         """A kernel takes the leaves and then `more`, but for a pullback's, which takes only those."""
@@ -110,10 +110,11 @@ class _Entry(Arguments):
                 lines.append(f"{args[k]} = {leaf.name}.copy()")
         self.held = [arg for arg, leaf in zip(args, leaves) if leaf.type.is_array]
         taped = uses_tape(function.body.ops) or self.module.repeats and not own_tape
-        line = f"{name}({', '.join([*args, *more, *[self.tape] * taped])})"
+        line = f"{name}({', '.join([*args, *more, *([self.tape] if taped else [])])})"
         line = f"{', '.join(results)} = {line}" if results else line
-        contexts = [f"{self.opened()} as {self.tape}"] * (taped and own_tape)
-        contexts += [self.call("quiet")] * (not self.module.compiled)
+        contexts = [f"{self.opened()} as {self.tape}"] if taped and own_tape else []
+        if not self.module.compiled:
+            contexts.append(self.call("quiet"))
         contexts += [self.module.origins()] if can_raise(function) else []
         if self.interface.communicates:
             used = [leaf.name for k, leaf in enumerate(leaves) if k in self.interface.communicators]
@@ -213,7 +214,7 @@ class _Entry(Arguments):
                 yield tree, steps
             elif isinstance(tree, Tree) and any(slot.type.inexact for slot in slots(tree)):
                 if tree.cls in (tuple, list):
-                    where = [constant_text(self.module, steps)] * bool(steps)
+                    where = [constant_text(self.module, steps)] if steps else []
                     lines.append(self.call("count", whole, quoted(whole), str(len(tree.children)), *where))
                 for key, child in tree.children.items():
                     yield from walk(child, (*steps, key))
@@ -221,10 +222,10 @@ class _Entry(Arguments):
         lines: list[Line] = []
         names = [Named() for _ in self.lanes]
         for lane in self.lanes:
-            for slot, steps in walk(tree, (lane,) * bool(self.request.width)):
+            for slot, steps in walk(tree, (lane,) if self.request.width else ()):
                 names[lane][slot.position] = name = self.names.fresh(f"d_{like(slot)}")
                 primal = like(slot) if slot.type.is_array else self.call("strong", "0", quoted(slot.type.dtype.name))
-                path, options = constant_text(self.module, steps), ["copy=True"] * copy(slot)
+                path, options = constant_text(self.module, steps), ["copy=True"] if copy(slot) else []
                 read = self.call("derivative", whole, quoted(whole), path, primal, *options)
                 lines.append(f"{name} = {read}{'' if slot.type.is_array else '[()]'}")
         return lines, names
@@ -248,7 +249,8 @@ class _Entry(Arguments):
             lambda slot: leaves[slot.position].name,
             lambda slot: bool(leaves[slot.position].written),
         )
-        lines[:0] = [f"{order} = {self.call('order', order, str(request.order))}"] * bool(order)
+        if order:
+            lines.insert(0, f"{order} = {self.call('order', order, str(request.order))}")
         values = self.value_names(derivative.kept, "value")
         wishes = [f"d{k if k > 1 else ''}_value" for k in range(1, request.order + 1)] * len(self.lanes)
         found = (
@@ -266,7 +268,7 @@ class _Entry(Arguments):
         derivatives = [self.built_result(tangent, values | names, values, True) for names in found]
         if order:
             return [*lines, f"return {self.with_aux(f'{tuple_text([value, *derivatives])}[: {order} + 1]', values)}"]
-        aux = [self.built_result(self.interface.aux, values, values)] * request.aux
+        aux = [self.built_result(self.interface.aux, values, values)] if request.aux else []
         return [*lines, f"return {', '.join([value, self.batch(derivatives), *aux])}"]
 
     def taped(self, more: Sequence[str], values: Named, define: Callable[[str], Suite]) -> tuple[list[Line], str]:
@@ -292,7 +294,7 @@ class _Entry(Arguments):
 
         lines, pullback = self.taped([], values, define)
         value = self.built_result(self.interface.result, values, values)
-        aux = [self.built_result(self.interface.aux, values, values)] * self.request.aux
+        aux = [self.built_result(self.interface.aux, values, values)] if self.request.aux else []
         return [*lines, f"return {', '.join([value, pullback, *aux])}"]
 
     def blocks(self, sparsity: str = "") -> list[Line]:
@@ -340,8 +342,10 @@ class _Entry(Arguments):
             *sweeps,
             *filter(None, [sparsity]),
         ]
-        args += ["at_once=True"] * (bool(self.forward) and not derivative.repeatable)
-        args += [f"rows={len(positions)}"] * (not self.forward and not any(slot.type.rank for slot in slots(rows)))
+        if self.forward and not derivative.repeatable:
+            args.append("at_once=True")
+        if not self.forward and not any(slot.type.rank for slot in slots(rows)):
+            args.append(f"rows={len(positions)}")
         assemble = f"{module.use('jacobians.sparse' if sparsity else 'jacobians.dense')}({', '.join(args)})"
         texts = list[str]()
 
@@ -363,7 +367,7 @@ class _Entry(Arguments):
         if variations:
             target = tuple_text([target, *(values[each.which] for each in variations.values())])
         lines += ["", f"{target}, {blocks} = {assemble}"]
-        return [*lines, f"return {result}{f', {extras}' * self.request.aux}"]
+        return [*lines, f"return {result}{f', {extras}' if self.request.aux else ''}"]
 
 
 def _by_option(texts: Sequence[str], which: str) -> str:

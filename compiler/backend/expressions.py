@@ -87,7 +87,10 @@ class Expressions:
         def real(number: float) -> str:
             if math.isfinite(number):
                 return repr(number)
-            return self.module.use("np.nan") if math.isnan(number) else "-" * (number < 0) + self.module.use("np.inf")
+            if math.isnan(number):
+                return self.module.use("np.nan")
+            sign = "-" if number < 0 else ""
+            return sign + self.module.use("np.inf")
 
         if value.type.is_array:
             return self.call("nothing", tuple_text(["0"] * len(value.shape)), *self.dtype(value.type))
@@ -131,10 +134,12 @@ class Expressions:
             ]
             terms = [(k, self.call("np.int64", text).text if wrap else text) for (k, text), wrap in zip(terms, wraps)]
         parts = [(k > 0, text if abs(k) == 1 else f"{abs(k)} * {text}") for k, text in terms]
-        parts += [(form.offset >= 0, str(abs(form.offset)))] * (form.offset != 0 or not terms)
+        if form.offset != 0 or not terms:
+            parts.append((form.offset >= 0, str(abs(form.offset))))
         leader = next((part for part in parts if part[0]), parts[0])
         parts.remove(leader)
-        text = "-" * (not leader[0]) + leader[1] + "".join(f" {'+' if plus else '-'} {text}" for plus, text in parts)
+        text = leader[1] if leader[0] else f"-{leader[1]}"
+        text += "".join(f" {'+' if plus else '-'} {term}" for plus, term in parts)
         return Text(text, SUM if parts else PRODUCT)
 
     def view(self, op: View) -> Text:

@@ -108,14 +108,20 @@ class Writer:
         statements = Statements(self, variables, names)
         body = statements.block(ops, own is None)
         check_nesting(body)
-        body += [f"return {', '.join(statements.e.all(results))}"] * bool(results)
+        if results:
+            body.append(f"return {', '.join(statements.e.all(results))}")
         arguments = ", ".join(
-            [*(variables[param] for param in params), *["tape"] * (uses_tape(ops) or isinstance(own, Recursion))]
+            [
+                *(variables[param] for param in params),
+                *(["tape"] if uses_tape(ops) or isinstance(own, Recursion) else []),
+            ]
         )
         if not self.module.compiled:
             decorators = [f"@{self.module.use('kernel')}"] if isinstance(own, Launch) else []
             return [*decorators, Suite(f"def {name}({arguments}):", body)]
-        options = ["exact=True"] * is_exact(ops) + ["disjoint=True"] * (own in self.outlined)
+        options = ["exact=True"] if is_exact(ops) else []
+        if own in self.outlined:
+            options.append("disjoint=True")
         if isinstance(own, Spread):
             copied = [params.index(array) for array in own.args[3:]]
             more = {"combine": list(own.combined), "reach": own.reach, "copied": copied}
@@ -155,7 +161,7 @@ class Writer:
         )
         if (key := self.module.share(outline, lines)) not in self.module.shared:
             site = loop.site
-            wish = f"_{site.function.strip('<_>')}_{site.line}{'_reverse' * site.reverse}" if site else "_loop"
+            wish = f"_{site.function.strip('<_>')}_{site.line}{'_reverse' if site.reverse else ''}" if site else "_loop"
             self.module.shared[key] = name = self.module.names.fresh(wish)
             suite = lines[-1]
             assert isinstance(suite, Suite)

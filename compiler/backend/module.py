@@ -155,7 +155,8 @@ class Module:
         if len(runtime) > IMPORT_WIDTH:
             runtime = f"from {source} import (\n" + "".join(f"{INDENT}{name},\n" for name in used) + ")"
         lines = [*header, "", *packages, runtime, *imports]
-        lines += ["", *render(f"{name} = {text}" for name, text in self.constants.items())] * bool(self.constants)
+        if self.constants:
+            lines += ["", *render(f"{name} = {text}" for name, text in self.constants.items())]
         for function in self.functions:
             lines += ["", "", *render(function)]
         if origins in self.shared:

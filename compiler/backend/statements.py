@@ -72,8 +72,9 @@ class Statements:
                 lines.append(self.check([op, *alike]))
                 continue
             if (site := op.site) and (comments and op.blocks or op in self.writer.outlined):
-                note = comment(f"{'reverse of ' * site.reverse}{site.short}: {site.text}")
-                lines += [note] * (note != last)
+                note = comment(f"{'reverse of ' if site.reverse else ''}{site.short}: {site.text}")
+                if note != last:
+                    lines.append(note)
                 last = note
             lines += (replace(line, site=site) if isinstance(line, Suite) else line for line in self.statement(op))
         return lines
@@ -111,7 +112,7 @@ class Statements:
             return self.assign(op.results, e.call("spread", writer.loop_function(op), *given).text)
         if (args := self.variables.called(op)) is not None:
             name = writer.recursion_function(op) if isinstance(op, (Recursion, Recur)) else writer.loop_function(op)
-            tape = ["tape"] * (not isinstance(op, Loop) or uses_tape([op]))
+            tape = ["tape"] if not isinstance(op, Loop) or uses_tape([op]) else []
             lines = self.assign(op.results, f"{name}({', '.join([*e.all(args), *tape])})")
             if isinstance(op, Recur) and op in writer.polled:
                 lines.insert(0, e.call("allow_interrupt_in_recursion", "tape").text)
@@ -140,10 +141,14 @@ class Statements:
                 return [f"{e.element(op.array, op.indices)} {symbol} {e.operand((negated or [op.value])[0]).text}"]
             case Alloc():
                 function = ("empty", "zeros", "reserve", "reserve_zeros")[op.zeroed + 2 * (op.tape is not None)]
-                args_text = [*["tape"] * (op.tape is not None), tuple_text(e.all(op.args)), *e.dtype(op.result.type)]
+                args_text = [
+                    *(["tape"] if op.tape is not None else []),
+                    tuple_text(e.all(op.args)),
+                    *e.dtype(op.result.type),
+                ]
                 return self.assign(op.results, e.call(function, *args_text).text)
             case Call():
-                args_text = [*["tape"] * op.callee.taped, *map(quoted, op.callee.words), *e.all(op.args)]
+                args_text = [*(["tape"] if op.callee.taped else []), *map(quoted, op.callee.words), *e.all(op.args)]
                 return self.assign(op.results, f"{writer.host_function(op)}({', '.join(args_text)})")
             case Push() | Rewind() | Box() | Mark() | Release():
                 return self.assign(op.results, e.call(type(op).__name__.lower(), "tape", *e.all(op.args)).text)
@@ -156,7 +161,7 @@ class Statements:
     def unboxed(self, op: Unbox, position: int) -> str:
         array = op.results[position]
         more = sum(len(each.shape) - len(array.shape) for each in op.results[:position])
-        args = self.e(op.args[0]), str(position), self.module.numba_type(array.type), *[str(more)] * bool(more)
+        args = self.e(op.args[0]), str(position), self.module.numba_type(array.type), *([str(more)] if more else [])
         return self.e.call("unbox", "tape", *args).text
 
     def branch(self, op: If) -> list[Line]:

@@ -81,7 +81,7 @@ class _Check:
         self.here = Prober(subject, x, self.scales, self.weights, self.precision)
         for gradient in self.here.gradients[:1]:
             if (bad := np.flatnonzero(~np.isfinite(gradient))).size:
-                more = f" (and {bad.size - 1} more)" * (bad.size > 1)
+                more = f" (and {bad.size - 1} more)" if bad.size > 1 else ""
                 self._trace(f"the derivative in {subject.name(bad[0])}{more}")
 
     def _is_near(self, one: Vector, other: Vector) -> bool:
@@ -143,8 +143,9 @@ class _Check:
         return Table(text)
 
     def _notes(self, mixed: bool) -> list[str]:
-        notes = ["An array's row has its slope along one direction."] * mixed
-        notes += ["The numbers of the result are summed with random weights."] * (self.here.y.size > 1)
+        notes = ["An array's row has its slope along one direction."] if mixed else []
+        if self.here.y.size > 1:
+            notes.append("The numbers of the result are summed with random weights.")
         for mode, error in self.subject.refused.items():
             notes.append(f"{mode} is refused, and was not compared: {str(error).splitlines()[0]}")
         try:
@@ -176,7 +177,7 @@ class _Check:
         if len(finding.indices) == 1:
             slopes = [f"{claim / finding.unit:.10g} in {mode} mode" for mode, claim in finding.claims.items()]
             slopes.append(f"{finding.slopes.best.value / finding.unit:.10g} by differences")
-            where = self.subject.name(finding.indices[0]) + ", at a point nearby," * (not at_fault)
+            where = self.subject.name(finding.indices[0]) + (", at a point nearby," if not at_fault else "")
             lines.append(f"The derivative in {where} is {', '.join(slopes)}.")
         if near is not None and near.verdict is Verdict.OK:
             return [*lines, ONLY_HERE]
@@ -233,4 +234,4 @@ def _words(found: Finding, near: Finding | None) -> str:
         return "ok"
     state = "too noisy to tell" if found.slopes.noise or found.slopes.best.noise else "no differences here"
     state = state if found.verdict is Verdict.NOISY else "kink"
-    return state + "; ok nearby" * (near is not None and near.verdict is Verdict.OK)
+    return state + ("; ok nearby" if near is not None and near.verdict is Verdict.OK else "")

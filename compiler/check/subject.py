@@ -146,6 +146,6 @@ class Subject:
             if index < size * len(parts):
                 name = self.request.wrt[path[0]] + pytree.spelled(self.point[path[0]], path[1:])
                 at = ", ".join(map(str, np.unravel_index(index % size, np.shape(leaf))))
-                return name if whole else name + f"[{at}]" * bool(at) + parts[index // size]
+                return name if whole else name + (f"[{at}]" if at else "") + parts[index // size]
             index -= size * len(parts)
         raise IndexError(index)

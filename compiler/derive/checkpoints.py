@@ -52,7 +52,7 @@ FOLLOWING = Callee("following", ["measured"], ["return schedules.following(measu
 
 def report(b: Builder, site: Site | None, done: Value, total: Value) -> Value:
     """Moves a loop's progress bar, and gives the number of steps at which to do so again."""
-    label = f"{'reverse of ' * site.reverse}{site.short}" if site else ""
+    label = f"{'reverse of ' if site.reverse else ''}{site.short}" if site else ""
     callee = on_tape("report", ["done", "total"], f"return progress.report(tape, {label!r}, done, total)")
     return b.add(Call(callee), [done, total], [INT]).result
 

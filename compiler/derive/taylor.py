@@ -95,7 +95,7 @@ class _Series:
 
         if x is not y:
             return terms(range(1, k))
-        return self.b.apply("add", self._times(2, terms(range(1, (k + 1) // 2))), terms([k // 2] * (k % 2 == 0)))
+        return self.b.apply("add", self._times(2, terms(range(1, (k + 1) // 2))), terms([k // 2] if k % 2 == 0 else []))
 
     def _product(self, factors: Sequence[Value]) -> Value:
         return functools.reduce(functools.partial(self.formulas.apply, "chain"), factors)

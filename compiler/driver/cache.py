@@ -102,7 +102,7 @@ def _budget(root: Path) -> eviction.Budget:
 
 def _amount(files: eviction.Files) -> str:
     count = sum(path.suffix == ".py" for path in files)
-    return f"{count} module{'s' * (count != 1)}, {sum(status.st_size for status in files.values()) / 1e6:.2f} MB"
+    return f"{count} module{'s' if count != 1 else ''}, {sum(status.st_size for status in files.values()) / 1e6:.2f} MB"
 
 
 def summary() -> str:

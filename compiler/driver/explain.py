@@ -75,7 +75,11 @@ def table(derivative: Derivative, where: str) -> str:
     rows = [("line", "source", "derivative", "for the reverse sweep", "runs")]
     for _, each in sorted(lines.items()):
         source = each.site.text if len(each.site.text) <= WIDEST_SOURCE else f"{each.site.text[: WIDEST_SOURCE - 3]}..."
-        runs = f"interpreted: {'; '.join(each.reasons)}" if each.reasons else where + ", on threads" * each.threaded
+        runs = (
+            f"interpreted: {'; '.join(each.reasons)}"
+            if each.reasons
+            else where + (", on threads" if each.threaded else "")
+        )
         rows.append((each.site.short, source, "active" if each.active else "-", ", ".join(each.keeps) or "-", runs))
     return tabulated(rows)
 
@@ -88,7 +92,8 @@ def tape_size(derivative: Derivative) -> float:
 
 def memory_use(whole: Derivative, bounded: Derivative | None, memory: int | None) -> str:
     """`whole` keeps its whole tape, and `bounded` is the same derivative under `memory`."""
-    lines = [f"The whole tape takes {'up to ' * math.isfinite(size := tape_size(whole))}{amount(size)}."]
+    size = tape_size(whole)
+    lines = [f"The whole tape takes {'up to ' if math.isfinite(size) else ''}{amount(size)}."]
     if bounded and bounded.reverse and memory:
         taken = tape_size(bounded)
         loops = Footprint(bounded.reverse, bounded.interface.leaves).checkpoints(taken)

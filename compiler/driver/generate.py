@@ -144,9 +144,10 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
     general = []
     with _compiling(requests[0][0]):
         for name, (request, arguments), derivative in zip(names, requests, derivatives):
-            fallback = module.names.fresh(f"_{name}_for_any_shapes") if derivative.interface.hoped else ""
+            fallback = module.names.fresh(f"_{name}_for_any_shapes") if derivative.interface.assumed else ""
             write_entry(module, request, derivative, name, fallback=fallback)
-            general += [(request, arguments, fallback)] * bool(fallback)
+            if fallback:
+                general.append((request, arguments, fallback))
         if general:
             module.functions.append(
                 [*paragraph("The rest serves other relations of sizes, as when an axis of length 1 is broadcast.")]
@@ -158,12 +159,13 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
     except Unsupported as error:
         raise refusal(None, error.reason, error.cure) from None
     imports = sorted(
-        f"from {source} import {own}" + f" as {name}" * (name != own) for name, (source, own) in sources.items()
+        f"from {source} import {own}" + (f" as {name}" if name != own else "")
+        for name, (source, own) in sources.items()
     )
     text = module.text(
         # Python would take "coding:" in the first two lines for the name of an encoding.
         [f"{BANNER} {__version__}. Do not edit it.", "# To change it, change the source and run:", *paragraph(command)],
         # Only the user's project knows which of these modules are its own.
-        ["", "# isort: off", *imports, "# isort: on"] * bool(imports),
+        ["", "# isort: off", *imports, "# isort: on"] if imports else [],
     )
     return Emitted(text, module.tables, module.device)

@@ -50,7 +50,8 @@ def extract(block: Block, name: str = "") -> tuple[Function, list[Value]]:
     for value in (*block.params, *sorted(roots, key=lambda value: not value.type.is_array)):
         if value not in copier.values:
             copier.bind([value], [copier.b.param(value.type)])
-            captured += [value] * (value.block is not block)
+            if value.block is not block:
+                captured.append(value)
             for old, new in zip(value.shape, copier[value].shape):
                 if not isinstance(old, Const) and not isinstance(old.op, Linear):
                     copier.values.setdefault(old, new)

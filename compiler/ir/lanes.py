@@ -36,7 +36,9 @@ def steering(op: Op) -> list[Value]:
         return [op.start, op.stop, *op.body.yields[len(op.results) :]]
     if isinstance(op, Access):
         return op.indices
-    return [arg for arg in op.args if not arg.type.is_array] * isinstance(op, (If, Check, Alloc, View, Reshape))
+    if isinstance(op, (If, Check, Alloc, View, Reshape)):
+        return [arg for arg in op.args if not arg.type.is_array]
+    return []
 
 
 def summands(values: Iterable[Value]) -> list[Value]:
@@ -158,7 +160,8 @@ class Lanes(Rewriter):
             carries.append(carry := self.carry(op.args[2 + k], params[k], initial[k]))
             if self.varies(params[k]):
                 carry.type = self.type_of(params[k])
-                carry.varying = [*carry.varying, *[len(params[k].shape)] * isinstance(initial[k], Const)]
+                if isinstance(initial[k], Const):
+                    carry.varying = [*carry.varying, len(params[k].shape)]
 
         def body(index: Value, values: list[Value]) -> list[Value]:
             self.bind([op.index, *(params[k] for k in kept)], [index, *values])

@@ -177,10 +177,10 @@ class _Call:
         interface, name, parameters = self.interface, self.request.name, ", ".join(self.examples)
         names = [leaf.name for leaf in interface.leaves]
         lines = [f"{leaf.name} = {self.read(leaf)}" for leaf in interface.leaves]
-        if interface.hoped:
+        if interface.assumed:
             general = self.known(_Call(self.request, self.examples, speculative=False).dispatcher())
             lines = [f"__given__ = ({parameters},)", *lines]
-            lines += [f"if not ({' and '.join(interface.hoped)}):", f"    return {general}(*__given__)"]
+            lines += [f"if not ({' and '.join(interface.assumed)}):", f"    return {general}(*__given__)"]
         flags = (x for x in interface.guards if not x.origin.captured and type(x.expected) in (bool, int))
         for condition in (*interface.fixed, *(f"{x.origin.path} == {x.expected}" for x in flags)):
             message = f"{name} needs a constant, and took {condition} for it. In @njit code, write it in the call."
@@ -188,10 +188,11 @@ class _Call:
         lines.append(f"{self.known(_keep_out_of_caches)}()")
         taped = uses_tape(self.function.body.ops)
         results = ", ".join(f"__result_{k}__" for k in range(len(self.function.body.yields))) or "_"
-        lines.append(
-            f"{results} = {self.known(self.kernel())}({', '.join(names + [f'{self.known(_open_tape)}()'] * taped)})"
-        )
-        lines += [f"{self.known(_close_tape)}()"] * taped
+        kernel = self.known(self.kernel())
+        given = [*names, f"{self.known(_open_tape)}()"] if taped else names
+        lines.append(f"{results} = {kernel}({', '.join(given)})")
+        if taped:
+            lines.append(f"{self.known(_close_tape)}()")
         lines += [*self.confirming(), f"return {self.built(interface.result)}"]
         exec("\n    ".join([f"def call({parameters}):", *lines]), self.scope)
         return numba.njit(self.scope["call"], pipeline_class=UnwindingCompiler)

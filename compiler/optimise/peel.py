@@ -70,7 +70,7 @@ class _Interior:
     def _unwrap(self, op: Scalar) -> None:
         if (index := self._moving(affine(op.args[0]))) is None:
             return
-        extent, within = op.args[1], [index] * (op.name == "mod")
+        extent, within = op.args[1], [index] if op.name == "mod" else []
         for atom, factor in index.terms:
             # np.roll takes its shift modulo the extent. Where neither index is out of range, the shift itself will do.
             if factor == -1 and (shift := applied(atom, "mod")) and isinstance(shift[0], Const) and not within:

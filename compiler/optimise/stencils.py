@@ -63,7 +63,8 @@ class _Gather(Rewriter):
                     axis = moving[0][0]
                     offset, forms[axis] = forms[axis].offset, forms[axis] - forms[axis].offset
                     stores = rows.setdefault((op.array, axis, tuple(forms)), {}).setdefault(offset, [])
-                    stores += [op] * (op not in stores and forms[axis].coefficient(loop.index) == 1)
+                    if op not in stores and forms[axis].coefficient(loop.index) == 1:
+                        stores.append(op)
         return {row: at for row, at in rows.items() if all(at.values()) and 0 < max(at) - min(at) <= WIDEST_STENCIL}
 
     def visit(self, op: Op) -> None:

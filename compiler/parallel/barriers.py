@@ -85,7 +85,8 @@ def _steering(thread: Block) -> set[Value]:
         if isinstance(op, Loop):
             for initial, param, following, result in op.carried():
                 edges += [(param, initial), (param, following), (result, param)]
-            ends += [op.start, op.stop, *op.body.yields[len(op.results) :]] * has_barrier(op)
+            if has_barrier(op):
+                ends += [op.start, op.stop, *op.body.yields[len(op.results) :]]
     return reach(ends, edges)
 
 
@@ -117,7 +118,8 @@ class _Phases(Rewriter):
             elif isinstance(op, Loop):
                 self._classify(op.body, guarded)
                 for initial, param, following, result in op.carried():
-                    self.own.update([param, result] * (initial in self.own or following in self.own))
+                    if initial in self.own or following in self.own:
+                        self.own.update([param, result])
             elif isinstance(op, If):
                 for arm in op.blocks:
                     self._classify(arm, guarded or op.args[0] in self.own)

@@ -170,7 +170,7 @@ class Kernel(Rewriter):
                 self.values[atom] = self.outside(atom)
             shape = [b.apply("max", b.linear(self.form(affine(extent))), ZERO) for extent in op.args]
             # The last axes tell the threads apart, so that neighbours touch neighbouring memory.
-            owners = [count, *[self.block_size] * (self.team is not None and not of_block)]
+            owners = [count, *([self.block_size] if self.team is not None and not of_block else [])]
             self.scratch[op] = b.alloc([*shape, *owners], op.result.type.dtype)
             self.scratch[op].name = op.result.name
 

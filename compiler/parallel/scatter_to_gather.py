@@ -133,7 +133,8 @@ class _Pull(Rewriter):
             if own and len(own) < len(ways):  # the sums over pairs that a thread has to itself stay where they are
                 ways = {store: way for store, way in ways.items() if way != own[0]}
             elif len(set(own)) < 2 and not _is_product(ways, nest):
-                followers += [ways] * (not own)
+                if not own:
+                    followers.append(ways)
                 continue
             take(ways, _loops(next(iter(ways.values()))))
         for ways in followers:

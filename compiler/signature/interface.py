@@ -95,7 +95,7 @@ class Variation:
 class Interface:
     leaves: list[Leaf] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
-    hoped: list[str] = field(default_factory=list)  # conditions on the leaves' names that the code takes for granted
+    assumed: list[str] = field(default_factory=list)  # conditions on the leaves' names that the code takes for granted
     fixed: list[str] = field(default_factory=list)  # such conditions that no more general code could do without
     constants: dict[str, str] = field(default_factory=dict)  # what could be left to run time, described, by path
     varying: list[str] = field(default_factory=list)  # the paths of what was

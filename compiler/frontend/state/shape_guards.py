@@ -109,7 +109,7 @@ class Extents:
                 text = self._evaluate(solution)
                 assert text is not None
                 interface = self.inputs.interface
-                (interface.fixed if needed else interface.hoped).append(f"{symbol[0]} == {text[0]}")
+                (interface.fixed if needed else interface.assumed).append(f"{symbol[0]} == {text[0]}")
                 self.equal[atom] = solution
                 return self.resolve(first) is self.resolve(second)
         return False

@@ -40,7 +40,8 @@ def implements(*targets: Any, method: str | tuple[str, ...] = (), c_ordered: boo
     def register(function: F) -> F:
         FUNCTIONS.update({id(target): (target, function) for target in targets})
         METHODS.update({(np.ndarray, name): function for name in ([method] if isinstance(method, str) else method)})
-        C_ORDERED.update([function] * c_ordered)
+        if c_ordered:
+            C_ORDERED.add(function)
         return function
 
     return register
