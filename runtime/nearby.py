@@ -148,7 +148,8 @@ class Judge:
             margin = np.where(np.isfinite(found.limits), abs(limits - found.limits), scale / 10)
             differs = found.removable & ~(20 * abs(across.mean - limits) <= margin)
             found.removable, found.unsettled = found.removable & ~differs, found.unsettled | differs
-        found.accurate = bool((errors[best] <= 100 * self.ladder.tolerance * scale)[found.removable].all())
+        size = np.fmax(scale, rungs[steps[best_pair]].split)  # a limit of zero has no size of its own
+        found.accurate = bool((errors[best] <= 100 * self.ladder.tolerance * size)[found.removable].all())
         found.limits = np.where(found.removable, limits, found.limits)
         return found
 

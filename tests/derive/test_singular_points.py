@@ -335,3 +335,11 @@ def test_a_call_from_numba_is_confirmed():
     caller, a = numba.njit(lambda x, a: f.value_and_grad(x, a)), normal(3, 3)
     for x in (POINT, np.array([1.0, 0.0, 2.0])):
         np.testing.assert_allclose(caller(x, a)[1], 2 * a.T @ a @ x, atol=1e-9)
+
+
+def test_a_limit_of_zero():
+    def symmetric(x):
+        return np.sum(np.sort(x) ** 2 * 1.5) + (x.max() + x.min() + np.median(x)) ** 2
+
+    slope = differentiate(symmetric, backend="python").jvp((np.full(3, 0.7),), np.array([0.3, -0.8, 0.5]))[1]
+    assert abs(slope) < 1e-9
