@@ -411,10 +411,6 @@ def kinds_of(outcome: Outcome) -> list[Kind]:
     return [outcome[0], *(kind for _, kind in outcome[1])]
 
 
-def leaf_kinds(kind: Kind) -> list[Kind]:
-    return [leaf for leaf, _ in _leaves(kind, None)]
-
-
 def _leaves(kind: Kind, value: Any) -> Iterator[tuple[Kind, Any]]:
     if kind[0] == "tuple":
         for position, each in enumerate(kind[1:]):

@@ -14,6 +14,7 @@ from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined
 from adjoin.compiler.backend.polling import polled_loops
 from adjoin.compiler.backend.statements import Statements, uses_tape
 from adjoin.compiler.backend.variables import Variables, atoms
+from adjoin.compiler.base.code import External, Placeholder, concatenate
 from adjoin.compiler.ir.nodes import (
     Call,
     Dim,
@@ -176,21 +177,24 @@ class Writer:
             self.module.functions.append(self.define(name, "routine", params, op.body.ops, op.body.yields, op))
         return self.recursion_names[op.label]
 
+    def external_name(self, hole: Placeholder | External) -> str:
+        assert isinstance(hole, External), "the front end fills every placeholder"
+        return self.module.external(hole.thing)
+
     def host_function(self, call: Call) -> str:
         module, callee, results = self.module, call.callee, call.results
         if not callee.body:
             return module.use(callee.name)
-        externals = [module.external(thing) for thing in callee.externals]
-        texts = [re.sub("\0(\\d+)\0", lambda m: externals[int(m[1])], line) for line in callee.body]
+        lines = [concatenate(line) for line in callee.body]
+        texts = [line.text(self.external_name) for line in lines]
         if module.dynamic and callee.message:
             given = [texts[-1].replace("return", "lambda:", 1), *callee.params[len(call.inputs) :]]
             texts[-1] = f"return interpreted.once({', '.join(given)})"
         sites = [call.site] if call.site and speaks_for_a_line(callee) else []
         body: list[Line] = [raising(text, sites) for text in texts]
-        for name in (
-            name for name in ("np", "progress", "schedules") if any(f"{name}." in line for line in callee.body)
-        ):
-            module.use(name)
+        for name in ("np", "progress", "schedules"):
+            if any(f"{name}." in line.outline for line in lines):
+                module.use(name)
         if callee.lasts and not callee.foreign and not callee.message:
             body = [Suite(f"if {module.use('interpreted.is_new')}():", body)]
         if module.dynamic:

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from adjoin.compiler.base.code import External, concatenate
 from adjoin.compiler.base.errors import Site, describe
 from adjoin.compiler.derive.adjoint import Sweeps
 from adjoin.compiler.derive.shadows import Shadowing
@@ -194,5 +195,6 @@ class _Blame(Shadowing):
 
     def _report(self, values: Sequence[Value]) -> None:
         b, code = self.b, self._earliest(values)
-        callee = Callee("report", ["code"], ["\x000\0(code)"], [self.places], effects=True, repeatable=True)
+        line = concatenate(External(self.places), "(code)")
+        callee = Callee("report", ["code"], [line], effects=True, repeatable=True)
         b.branch(b.apply("gt", code, FINITE), lambda: b.add(Call(callee), [code]).results)

@@ -88,6 +88,6 @@ class Replay(Rewriter):
                 raise refusal(op.site, reason, "Leave out memory=.")
 
             own = {name: getattr(recall, name) for name in ("name", "params", "body", "repeatable", "taped")}
-            recall = replace(callee, **own, externals=(), words=(), message=False, vjp=vjp, jvp=jvp, series=None)
+            recall = replace(callee, **own, words=(), message=False, vjp=vjp, jvp=jvp, series=None)
         new = b.add(Call(recall, op.outputs), [*inputs, *place, *self.all(op.filled)], [x.type for x in op.results])
         self.bind(op.results, new.results)

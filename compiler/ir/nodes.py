@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from adjoin.compiler.base.code import Code
 from adjoin.compiler.base.errors import Site
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT, Type
 
@@ -520,7 +521,7 @@ class Foreign:
 class Callee:
     """A function of `adjoin.runtime`, or with `body` one that the emitted module defines for the interpreter.
 
-    `body` holds its lines, in which its parameters are `params`, and a number between two NULs is one of `externals`.
+    `body` holds its lines, in which its parameters are `params`. A line that refers to other objects is a `Code`.
     `jvp(builder, inputs, outputs, tangents)` gives the outputs' tangents, and
     `vjp(builder, inputs, outputs, cotangents, wanted)` the inputs' cotangents, with None for zero.
     `series(builder, inputs, outputs)` gives the outputs' next Taylor coefficient. It has the inputs' up to that order,
@@ -529,8 +530,7 @@ class Callee:
 
     name: str
     params: Sequence[str] = ()
-    body: Sequence[str] = ()
-    externals: Sequence[object] = ()
+    body: Sequence[Code | str] = ()
     effects: bool = False
     repeatable: bool = False  # whether a second call would go unnoticed, in spite of its effects
     foreign: Foreign | None = None

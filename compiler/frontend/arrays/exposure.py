@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.base.code import Code
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import layout
 from adjoin.compiler.frontend.parsing.syntax import descendants
@@ -37,9 +38,9 @@ SEES_BYTES = {*REINTERPRETS, "tofile", "bytes", "bytearray", "data", "write", "b
 ENCODES = {*REINTERPRETS, "as_integer_ratio", "hash", "__hash__", "pack", "pack_into", "hex", "Fraction", "Decimal"}
 
 
-def names_used(code: str, values: Sequence[Any]) -> set[str]:
+def names_used(code: Code, values: Sequence[Any]) -> set[str]:
     """Of a call: its own name, a memory order that it is given, and all that the user's functions in it mention."""
-    found, seen = set(re.findall(r"\.(\w+)\(", code)), set[int]()
+    found, seen = set(re.findall(r"\.(\w+)\(", code.outline)), set[int]()
     if inspect.isroutine(values[0]) or isinstance(values[0], type):
         found.add(getattr(values[0], "__name__", ""))
     for value in values:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.frontend.state.result_kinds import Kind, decode_kind
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Array, Items, Key, is_list, is_number, is_static, is_weak, type_of
 from adjoin.compiler.ir.nodes import Value
-from adjoin.runtime.interpreted import Kind, kind_of
+from adjoin.runtime.interpreted import kind_of
 
 GENERATORS: dict[str, Callable[[], Any]] = {
     "Generator": np.random.default_rng,
@@ -53,7 +54,7 @@ def foresee(
                 results.append(draw(*map(example, args), **{key: example(x) for key, x in keywords.items()}))
     except Exception:  # it is no draw, or these numbers do not suit it: the real call will tell
         return None, []
-    return kind_of(results[0]), _extents(t, results, integers)
+    return decode_kind(kind_of(results[0])), _extents(t, results, integers)
 
 
 def _extents(t: Tracer, results: Sequence[Any], integers: dict[int, Any]) -> list[Value]:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_args
 import numba
 import numpy as np
 
+from adjoin.compiler.base.code import call_code, template
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import arithmetic
 from adjoin.compiler.frontend.python import (
@@ -324,7 +325,7 @@ def _force_attribute(t: Tracer, owner: Object, name: Any, value: Any) -> None:
 @native(globals)
 def _globals(t: Tracer) -> Any:
     why = "the globals are reached by their names"
-    return result_types.interpret(t, "globals", "\0.__globals__", [t.frame.actual], why, python_calls.OBJECT)
+    return result_types.interpret(t, "globals", template("{}.__globals__"), [t.frame.actual], why, python_calls.OBJECT)
 
 
 @native(divmod)
@@ -385,22 +386,20 @@ def _as_dict(t: Tracer, record: Any) -> Object:
 def _print(t: Tracer, *values: Any, **options: Any) -> None:
     if options.get("file") is not None or t.redirected:
         raise Unsupported("printing to a file is not compiled")
-    text.host_call(t, "print", text.call_code(values, options, "print"), [*values, *options.values()])
+    text.host_call(t, "print", call_code(values, options, "print"), [*values, *options.values()])
 
 
 @native(warnings.warn)
 def _warn(t: Tracer, message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
     if t.heap.reads_logs:
         raise Unsupported("a warning that is recorded is not compiled")
-    text.host_call(t, "warn", "__import__('warnings').warn(\0, \0)", [message, category])
+    text.host_call(t, "warn", template("__import__('warnings').warn({}, {})"), [message, category])
 
 
 for _builtin in (str, repr, format):
-    native(_builtin)(
-        lambda t, *values, name=_builtin.__name__: text.make(t, f"{name}({', '.join(chr(0) * len(values))})", values)
-    )
+    native(_builtin)(lambda t, *values, name=_builtin.__name__: text.make(t, call_code(values, callee=name), values))
 
 
 @native_method(str, "format")
-def _format(t: Tracer, template: str, /, *values: Any, **named: Any) -> Any:
-    return text.make(t, text.call_code(values, named, "\0.format"), [template, *values, *named.values()])
+def _format(t: Tracer, pattern: str, /, *values: Any, **named: Any) -> Any:
+    return text.make(t, call_code(values, named, template("{}.format")), [pattern, *values, *named.values()])

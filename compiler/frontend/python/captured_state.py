@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.base.code import template
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.python import python_calls, result_types
 from adjoin.compiler.frontend.state import standins
@@ -50,7 +51,7 @@ def write_back(t: Tracer) -> None:
         # The copy keeps what is shared among the values, and nothing of what the interpreter was lent.
         values = [interpreted.afterwards, structures.store, tuple(owners), structures.stop_gradient, tuple(changes)]
         why = "this changes an object that outlasts the call"
-        result_types.interpret(t, "store", "\0(\0, \0, \0(\0))", values, why, python_calls.UNUSED)
+        result_types.interpret(t, "store", template("{}({}, {}, {}({}))"), values, why, python_calls.UNUSED)
     t.move_to(site)
 
 

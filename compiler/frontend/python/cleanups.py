@@ -12,6 +12,7 @@ from typing import Any
 import libcst as cst
 
 from adjoin.compiler.analysis.check_order import is_own
+from adjoin.compiler.base.code import Code, template
 from adjoin.compiler.base.errors import Unsupported, describe
 from adjoin.compiler.frontend.parsing.syntax import descendants
 from adjoin.compiler.frontend.python import captured_state, early_writes, expressions, text
@@ -35,8 +36,8 @@ from adjoin.compiler.frontend.state.values import (
 from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.nodes import Call, Callee, Foreign, Op, Store, Value
 
-# Code for a context manager whose `__exit__` cleans up, and the value for each NUL in it.
-Deferred = tuple[str, Sequence[Any]]
+# Code for a context manager whose `__exit__` cleans up, and the value for each placeholder in it.
+Deferred = tuple[Code, Sequence[Any]]
 LOST = "an exception left this block, and its clean-up was not run, since that reads what the block changes"
 CURE = "Clean up outside the differentiated function, or with variables that the block does not change."
 
@@ -60,7 +61,7 @@ def of_finally(t: Tracer, node: cst.Try) -> Deferred:
     assert isinstance(function, ast.FunctionDef)
     function.body = [ast.Global(declared), *last.body] if declared else last.body
     values = tuple(expressions.lookup(t, name) for name in own)
-    return "interpreted.Finally(\0, \0.__globals__, \0)", [ast.unparse(function), t.frame.actual, values]
+    return template("interpreted.Finally({}, {}.__globals__, {})"), [ast.unparse(function), t.frame.actual, values]
 
 
 def _is_variable(t: Tracer, name: str) -> bool:
@@ -94,10 +95,10 @@ class CleanUp:
             spelling = text.Spelling(t)
             spelling.copies = spelling.outlives = True
             code = self._manager(spelling)
-            self._call("defer", f"interpreted.defer({code})", spelling)
+            self._call("defer", template("interpreted.defer({})").fill([code]), spelling)
         self.before, self.block, self.start = dict(t.state), t.b.block, len(t.b.block.ops)
 
-    def _manager(self, spelling: text.Spelling) -> str:
+    def _manager(self, spelling: text.Spelling) -> Code | str:
         if self.defer and self.t.heap.clean_ups[self.site]:
             try:
                 code, self.values = self.defer()
@@ -106,9 +107,9 @@ class CleanUp:
                 self._plan(False)
         return f"interpreted.Lost({describe(self.site, LOST, CURE)!r})"
 
-    def _call(self, name: str, line: str, spelling: text.Spelling) -> None:
+    def _call(self, name: str, line: Code | str, spelling: text.Spelling) -> None:
         self.t.inputs.interface.dynamic = True
-        callee = Callee(name, spelling.params, [line], spelling.externals, effects=True, foreign=Foreign("", ""))
+        callee = Callee(name, spelling.params, [line], effects=True, foreign=Foreign("", ""))
         self.t.b.add(Call(callee), spelling.args)
 
     def _plan(self, can_run: bool) -> None:

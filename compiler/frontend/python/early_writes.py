@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from adjoin.compiler.analysis.alias import written_arrays
+from adjoin.compiler.base.code import Code, template
 from adjoin.compiler.base.errors import Unsupported, describe
 from adjoin.compiler.frontend.python import captured_state, text
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -92,12 +93,13 @@ def _save(t: Tracer, changes: Changes) -> None:
         return
     spelling, owners, found = text.Spelling(t), list[Any](), list[captured_state.Change]()
     spelling.copies = spelling.outlives = True
+    line: Code | str
     try:
         for owner, entries in changes.items():
             for key, value in entries.items():
                 owners.append(t.inputs.handle_of(owner))
                 found.append(_change(t, owner, key, value))
-        line = spelling.fill("interpreted.save(\0, \0)", [tuple(owners), tuple(found)])
+        line = spelling.fill(template("interpreted.save({}, {})"), [tuple(owners), tuple(found)])
     except Unsupported:
         spelling, line = text.Spelling(t), f"interpreted.unsaved({describe(t.site, LOST, CURE)!r}, True)"
     _tell(t, line, spelling)
@@ -109,7 +111,7 @@ def _change(t: Tracer, owner: Object, key: Hashable, value: Any) -> "captured_st
     return captured_state.changes_of(t, owner, key, value)[0]
 
 
-def _tell(t: Tracer, line: str, spelling: "text.Spelling") -> Op:
+def _tell(t: Tracer, line: Code | str, spelling: "text.Spelling") -> Op:
     t.inputs.interface.dynamic = True
-    callee = Callee("save", spelling.params, [line], spelling.externals, effects=True, foreign=Foreign("", ""))
+    callee = Callee("save", spelling.params, [line], effects=True, foreign=Foreign("", ""))
     return t.b.add(Call(callee), spelling.args)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import libcst as cst
 import numpy as np
 
+from adjoin.compiler.base.code import VALUE
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.parsing import source
 from adjoin.compiler.frontend.parsing.syntax import SCOPES, descendants
@@ -30,6 +31,7 @@ from adjoin.compiler.frontend.python import (
 from adjoin.compiler.frontend.state import control
 from adjoin.compiler.frontend.state.contexts import TryBlock
 from adjoin.compiler.frontend.state.natives import Native, native
+from adjoin.compiler.frontend.state.result_kinds import ObjectResult
 from adjoin.compiler.frontend.state.tracer import Caught, Diverges, Tracer
 from adjoin.compiler.frontend.state.values import UNBOUND, Bound, Choice, Key, Object, Opaque, is_static, kind_of
 from adjoin.compiler.ir.types import BOOL
@@ -174,7 +176,7 @@ def _seterr(t: Tracer, *args: Any, **settings: Any) -> Object:
         isinstance(each, (str, Choice)) and each not in ("ignore", "warn") for each in (*args, *settings.values())
     )
     before = python_calls.call(t, np.seterr, args, settings, guess=python_calls.OBJECT)
-    digits = "object", DIGITS
+    digits = ObjectResult(DIGITS)
     return t.new(dict, {key: python_calls.apply(t, operator.getitem, before, key, guess=digits) for key in np.geterr()})
 
 
@@ -243,7 +245,7 @@ def _managed(t: Tracer, manager: Any, body: Callable[[Any], None]) -> None:
             t.move_to(site)
             calls.call(t, leave, *((caught.raised.cls, caught.raised) if caught else (None, None)), None)
 
-        _finally(t, lambda: body(value), clean_up, lambda: ("\0", [manager]))
+        _finally(t, lambda: body(value), clean_up, lambda: (VALUE, [manager]))
 
 
 def _may_swallow(method: Any) -> bool:

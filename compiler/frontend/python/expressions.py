@@ -10,6 +10,7 @@ from typing import Any
 import libcst as cst
 import numpy as np
 
+from adjoin.compiler.base.code import call_code, template
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.python import (
     attributes,
@@ -133,26 +134,29 @@ def _string(t: Tracer, node: cst.BaseString) -> Any:
     if isinstance(node, cst.SimpleString):
         return node.evaluated_value
     if isinstance(node, cst.ConcatenatedString):
-        return text.make(t, "\0 + \0", [_string(t, node.left), _string(t, node.right)])
+        return text.make(t, template("{} + {}"), [_string(t, node.left), _string(t, node.right)])
     assert isinstance(node, cst.FormattedString)
     return _formatted(t, node, node.parts)
 
 
 def _formatted(t: Tracer, node: cst.FormattedString, parts: Sequence[cst.BaseFormattedStringContent]) -> Any:
-    template, values = "", []
+    pattern, values = "", []
     for part in parts:
         if isinstance(part, cst.FormattedStringText):
             # The space keeps a final quote or backslash from ending the literal.
-            template += ast.literal_eval(f"{node.prefix.replace('f', '')}{node.quote}{part.value} {node.quote}")[:-1]
+            pattern += ast.literal_eval(f"{node.prefix.replace('f', '')}{node.quote}{part.value} {node.quote}")[:-1]
         elif isinstance(part, cst.FormattedStringExpression):
             conversion = part.conversion or ("r" if part.equal and not part.format_spec else "")
             if part.equal:
-                template += "{}"
+                pattern += "{}"
                 values.append(cst.Module([]).code_for_node(part.expression) + cst.Module([]).code_for_node(part.equal))
-            template += "{" + f"!{conversion}" * bool(conversion) + ":{}" * bool(part.format_spec) + "}"
+            field = f"!{conversion}" if conversion else ""
             values.append(evaluate(t, part.expression))
-            values += [_formatted(t, node, part.format_spec)] if part.format_spec else []
-    return text.make(t, "\0.format(" + ", ".join("\0" * len(values)) + ")", [template, *values])
+            if part.format_spec:
+                field += ":{}"
+                values.append(_formatted(t, node, part.format_spec))
+            pattern += "{" + field + "}"
+    return text.make(t, call_code(values, callee=template("{}.format")), [pattern, *values])
 
 
 def elements(t: Tracer, nodes: Sequence[cst.BaseElement]) -> list[Any]:

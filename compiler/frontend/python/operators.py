@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.base.code import template
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import arithmetic, float_errors, indexing
 from adjoin.compiler.frontend.python import (
@@ -169,7 +170,8 @@ def binary(t: Tracer, name: str, left: Any, right: Any) -> Any:
         with t.folding():
             return getattr(operator, f"__{name}__")(left, right)
     if any(isinstance(side, (str, Text)) for side in sides) and name in ("add", "mod", "mul"):
-        return text.make(t, {"add": "\0 + \0", "mod": "\0 % \0", "mul": "\0 * \0"}[name], sides)
+        code = template({"add": "{} + {}", "mod": "{} % {}", "mul": "{} * {}"}[name])
+        return text.make(t, code, sides)
     if name == "or" and is_dict(left) and is_dict(right):
         counts = left.cls is Counter and right.cls is Counter
         if counts or left.cls is dict and right.cls in (dict, Counter):

@@ -15,13 +15,22 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.base.code import VALUE, call_code, concatenate, template
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import exposure, float_errors, random_draws
-from adjoin.compiler.frontend.python import attributes, calls, expressions, result_types, sets, text
+from adjoin.compiler.frontend.python import attributes, calls, expressions, result_types, sets
 from adjoin.compiler.frontend.state import control, standins
 from adjoin.compiler.frontend.state.contexts import CallSite
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.heap_objects import Retrace
+from adjoin.compiler.frontend.state.result_kinds import (
+    ConstantResult,
+    EndResult,
+    Kind,
+    NumberResult,
+    ObjectResult,
+    UnusedResult,
+)
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     Array,
@@ -41,7 +50,6 @@ from adjoin.compiler.ir.nodes import FOREVER, ZERO, Loop, Value
 from adjoin.compiler.library.base.registry import lookup
 from adjoin.compiler.library.python.draws import DRAWS
 from adjoin.runtime import interpreted
-from adjoin.runtime.interpreted import Kind
 
 OBJECT_CURE = (
     "Convert it to a NumPy array outside the function, as with np.asarray.\n"
@@ -49,10 +57,15 @@ OBJECT_CURE = (
 )
 LOGS = "logging", "warnings", "tqdm", "time"
 LOOKS_AT_ITS_CALLER = eval, exec, locals, vars, dir, inspect.currentframe, inspect.stack
-OBJECT, UNUSED, FLAG, COUNT = ("object", ""), ("unused",), ("number", "bool", True), ("number", "int64", True)
+# Guesses at what a call will give
+OBJECT = ObjectResult()
+UNUSED = UnusedResult()
+FLAG = NumberResult("bool", weak=True)
+COUNT = NumberResult("int64", weak=True)
+SECONDS = NumberResult("float64", weak=True)
 # The methods of a string that give a number, whatever its text.
 QUESTIONS = {"count", "endswith", "find", "rfind", "startswith", *(name for name in dir(str) if name.startswith("is"))}
-CLOCKS, SECONDS = (time.time, time.perf_counter, time.monotonic, time.process_time), ("number", "float64", True)
+CLOCKS = time.time, time.perf_counter, time.monotonic, time.process_time
 
 
 def is_involved(t: Tracer, *values: Any) -> bool:
@@ -129,11 +142,11 @@ def trace_or_fall_back(
 def apply(t: Tracer, function: Any, *args: Any, guess: Kind | None = None) -> Any:
     """An operator or a builtin, on Opaque values."""
     label, why = getattr(function, "__name__", "call").strip("_"), _no_rule(t, args)
-    return result_types.interpret(t, label, text.call_code(args, {}), [function, *args], why, guess, cure=OBJECT_CURE)
+    return result_types.interpret(t, label, call_code(args), [function, *args], why, guess, cure=OBJECT_CURE)
 
 
 def attribute(t: Tracer, owner: Opaque, name: str) -> Any:
-    code = "interpreted.attribute(\0, \0)"
+    code = template("interpreted.attribute({}, {})")
     return result_types.interpret(t, "getattr", code, [owner, name], _no_rule(t, [owner]), cure=OBJECT_CURE)
 
 
@@ -181,9 +194,7 @@ def call(
     values = [function, *args, *keywords.values()]
     guess = guess or (UNUSED if unused else COUNT if function is len else drawn)
     guess = guess or (SECONDS if any(function is each for each in CLOCKS) else None)
-    return result_types.interpret(
-        t, label, text.call_code(args, keywords), values, why, guess, family, failure, shape=shape
-    )
+    return result_types.interpret(t, label, call_code(args, keywords), values, why, guess, family, failure, shape=shape)
 
 
 def method(
@@ -204,10 +215,9 @@ def method(
         return calls.call(t, draw, owner, *args, **keywords)
     guess, shape = random_draws.foresee(t, family, name, None, args, keywords)
     why = failure.reason if failure else f"adjoin has no rule for `.{name}` of {kind_of(owner)}"
-    values, code = (
-        [owner, *args, *keywords.values()],
-        text.call_code(args, keywords, f"(\0).{name}" if is_number(owner) else f"\0.{name}"),
-    )
+    values = [owner, *args, *keywords.values()]
+    receiver = template("({})") if is_number(owner) else VALUE
+    code = call_code(args, keywords, concatenate(receiver, f".{name}"))
     return result_types.interpret(t, name, code, values, why, UNUSED if unused else guess, family, failure, shape=shape)
 
 
@@ -219,7 +229,7 @@ def _scaled_draw(t: Tracer, family: str, name: str, given: Sequence[Any]) -> Any
 
 def constant_of(t: Tracer, value: Opaque) -> Any:
     """The string or the integer that it is: one of those that it has been so far."""
-    return result_types.interpret(t, "key", "\0", [value], "a key is known only at run time", ("constant", None))
+    return result_types.interpret(t, "key", VALUE, [value], "a key is known only at run time", ConstantResult())
 
 
 def truth(t: Tracer, value: Opaque) -> Value:
@@ -236,7 +246,7 @@ def advance(t: Tracer, iterator: Opaque, then: Callable[[Any], Any]) -> Any:
     """`then` of the next item, or of END."""
     why = f"{kind_of(iterator)} is iterated over"
     return result_types.interpret(
-        t, "next", "interpreted.advance(\0)", [iterator], why, ("end",), str(iterator.family), then=then
+        t, "next", template("interpreted.advance({})"), [iterator], why, EndResult(), str(iterator.family), then=then
     )
 
 
@@ -262,12 +272,19 @@ def for_each(t: Tracer, iterable: Opaque, run: Callable[[Any], object], body: Bo
 
 def enter(t: Tracer, manager: Opaque) -> Any:
     return result_types.interpret(
-        t, "enter", "interpreted.enter(\0)", [manager], "a context manager is entered", family=str(manager.family)
+        t,
+        "enter",
+        template("interpreted.enter({})"),
+        [manager],
+        "a context manager is entered",
+        family=str(manager.family),
     )
 
 
 def leave(t: Tracer, manager: Opaque) -> None:
-    result_types.interpret(t, "leave", "interpreted.leave(\0)", [manager], "a context manager is left", UNUSED)
+    result_types.interpret(
+        t, "leave", template("interpreted.leave({})"), [manager], "a context manager is left", UNUSED
+    )
 
 
 def assign_global(t: Tracer, name: str, value: Any) -> None:
@@ -278,7 +295,7 @@ def assign_global(t: Tracer, name: str, value: Any) -> None:
     result_types.interpret(
         t,
         "assign",
-        "\0.__globals__.__setitem__(\0, \0)",
+        template("{}.__globals__.__setitem__({}, {})"),
         [t.frame.actual, name, value],
         f"the global {name} is assigned to",
         UNUSED,
@@ -287,5 +304,5 @@ def assign_global(t: Tracer, name: str, value: Any) -> None:
 
 def read_global(t: Tracer, name: str) -> Any:
     return result_types.interpret(
-        t, "read", "\0.__globals__[\0]", [t.frame.actual, name], f"the global {name} is assigned to"
+        t, "read", template("{}.__globals__[{}]"), [t.frame.actual, name], f"the global {name} is assigned to"
     )

@@ -7,17 +7,33 @@ call that has none: `runtime.interpreted` tells how the run then goes on.
 import hashlib
 import importlib
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.base.code import Code, concatenate, join
 from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.frontend.arrays import exposure, indexing
 from adjoin.compiler.frontend.arrays.view_or_copy import Shared
 from adjoin.compiler.frontend.python import text
-from adjoin.compiler.frontend.state import control
+from adjoin.compiler.frontend.state import control, result_kinds
+from adjoin.compiler.frontend.state.result_kinds import (
+    ArrayResult,
+    CalleeResult,
+    ConstantResult,
+    EndResult,
+    Kind,
+    NoneResult,
+    NumberResult,
+    ObjectResult,
+    Outcome,
+    TupleResult,
+    UnusedResult,
+)
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
@@ -38,10 +54,10 @@ from adjoin.compiler.frontend.state.values import (
     type_of,
 )
 from adjoin.compiler.ir.nodes import TRUE, ZERO, Call, Callee, Copied, Foreign, Value, constant
-from adjoin.compiler.ir.types import FLOAT, INT, scalar_type
+from adjoin.compiler.ir.types import FLOAT, INT, Type, scalar_type
 from adjoin.runtime import interpreted
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.interpreted import DIGITS, Kind, Outcome
+from adjoin.runtime.interpreted import DIGITS
 from adjoin.runtime.structures import is_trusted
 
 RULE_CURE = (
@@ -51,12 +67,12 @@ RULE_CURE = (
 LOOKUPS = "contains", "is", "eq", "ne", "hash", "getitem", "get", "index", "count", "add", "discard", "remove"
 
 
-def _is_for_its_writes(code: str, values: Sequence[Any], family: str, outcomes: Sequence[Outcome]) -> bool:
+def _is_for_its_writes(code: Code, values: Sequence[Any], family: str, outcomes: Sequence[Outcome]) -> bool:
     """Whether a call seems to deliver through its arguments, or elsewhere in memory: not to a file or a screen."""
     callee = values[0]
     module, name = str(getattr(callee, "__module__", "")), str(getattr(callee, "__name__", ""))
     # The integers of a view are no counts or indices: they are the real numbers themselves.
-    if "native" in (family, interpreted.family(callee)) or code.startswith(("\0.view(", "(\0).view(")):
+    if "native" in (family, interpreted.family(callee)) or code.outline.startswith(("{}.view(", "({}).view(")):
         return True
     numerical = isinstance(callee, np.ufunc) or module.startswith(("numpy", "scipy")) and "save" not in name
     own = (
@@ -67,8 +83,9 @@ def _is_for_its_writes(code: str, values: Sequence[Any], family: str, outcomes: 
     )
     if own and interpreted.has_other_ranks() or any(map(is_communicator, values)) and family != "log":
         return True  # it may send what it is given
-    silent = any(each[0][0] in ("unused", "none") for each in outcomes) or re.search(r"\bout(put)?=", code)
-    return bool(silent) and "__globals__" not in code and (own or numerical and "testing" not in module)
+    silent = any(isinstance(each.result, (UnusedResult, NoneResult)) for each in outcomes)
+    silent |= re.search(r"\bout(put)?=", code.outline) is not None
+    return silent and "__globals__" not in code.outline and (own or numerical and "testing" not in module)
 
 
 def _signature(value: Any) -> str:
@@ -76,28 +93,25 @@ def _signature(value: Any) -> str:
     if isinstance(value, Array) or is_number(value):
         return str(type_of(value))
     inner = parts(value) if isinstance(value, tuple) else None
-    return (
-        f"({', '.join(map(_signature, inner[1]))})"
-        if inner
-        else repr(value)
-        if isinstance(value, str)
-        else kind_of(value)
-    )
+    if inner:
+        return f"({', '.join(map(_signature, inner[1]))})"
+    return repr(value) if isinstance(value, str) else kind_of(value)
 
 
-def _place(site: Site | None, code: str, values: Sequence[Any]) -> str:
+def _place(site: Site | None, code: Code, values: Sequence[Any]) -> str:
     lines = []
     while site is not None:
         lines.append(site.short.replace(" ", "_"))
         site = site.caller
-    digest = hashlib.sha256(repr((lines, code, *map(_signature, values))).encode()).hexdigest()
+    outline = code.text(lambda _: chr(0))  # the digest is in emitted files, which `emit --check` compares
+    digest = hashlib.sha256(repr((lines, outline, *map(_signature, values))).encode()).hexdigest()
     return f"{lines[0] if lines else '?'} {digest[:8]}"
 
 
 def interpret(
     t: Tracer,
     label: str,
-    code: str,
+    code: Code,
     values: Sequence[Any],
     why: str,
     guess: Kind | None = None,
@@ -107,7 +121,7 @@ def interpret(
     shape: Sequence[Value] = (),
     cure: str = RULE_CURE,
 ) -> Any:
-    """`code` is an expression, with a NUL for each of the values. The result goes through `then`.
+    """`code` is an expression, with a placeholder for each of the values. The result goes through `then`.
 
     `shape` is that of the result, if it is known.
     """
@@ -121,7 +135,9 @@ def interpret(
             )
 
         return control.for_options(t, values[k], chosen)
-    b, place, spelling = t.b, _place(t.site, code, values), text.Spelling(t, lends=True, watches=family != "log")
+    b = t.b
+    place = _place(t.site, code, values)
+    spelling = text.Spelling(t, lends=True, watches=family != "log")
     users = [x for x in values if callable(x) and not is_trusted(x) and not inspect.isbuiltin(x)]
     pure = t.derivative.has_custom_rule
     if family == DIGITS:
@@ -132,18 +148,14 @@ def interpret(
         spelling.place = place if remembers and not pure else ""
     expression = spelling.fill(code, values)
     place += f" {len(spelling.lent)}"  # an outcome names what was lent by its position
-    outcomes = list(t.settings.observed.get(place, ()))
+    outcomes = [result_kinds.decode(each) for each in t.settings.observed.get(place, ())]
     # The first outcome also tells what is wanted of the result, if it is not simply itself.
-    if guess and (not outcomes or guess[0] in ("unused", "constant", "end")):
-        outcomes.insert(0, (guess, (), ()))
-    leaves = [leaf for each in outcomes for kind in interpreted.kinds_of(each) for leaf in interpreted.leaf_kinds(kind)]
-    extents = [INT] * sum(leaf[2] for leaf in leaves if leaf[0] == "array")
-    numbers = [scalar_type(np.dtype(leaf[1])) if leaf[0] == "number" else INT for leaf in leaves if leaf[0] != "array"]
-    options = ", exact=True, pure=True" if pure else ", exact=True"
-    if t.handlers:
-        options += f", caught={spelling.fill(chr(0), [t.handlers])}"
-    if related := spelling.related():
-        options += f", related={{{related}}}"
+    if guess and (not outcomes or isinstance(guess, (UnusedResult, ConstantResult, EndResult))):
+        outcomes.insert(0, Outcome(guess))
+    leaves = [leaf for each in outcomes for kind in each.kinds for leaf in result_kinds.leaves(kind)]
+    extents = [INT] * sum(leaf.rank for leaf in leaves if isinstance(leaf, ArrayResult))
+    numbers = [_scalar_type(leaf) for leaf in leaves if not isinstance(leaf, ArrayResult)]
+    line = _statement(t, place, outcomes, expression, spelling)
     foreign = Foreign(
         *(why, failure.cure if failure else cure, failure.site if failure else None),
         keeps=(family != "log" or t.heap.reads_logs) and not pure,
@@ -152,33 +164,32 @@ def interpret(
         and (bool(users) or any(isinstance(x, (Opaque, Text, str, Closure)) for x in values)),
         writes=not pure and _is_for_its_writes(code, values, family, outcomes),
         uniform=1 + len(extents),
-        unseen=place not in t.settings.observed and (not guess or guess[0] in ("constant", "end")),
-        encodes=exposure.encodes(spelling.names, values) or ("object", DIGITS) in leaves,
+        unseen=place not in t.settings.observed and (not guess or isinstance(guess, (ConstantResult, EndResult))),
+        encodes=exposure.encodes(spelling.names, values) or ObjectResult(DIGITS) in leaves,
     )
     t.inputs.interface.dynamic, t.inputs.interface.sees_types = True, True
     if not pure and (users or spelling.borrowed):
         t.inputs.interface.watcher = t.inputs.interface.watcher or t.site
-    body = [f"return interpreted.call({place!r}, {outcomes!r}, lambda: {expression}{options})"]
     # Only a run shows that a call writes to its arguments, so one that is lent any is never dropped.
     effects = not pure or not outcomes or bool(spelling.lent)
-    callee = Callee(label, spelling.params, body, spelling.externals, effects, pure, foreign)
+    callee = Callee(label, spelling.params, [line], effects, repeatable=pure, foreign=foreign)
     token, tag, *rest = b.add(Call(callee), spelling.args, [FLOAT, INT, *extents, *numbers]).results
     if not outcomes:
         t.fail(AdjoinError, "this call has not been compiled for")
-    sizes, scalars, arrays = iter(rest[: len(extents)]), iter(rest[len(extents) :]), iter(range(len(leaves)))
-    blueprints = [
-        [list(_slots(kind, sizes, scalars, arrays)) for kind in interpreted.kinds_of(each)] for each in outcomes
-    ]
-    for outcome, (slots, *_) in zip(outcomes, blueprints):
-        if shape and outcome[0] == guess:
-            slots[0] = slots[0][0], shape
+    sizes = iter(rest[: len(extents)])
+    scalars = iter(rest[len(extents) :])
+    positions = itertools.count()
+    slots = [[list(_slots(kind, sizes, scalars, positions)) for kind in each.kinds] for each in outcomes]
+    for outcome, (of_result, *_) in zip(outcomes, slots):
+        if shape and outcome.result == guess:
+            of_result[0] = _ArraySlot(of_result[0].position, shape)
 
-    def arrive(number_: int) -> Any:
-        kinds, (_, written, kept) = interpreted.kinds_of(outcomes[number_]), outcomes[number_]
-        result, *finals = (_built(t, kind, iter(slots), token) for kind, slots in zip(kinds, blueprints[number_]))
-        for (position, _), final in zip(written, finals):
+    def arrive(which: int) -> Any:
+        outcome = outcomes[which]
+        result, *finals = (_built(t, kind, iter(own), token) for kind, own in zip(outcome.kinds, slots[which]))
+        for (position, _), final in zip(outcome.written, finals):
             _write_back(t, spelling.lent[position], final)
-        for position in kept:
+        for position in outcome.kept:
             _keep(t, spelling.lent[position])
         return then(result)
 
@@ -190,9 +201,37 @@ def interpret(
     return t.known(among(0), TypeError, "")
 
 
-def _slots(kind: Kind, sizes: Iterator[Value], scalars: Iterator[Value], arrays: Iterator[int]) -> Iterator[Any]:
-    for leaf in interpreted.leaf_kinds(kind):
-        yield (next(arrays), [next(sizes) for _ in range(leaf[2])]) if leaf[0] == "array" else next(scalars)
+def _statement(t: Tracer, place: str, outcomes: Sequence[Outcome], expression: Code, spelling: "text.Spelling") -> Code:
+    """The call of `runtime.interpreted.call`."""
+    stored = [result_kinds.encode(each) for each in outcomes]
+    arguments: list[Code | str] = [repr(place), repr(stored), concatenate("lambda: ", expression), "exact=True"]
+    if t.derivative.has_custom_rule:
+        arguments.append("pure=True")
+    if t.handlers:
+        arguments.append(concatenate("caught=", spelling.spell(t.handlers)))
+    if related := spelling.related():
+        arguments.append(concatenate("related={", join(", ", related), "}"))
+    return concatenate("return interpreted.call(", join(", ", arguments), ")")
+
+
+def _scalar_type(leaf: NumberResult | ObjectResult) -> Type:
+    """An object comes as its handle."""
+    return scalar_type(np.dtype(leaf.dtype)) if isinstance(leaf, NumberResult) else INT
+
+
+@dataclass(frozen=True)
+class _ArraySlot:
+    position: int  # among the arrays that the call's token stands for
+    shape: Sequence[Value]
+
+
+def _slots(kind: Kind, sizes: Iterator[Value], scalars: Iterator[Value], positions: Iterator[int]) -> Iterator[Any]:
+    """For each leaf, an `_ArraySlot` or the call's scalar result."""
+    for leaf in result_kinds.leaves(kind):
+        if isinstance(leaf, ArrayResult):
+            yield _ArraySlot(next(positions), [next(sizes) for _ in range(leaf.rank)])
+        else:
+            yield next(scalars)
 
 
 FILL = Callee("fill", ["token", "position", "out"], ["interpreted.fill(token, position, out)"], foreign=Foreign("", ""))
@@ -201,14 +240,16 @@ FILL = Callee("fill", ["token", "position", "out"], ["interpreted.fill(token, po
 def _built(t: Tracer, kind: Kind, slots: Iterator[Any], token: Value) -> Any:
     b = t.b
     match kind:
-        case ("tuple", *kinds):
-            return tuple(_built(t, each, slots, token) for each in kinds)
-        case ("number", _, weak):
+        case TupleResult(items):
+            return tuple(_built(t, each, slots, token) for each in items)
+        case NumberResult(weak=weak):
             return number(next(slots), weak)
-        case ("object", family):
+        case ObjectResult(family):
             return Opaque(number(next(slots), True), family)
-        case ("array", dtype, _, shared):
-            (position, shape), stored = next(slots), np.dtype(dtype)
+        case ArrayResult(shared=shared):
+            slot = next(slots)
+            position, shape = slot.position, slot.shape
+            stored = np.dtype(kind.dtype)
             dtype = stored.newbyteorder("=")
             array = b.alloc([b.apply("max", extent, ZERO) for extent in shape], dtype)
             b.add(Call(FILL, 1), [token, constant(position), array])
@@ -219,14 +260,16 @@ def _built(t: Tracer, kind: Kind, slots: Iterator[Any], token: Value) -> Any:
             if not stored.isnative:
                 t.heap.arrays(t).swapped.add(array)
             return Array(array, "C" if len(shape) < 2 else "?")
-        case ("callee", module, name):
+        case CalleeResult(module, name):
             home = importlib.import_module(module)
             return t.inputs.member(t.inputs.imported(home), f".{name}", name, getattr(home, name))
-        case ("constant", None):
+        case ConstantResult(None):
             t.fail(AdjoinError, "this call has not been compiled for")
-        case ("constant", value):
+        case ConstantResult(value):
             return value
-    return interpreted.END if kind == ("end",) else None
+        case EndResult():
+            return interpreted.END
+    return None
 
 
 def _keep(t: Tracer, lent: Any) -> None:

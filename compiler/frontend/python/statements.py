@@ -12,6 +12,7 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node_or_raise
 
 from adjoin.compiler.analysis.check_order import Own
+from adjoin.compiler.base.code import call_code, concatenate
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.parsing.syntax import Statement, always_leaves, statements
 from adjoin.compiler.frontend.python import (
@@ -253,7 +254,7 @@ def throw(t: Tracer, cls: Any, args: Sequence[Any], keywords: dict[str, Any]) ->
     ):
         t.fail(cls, args[0]) if t.frame.library else t.b.check([], cls, Own(args[0]))
     else:
-        text.host_call(t, "raise", f"raise {text.call_code(args, keywords)}", [cls, *args, *keywords.values()])
+        text.host_call(t, "raise", concatenate("raise ", call_code(args, keywords)), [cls, *args, *keywords.values()])
     raise Diverges
 
 

@@ -3,12 +3,12 @@
 A string that is made from such values is kept as the code that makes it.
 """
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from adjoin.compiler.base.errors import Unsupported
-from adjoin.compiler.base.spelling import keyword_text, literal
+from adjoin.compiler.base.code import Code, External, call_code, concatenate, join, template
+from adjoin.compiler.base.errors import Unsupported, refusal
+from adjoin.compiler.base.spelling import literal
 from adjoin.compiler.frontend.arrays import exposure
 from adjoin.compiler.frontend.python import closures, containers, identity, sets
 from adjoin.compiler.frontend.state import dict_order, widening
@@ -40,38 +40,41 @@ from adjoin.compiler.library.python.sets import Members
 from adjoin.runtime.entry import is_literal
 from adjoin.runtime.structures import is_instance, is_trusted
 
-DEQUE = "__import__('collections').deque"
+DEQUE = template("__import__('collections').deque({}, {})")
 
 
-def make(t: Tracer, code: str, values: Iterable[Any]) -> Any:
-    """What `code` gives, with each NUL in it standing for one of the values."""
+def make(t: Tracer, code: Code, values: Iterable[Any]) -> Any:
+    """What `code` gives, with the values for its placeholders."""
     values = [_snapshot(t, value) for value in values]
     if all(map(is_static, values)):
-        names = iter(range(len(values)))
+        expression = code.fill(f"values[{k}]" for k in range(len(values)))
         with t.folding():
-            return eval(re.sub("\0", lambda _: f"values[{next(names)}]", code), {"values": values})
+            return eval(expression.outline, {"values": values})
     return Text(code, tuple(values))
+
+
+def _code_of(t: Tracer, value: Text) -> Code:
+    if not isinstance(value.code, Code):  # texts of two paths were merged part by part
+        raise refusal(t.site, "how this text is made depends on the path taken", "Make it in one way on every path.")
+    return value.code
 
 
 def constant(t: Tracer, value: Any) -> Any:
     """As `Tracer.static`, for a key or a name, which may be text that is made of such values."""
     if isinstance(value, Text) and not isinstance(value, Given):
-        return make(t, value.code, [constant(t, part) for part in value.values])
+        return make(t, _code_of(t, value), [constant(t, part) for part in value.values])
     return t.static(value)
 
 
-def call_code(args: Sequence[Any], keywords: Mapping[str, Any], callee: str = "\0") -> str:
-    named = (keyword_text(key, "\0") for key in keywords)
-    return f"{callee}({', '.join([*chr(0) * len(args), *named])})"
-
-
-def _dict_code(t: Tracer, thing: Object) -> tuple[str, list[Any]]:
+def _dict_code(t: Tracer, thing: Object) -> tuple[Code, list[Any]]:
     keys = containers.keys(t, thing)
     if containers.is_ordered(t, thing):
-        return "{" + "\0: \0, " * len(keys) + "}", [x for key in keys for x in (key, t.peek(thing, key))]
+        code = concatenate("{", template("{}: {}, " * len(keys)), "}")
+        return code, [x for key in keys for x in (key, t.peek(thing, key))]
     ranked = [(t.known(dict_order.rank(t, thing, key), TypeError, ""), key, t.peek(thing, key)) for key in keys]
-    triples = "(\0, \0, \0), " * len(keys)
-    return f"{{key: value for _, key, value in sorted([{triples}])}}", [x for each in ranked for x in each]
+    triples = template("({}, {}, {}), " * len(keys))
+    code = concatenate("{key: value for _, key, value in sorted([", triples, "])}")
+    return code, [x for each in ranked for x in each]
 
 
 def _snapshot(t: Tracer, value: Any) -> Any:
@@ -80,7 +83,7 @@ def _snapshot(t: Tracer, value: Any) -> Any:
         sets.need_real(t)
     if containers.is_deque(t, value):
         items = _snapshot(t, t.new_list(containers.items_of(t, value)))
-        return Text(f"{DEQUE}(\0, \0)", (items, t.known(t.peek(value, Key.LIMIT), TypeError, "")))
+        return Text(DEQUE, (items, t.known(t.peek(value, Key.LIMIT), TypeError, "")))
     if isinstance(value, Array):
         return Array(t.b.map(value.ir.shape, lambda index: t.b.load(value.ir, index), value.dtype))
     if isinstance(value, Object) and value.cls is dict:
@@ -88,14 +91,15 @@ def _snapshot(t: Tracer, value: Any) -> Any:
     if isinstance(value, Object) and value.cls is list:
         items = containers.items_of(t, value)
         if not isinstance(items, Vector):
-            return Text("[" + "\0, " * len(items) + "]", tuple(_snapshot(t, item) for item in items))
+            return Text(template("[" + "{}, " * len(items) + "]"), tuple(_snapshot(t, item) for item in items))
         if (column := _column(t, items)) is not None:
-            return Text(_as_list(items, "\0"), (_snapshot(t, column),))
+            return Text(_as_list(items), (_snapshot(t, column),))
     return tuple(_snapshot(t, item) for item in value) if type(value) is tuple else value
 
 
-def _as_list(items: Any, column: str) -> str:
-    return f"{column}.tolist()" if items.element.weak else f"[*{column}]"
+def _as_list(items: Any) -> Code:
+    """Makes a list of its column."""
+    return template("{}.tolist()" if items.element.weak else "[*{}]")
 
 
 def _column(t: Tracer, items: Vector) -> Array | None:
@@ -105,7 +109,7 @@ def _column(t: Tracer, items: Vector) -> Array | None:
 
 
 class Spelling:
-    """Collects the parameters and the externals of a function for the interpreter.
+    """Collects the parameters of a function for the interpreter.
 
     With `lends`, that gets copies of arrays and structures, which `lent` lists in the order in which they are made.
     With `watches`, it matters whether it holds on to a structure. An object that occurs twice is lent once.
@@ -116,64 +120,63 @@ class Spelling:
 
     def __init__(self, t: Tracer, lends: bool = False, watches: bool = False) -> None:
         self.t, self.lends, self.watches = t, lends, watches
-        self.args, self.externals, self.lent = list[Value](), list[object](), list[Any]()
+        self.args: list[Value] = []
+        self.lent: list[Any] = []
         self.borrowed = False  # whether it gets objects from outside that the trace may look into as well
         self.place = ""  # of the call, if it may remember the objects that it is given
         self.names = set[str]()  # as `exposure.names_used` gives them
         self.looks_up = False  # whether it only looks for an object in a container
-        self.sources: dict[int, str] = {}  # the parameter of each array, by its position in `lent`
+        self.sources: dict[int, Code] = {}  # the parameter of each array, by its position in `lent`
         self._around = list[Object | Closure]()
 
     @property
     def params(self) -> list[str]:
         return [f"x{k + 1}" for k in range(len(self.args))]
 
-    def fill(self, code: str, values: Iterable[Any]) -> str:
-        rest = iter(values)
-        return re.sub("\0", lambda _: self._spell(next(rest)), code)
+    def fill(self, code: Code, values: Iterable[Any]) -> Code:
+        return code.fill([self.spell(value) for value in values])
 
     def _param(self, value: Value) -> str:
         self.args.append(value)
         return f"x{len(self.args)}"
 
-    def _lend(self, value: Any, code: str) -> str:
+    def _lend(self, value: Any, code: Code) -> Code:
         if not self.lends:
             return code
-        options = ""
+        options: list[Code | str] = []
         if isinstance(value, Array):
             self.sources[len(self.lent)] = code
-            options = exposure.options(self.t, value, self.names, bool(self._around))
+            options.append(exposure.options(self.t, value, self.names, bool(self._around)))
         elif isinstance(value, Object) and not (self.watches and _is_reachable(self.t, value)):
-            options = ", watched=False"
-        if name := self._name(value):
-            options += f", name={name}"
+            options.append(", watched=False")
+        if (name := self._name(value)) is not None:
+            options += [", name=", name]
         self.lent.append(value)
-        return f"interpreted.lend({code}{options})"
+        return concatenate("interpreted.lend(", code, *options, ")")
 
-    def _name(self, value: Any) -> str:
+    def _name(self, value: Any) -> Code | str | None:
         """Code for what tells this object from others in all calls of a run, where a call could ask."""
         t = self.t
         if identity.is_instance(value):
-            return self._spell(identity.number_of(t, value)) if self.watches else ""
+            return self.spell(identity.number_of(t, value)) if self.watches else None
         names = t.heap.arrays(t).names
         known = next((name for each, name in names if each is value), "")
         if not known and self.place and isinstance(value, (Array, Object)) and not identity.may_repeat(t, value):
             known = f"{self.place} {sum(name.startswith(self.place) for _, name in names)}"
             names.append((value, known))
-        return repr(known) if known and self.place else ""
+        return repr(known) if known and self.place else None
 
-    def related(self) -> str:
+    def related(self) -> list[Code]:
         """Code for the arrays that may overlap one another, by their positions."""
         arrays = {position: self.lent[position] for position in self.sources}
         exposure.check_overlaps(self.t, list(arrays.values()), self.names)
-        found = (
-            f"{position}: {self.sources[position]}"
+        return [
+            concatenate(f"{position}: ", self.sources[position])
             for position, array in arrays.items()
             if any(other is not array and exposure.may_overlap(self.t, array, other) for other in arrays.values())
-        )
-        return ", ".join(found)
+        ]
 
-    def _spell(self, value: Any) -> str:
+    def spell(self, value: Any) -> Code | str:
         t = self.t
         value = t.known(value, TypeError, "")
         for position, each in enumerate(self.lent):
@@ -187,25 +190,27 @@ class Spelling:
             case Number():  # uncompiled code has Python's numbers for NumPy's
                 return f"np.{value.ir.type.dtype.type.__name__}({self._param(value.ir)})"
             case Array():
-                return self._lend(value, self._param(value.ir) + ".copy()" * self.copies)
+                param = self._param(value.ir)
+                return self._lend(value, concatenate(f"{param}.copy()" if self.copies else param))
             case Opaque():
-                return f"interpreted.held({self._spell(value.handle)})"
+                return self.fill(template("interpreted.held({})"), [value.handle])
             case Given():
-                return self._spell(t.inputs.handle_of_text(value))
+                return self.spell(t.inputs.handle_of_text(value))
             case Text():
-                return f"({self.fill(value.code, value.values)})"
+                return concatenate("(", self.fill(_code_of(t, value), value.values), ")")
             case Maybe() if not isinstance(value.value, (Array, Object)) or not self.lends:
-                return f"({self._spell(value.value)} if {self._param(value.present)} else None)"
+                return template("({} if {} else None)").fill([self.spell(value.value), self._param(value.present)])
             case Range() | slice():
-                return self.fill(f"{type(value).__name__.lower()}(\0, \0, \0)", [value.start, value.stop, value.step])
+                bounds = [value.start, value.stop, value.step]
+                return self.fill(call_code(bounds, callee=type(value).__name__.lower()), bounds)
             case tuple() if type(value) is tuple:
-                return self.fill("(" + "\0, " * len(value) + ")", value)
+                return self.fill(template("(" + "{}, " * len(value) + ")"), value)
             case tuple():
-                return self.fill(call_code(value, {}), [type(value), *value])
+                return self.fill(call_code(value), [type(value), *value])
             case Derivable() if value.function is not None:
-                return self._spell(value.function)
+                return self.spell(value.function)
             case Bound() if identity.is_method(value):
-                return self.fill("__import__('types').MethodType(\0, \0)", [value.function, *value.args])
+                return self.fill(template("__import__('types').MethodType({}, {})"), [value.function, *value.args])
             case Bound():
                 given = dict(value.keywords)
                 code = call_code([value.function, *value.args], given, "__import__('functools').partial")
@@ -213,7 +218,9 @@ class Spelling:
             case Closure() if self.lends and value not in self._around:
                 source, variables = closures.remade(t, value)
                 self._around.append(value)
-                code = self.fill(call_code((), variables, "interpreted.maker(\0)"), [source, *variables.values()])
+                code = self.fill(
+                    call_code((), variables, template("interpreted.maker({})")), [source, *variables.values()]
+                )
                 self._around.pop()
                 self.borrowed = True
                 return self._lend(value, code)
@@ -229,40 +236,38 @@ class Spelling:
             sets.need_real(t)
         if is_literal(value):
             return literal(value)
-        self.externals.append(value)
-        return f"\0{len(self.externals) - 1}\0"
+        return concatenate(External(value))
 
-    def _object(self, thing: Object) -> str:
+    def _object(self, thing: Object) -> Code | str:
         t = self.t
         is_captured = self.outlives and thing.origin and thing.origin.captured
         if (self.lends or is_captured) and (handle := t.inputs.handle_of(thing)) is not None:
             self.borrowed = True
-            return self._spell(handle)
+            return self.spell(handle)
         if not (self.looks_up and identity.is_known_by_address(thing) and (outside := identity.outside(t, thing))):
             return self._copy(thing)
         originals = [(identity.number_of(t, each), t.inputs._opaque(each.actual, each.origin)) for each in outside]  # type: ignore[arg-type]
-        known = self.fill("\0, dict(\0)", [identity.number_of(t, thing), tuple(originals)])
-        return (
-            f"interpreted.known_as({known})" if thing.origin else f"interpreted.known_as({known}, {self._copy(thing)})"
-        )
+        known = self.fill(template("{}, dict({})"), [identity.number_of(t, thing), tuple(originals)])
+        if thing.origin:
+            return template("interpreted.known_as({})").fill([known])
+        return template("interpreted.known_as({}, {})").fill([known, self._copy(thing)])
 
-    def _copy(self, thing: Object) -> str:
+    def _copy(self, thing: Object) -> Code:
         t = self.t
         if thing.cls is Members:
-            return self.fill("set(\0)", [t.peek(thing, "items")])
+            return self.fill(template("set({})"), [t.peek(thing, "items")])
         if (keys := containers.viewed_keys(t, thing)) is not None:
-            return self.fill("dict.fromkeys(\0).keys()", [keys])
+            return self.fill(template("dict.fromkeys({}).keys()"), [keys])
         self._around.append(thing)
         if thing.cls is list:
             items = containers.items_of(t, thing)
             column = _column(t, items) if isinstance(items, Vector) else None
-            code = (
-                _as_list(items, self._param(column.ir))
-                if column
-                else "[" + ", ".join(map(self._spell, _known(items))) + "]"
-            )
+            if column:
+                code = _as_list(items).fill([self._param(column.ir)])
+            else:
+                code = concatenate("[", join(", ", map(self.spell, _known(items))), "]")
             if containers.is_deque(t, thing):
-                code = f"{DEQUE}({code}, {self._spell(t.peek(thing, Key.LIMIT))})"
+                code = DEQUE.fill([code, self.spell(t.peek(thing, Key.LIMIT))])
         elif thing.cls is dict:
             code = self.fill(*_dict_code(t, thing))
         elif (
@@ -299,10 +304,11 @@ def _known(items: Any) -> Sequence[Any]:
     return list(items)
 
 
-def host_call(t: Tracer, name: str, statement: str, values: Iterable[Any]) -> None:
-    """Have the interpreter run a statement, with each NUL in it standing for one of the values."""
+def host_call(t: Tracer, name: str, statement: Code, values: Iterable[Any]) -> None:
+    """Have the interpreter run a statement, with the values for its placeholders."""
     spelling = Spelling(t)
     spelling.copies = name == "raise"
     line = spelling.fill(statement, [_snapshot(t, value) for value in values])
     t.inputs.interface.sees_types |= bool(spelling.args)
-    t.b.add(Call(Callee(name, spelling.params, [line], spelling.externals, True, name == "raise")), spelling.args)
+    callee = Callee(name, spelling.params, [line], effects=True, repeatable=name == "raise")
+    t.b.add(Call(callee), spelling.args)

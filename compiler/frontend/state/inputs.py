@@ -17,6 +17,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 
+from adjoin.compiler.base.code import Code, concatenate
 from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.base.spelling import attribute_step, key_text
 from adjoin.compiler.frontend.state import standins
@@ -116,7 +117,7 @@ class Inputs:
         self.volatile = set[tuple[int, Any]]()  # the entries of captured objects that the code assigns to
         self.b, self.specialise, self.opaque = builder, specialise, opaque
         self.changing = frozenset[str]()  # as `Request.varying`
-        self.texts: dict[str, tuple[str, Origin]] = {}  # what each Given is in the example
+        self.texts: dict[Code, tuple[str, Origin]] = {}  # what each Given is in the example
         self.real_lists: dict[str, bool] = {}  # whether the whole numbers in each are real; it outlasts the trace
         self.handles: dict[str, Opaque] = {}
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
@@ -219,8 +220,9 @@ class Inputs:
             self.require(f"{origin.path}.bit_length() > 63")
             return self._opaque(value, origin)
         if isinstance(value, str):
-            self.texts[origin.path] = value, origin
-            return Given(origin.path, ())
+            path = concatenate(origin.path)
+            self.texts[path] = value, origin
+            return Given(path, ())
         start, stop, step = (origin.attribute(name) for name in ("start", "stop", "step"))
         self._varying |= {start.path, stop.path}
         bounds = self.capture(value.start, start), self.capture(value.stop, stop)

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import libcst as cst
 
+from adjoin.compiler.base.code import call_code
 from adjoin.compiler.base.errors import Site, Unsupported, describe, refusal
-from adjoin.compiler.base.spelling import keyword_text
 from adjoin.compiler.frontend.state import heap_objects, integers, object_ids, widening
 from adjoin.compiler.frontend.state.contexts import CudaContext, DerivativeContext, ExceptionContext, Settings, TryBlock
 from adjoin.compiler.frontend.state.inputs import Inputs
@@ -205,8 +205,8 @@ class Tracer:
     def intercept(self, error: type, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         """An exception is raised on this path. Returns only if nothing would catch it."""
         if (catcher := self.catcher(error)) and catcher.block is self.b.block:
-            spelled = ", ".join([*"\0" * len(args), *(keyword_text(key, "\0") for key in keywords)])
-            raise Caught(catcher, Raised(f"\0({spelled})", (error, *args, *keywords.values()), tuple(keywords)))
+            raised = Raised(call_code(args, keywords), (error, *args, *keywords.values()), tuple(keywords))
+            raise Caught(catcher, raised)
         self.refuse_if_caught(error)
 
     def check(self, error: type[Exception], message: str, *conditions: Value) -> None:

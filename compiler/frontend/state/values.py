@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adjoin.compiler.base.code import Code
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.parsing.syntax import Syntax
 from adjoin.compiler.ir.nodes import Const, Value
@@ -209,9 +210,9 @@ class Conflict:
 
 @dataclass(frozen=True)
 class Text:
-    """A string made from run-time values. `code` is Python, with NUL for each of `values`."""
+    """A string made from run-time values. `code` has a placeholder for each of `values`."""
 
-    code: str
+    code: Code
     values: tuple[Any, ...]
 
 
@@ -324,7 +325,7 @@ def same(first: Any, second: Any) -> bool:
         return one[0] == other[0] and all(map(same, one[1], other[1]))
     if isinstance(first, NUMBERS):
         return repr(first) == repr(second)
-    return isinstance(first, (Number, Array, Vector, Maybe, Choice, Conflict, str, np.dtype)) and first == second
+    return isinstance(first, (Number, Array, Vector, Maybe, Choice, Conflict, Code, str, np.dtype)) and first == second
 
 
 def kind_of(value: Any) -> str:
