@@ -47,7 +47,7 @@ from adjoin.compiler.frontend.state.values import (
     type_of,
 )
 from adjoin.compiler.ir.nodes import FOREVER, ZERO, Loop, Value
-from adjoin.compiler.library.base.registry import lookup
+from adjoin.compiler.library.base.registry import Nesting, lookup
 from adjoin.compiler.library.python.draws import DRAWS
 from adjoin.runtime import interpreted
 
@@ -82,6 +82,8 @@ def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[Any], keywor
     if function is len and args and isinstance(args[0], Given):
         return True
     known = lookup(function) or function
+    if isinstance(known, Nesting):  # its class is the library's, but the front end implements it
+        return False
     of_arrays = (
         isinstance(known, np.ufunc)
         or str(getattr(known, "__module__", "")).startswith("adjoin.compiler.library.")
