@@ -84,7 +84,7 @@ def after_operator(t: Tracer, name: str, operands: Sequence[Any], result: Any) -
         if is_static(tuple(operands)) and all(map(is_weak, operands)) and t.catcher(ZeroDivisionError):
             t.check(ZeroDivisionError, "division by zero", _is_zero(t, operands[1]))
         t.refuse_if_caught(ZeroDivisionError, _is_zero(t, operands[1]))
-    for value in _floats(t, [result] * (name == "pow")):
+    for value in _floats(t, [result] if name == "pow" else []):
         zero = _is_zero(t, operands[0])
         t.refuse_if_caught(ZeroDivisionError, zero, t.b.apply("not", t.b.apply("isfinite", value)))
         t.refuse_if_caught(OverflowError, t.b.apply("not", zero), *_overflows(t, operands, value))

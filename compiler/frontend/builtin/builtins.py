@@ -341,7 +341,8 @@ def _bool(t: Tracer, value: Any = False) -> Any:
 for _name in (*arithmetic.OPERATORS, "matmul"):
     _run = operators.unary if _name in ("neg", "pos", "invert", "abs") else operators.binary
     _function = getattr(operator, f"__{_name}__")
-    native(_function, *[abs] * (_name == "abs"))(lambda t, *args, run=_run, name=_name: run(t, name, *args))
+    _targets = [_function, abs] if _name == "abs" else [_function]
+    native(*_targets)(lambda t, *args, run=_run, name=_name: run(t, name, *args))
 native(operator.getitem)(operators.get_item)
 native(operator.setitem)(operators.set_item)
 

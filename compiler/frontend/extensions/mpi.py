@@ -74,7 +74,7 @@ def counted_once(t: Tracer, request: Request, result: Any) -> Any:
     if not interface.linked or request.mode in FORWARD:
         return result
     if request.mode == "vjp" and any(op.callee.foreign.unseen for op in interface.rule_calls):
-        # `learning` would try the pullback, on this rank alone.
+        # `driver.recompile` would try the pullback, on this rank alone.
         reason = "a pullback that sends messages cannot have a rule that is interpreted"
         raise refusal(interface.rule_calls[0].site, reason, "Use grad, or a rule that adjoin can compile.")
     loss, *aux = result if request.aux and isinstance(result, tuple) and result else (result,)

@@ -265,7 +265,7 @@ class _Inner:
         held = [*(found[k] for k in self.outputs), *found[len(self.kept) :]]
         wrapped = tuple(Array(x) if x.type.is_array else Number(x, False) for x in held)
         pullback = Bound(Native(functools.partial(self._pull, reverse, forward.labels)), (wrapped,))
-        aux = [self._built(self.aux, self.kept, values)] * self.options.aux
+        aux = [self._built(self.aux, self.kept, values)] if self.options.aux else []
         return self._built(self.result, self.kept, values), pullback, *aux
 
     def _pull(self, reverse: Function, labels: dict[Label, Label], t: Tracer, held: Any, cotangent: Any) -> Any:

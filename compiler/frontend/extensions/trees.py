@@ -178,7 +178,7 @@ def flatten(
     if not is_static(value) and (strict or not isinstance(value, (Closure, Bound, Opaque, Text))):
         raise Unsupported(
             f"{kind_of(value)} cannot be {'returned from differentiated code' if strict else 'varied'}",
-            "Compute the result with NumPy, not with another library's arrays." * isinstance(value, Opaque),
+            "Compute the result with NumPy, not with another library's arrays." if isinstance(value, Opaque) else "",
         )
     return value
 

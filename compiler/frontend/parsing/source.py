@@ -61,7 +61,9 @@ def _syntax_of(code: CodeType, file: str) -> Syntax:
     else:
         # An indented definition is put under an `if`: taking its indent away would change its strings.
         indented = bool(lines[node.lineno - 1][: node.col_offset].rpartition("\f")[2])
-        segment = "if True:\n" * indented + "".join(lines[node.lineno - 1 : node.end_lineno])
+        segment = "".join(lines[node.lineno - 1 : node.end_lineno])
+        if indented:
+            segment = "if True:\n" + segment
         first = node.lineno - indented
     try:
         module = _parsed(segment)

@@ -227,8 +227,9 @@ def get(t: Tracer, value: Any, name: str) -> Any:
             and not hasattr(value.cls, name)
         ):
             t.fail(AttributeError, f"{value.cls.__name__!r} object has no attribute {name!r}")
-        alien = isinstance(value, Array) and not hasattr(np.ndarray, name)
-        cure = f"NumPy's arrays have no `.{name}`. Write plain NumPy, in which x[i] = y is allowed." * alien
+        cure = ""
+        if isinstance(value, Array) and not hasattr(np.ndarray, name):
+            cure = f"NumPy's arrays have no `.{name}`. Write plain NumPy, in which x[i] = y is allowed."
         raise Unsupported(f"`.{name}` of {kind_of(value)} is not supported", cure)
     return t.known(found, AttributeError, name)
 

@@ -39,6 +39,7 @@ from adjoin.compiler.frontend.state.standins import is_converted, is_traced
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
+    AbstractValue,
     Array,
     Bound,
     Choice,
@@ -68,11 +69,13 @@ CONSTANT_CALLS += [ord, chr, issubclass, frozenset, bin, hex, int, float, sorted
 CONSTANT_CALLS += [re.findall, re.split, re.sub, re.escape]  # so that what they find can be the keys of a dict
 
 
-def call(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
+def call(t: Tracer, function: AbstractValue, /, *args: AbstractValue, **keywords: AbstractValue) -> Any:
     return invoke(t, function, args, keywords)
 
 
-def invoke(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any], unused: bool = False) -> Any:
+def invoke(
+    t: Tracer, function: AbstractValue, args: Sequence[AbstractValue], keywords: dict[str, Any], unused: bool = False
+) -> Any:
     """`unused` says that the result is dropped. If the interpreter makes the call, its type then does not matter."""
     function = t.cuda.twins.get(id(function)) or t.definite(function)
     if RULES and (with_rules := t.hooks.custom_rule(t, function)) is not None:
@@ -80,7 +83,9 @@ def invoke(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, An
     return without_rules(t, function, args, keywords, unused)
 
 
-def without_rules(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any], unused: bool = False) -> Any:
+def without_rules(
+    t: Tracer, function: AbstractValue, args: Sequence[AbstractValue], keywords: dict[str, Any], unused: bool = False
+) -> Any:
     if is_typed_by_numba(t) and (result := numba_calls.overloaded(t, function, args, keywords)) is not UNBOUND:
         return result
     return resolved(t, function, args, keywords, unused)

@@ -33,6 +33,7 @@ from adjoin.compiler.frontend.state.result_kinds import (
 )
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
+    AbstractValue,
     Array,
     Bound,
     Given,
@@ -77,7 +78,7 @@ def is_involved(t: Tracer, *values: Any) -> bool:
     return False
 
 
-def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[AbstractValue], keywords: dict[str, Any]) -> bool:
     """Whether a call that adjoin might trace is made there instead: NumPy's library knows nothing of Opaque values."""
     if function is len and args and isinstance(args[0], Given):
         return True
@@ -141,7 +142,7 @@ def trace_or_fall_back(
     return result
 
 
-def apply(t: Tracer, function: Any, *args: Any, guess: Kind | None = None) -> Any:
+def apply(t: Tracer, function: Any, *args: AbstractValue, guess: Kind | None = None) -> Any:
     """An operator or a builtin, on Opaque values."""
     label, why = getattr(function, "__name__", "call").strip("_"), _no_rule(t, args)
     return result_types.interpret(t, label, call_code(args), [function, *args], why, guess, cure=OBJECT_CURE)
@@ -152,7 +153,7 @@ def attribute(t: Tracer, owner: Opaque, name: str) -> Any:
     return result_types.interpret(t, "getattr", code, [owner, name], _no_rule(t, [owner]), cure=OBJECT_CURE)
 
 
-def _no_rule(t: Tracer, args: Sequence[Any]) -> str:
+def _no_rule(t: Tracer, args: Sequence[AbstractValue]) -> str:
     known = (t.inputs.classes.get(t.scalar(x.handle)) for x in args if isinstance(x, Opaque))
     return f"adjoin has no rule for this use of {next((f'a {name}' for name in known if name), 'an object')}"
 
@@ -160,7 +161,7 @@ def _no_rule(t: Tracer, args: Sequence[Any]) -> str:
 def call(
     t: Tracer,
     function: Any,
-    args: Sequence[Any],
+    args: Sequence[AbstractValue],
     keywords: dict[str, Any],
     failure: Unsupported | None = None,
     guess: Kind | None = None,
@@ -203,7 +204,7 @@ def method(
     t: Tracer,
     owner: Any,
     name: str,
-    args: Sequence[Any],
+    args: Sequence[AbstractValue],
     keywords: dict[str, Any],
     failure: Unsupported | None,
     unused: bool = False,

@@ -10,6 +10,7 @@ from typing import Any
 from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.parsing.syntax import Syntax
+from adjoin.compiler.frontend.state.contexts import Activation
 from adjoin.compiler.frontend.state.merge import Merger, Slot, name
 from adjoin.compiler.frontend.state.templates import EMPTY, Among, Clash, Copy, Empty, Hole, Template, holes
 from adjoin.compiler.frontend.state.tracer import Diverges, State, Tracer
@@ -23,20 +24,10 @@ DEEPEST_AT_RUN_TIME = 5000  # whatever Python allows: compiled frames must fit t
 Variables = dict[str, Any]
 
 
-@dataclass(eq=False)
-class _Activation:
-    syntax: Syntax
-    around: Frame
-    variables: Variables
-    block: Block
-    handlers: frozenset[type]
-    region: "_Region | None" = None
-
-
 class _Recurs(Exception):
     """The call that `activation` stands for has to be traced as a Recursion."""
 
-    def __init__(self, activation: _Activation) -> None:
+    def __init__(self, activation: Activation) -> None:
         self.activation = activation
 
 
@@ -49,17 +40,18 @@ def activate(t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run
     ]
     alike = [each for each in earlier if _fit_together(t, each.variables, variables)]
     for each in alike:
-        if each.region and not each.handlers.issuperset(t.handlers):
+        if each.recur and not each.handlers.issuperset(t.handlers):
             raise Unsupported(f"{syntax.name} calls itself inside `try`", "Test for the condition with `if` instead.")
-        if each.region:
-            return each.region.recur(variables)
+        if each.recur:
+            return each.recur(variables)
     if alike and (alike[-1].block is not t.b.block or len(alike) > MOST_INLINED):
         raise _Recurs(alike[0])
     if len(earlier) > DEEPEST:
         raise Unsupported(f"{syntax.name} calls itself with ever new kinds of arguments")
     if len(t.activations) >= limits.DEEPEST_CALLS:
         raise limits.too_deep(t.site, "calls", limits.DEEPEST_CALLS)
-    own, b = _Activation(syntax, around, variables, t.b.block, frozenset(t.handlers)), t.b
+    b = t.b
+    own = Activation(syntax, around, variables, b.block, frozenset(t.handlers))
     state, site, mark = dict(t.state), t.site, b.mark()
     t.activations.append(own)
     try:
@@ -69,8 +61,9 @@ def activate(t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run
             raise
         b.roll_back(mark)
         t.state, t.site = state, site
-        own.region = _Region(t, Merger(t), Label(syntax.name.strip("<>")), dict.fromkeys(variables, EMPTY))
-        return own.region.define(variables, run)
+        region = _Region(t, Merger(t), Label(syntax.name.strip("<>")), dict.fromkeys(variables, EMPTY))
+        own.recur = region.recur
+        return region.define(variables, run)
     finally:
         t.activations.pop()
 

@@ -38,6 +38,7 @@ from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     COMMUNICATOR,
+    AbstractValue,
     Array,
     Choice,
     Closure,
@@ -67,7 +68,7 @@ RULE_CURE = (
 LOOKUPS = "contains", "is", "eq", "ne", "hash", "getitem", "get", "index", "count", "add", "discard", "remove"
 
 
-def _is_for_its_writes(code: Code, values: Sequence[Any], family: str, outcomes: Sequence[Outcome]) -> bool:
+def _is_for_its_writes(code: Code, values: Sequence[AbstractValue], family: str, outcomes: Sequence[Outcome]) -> bool:
     """Whether a call seems to deliver through its arguments, or elsewhere in memory: not to a file or a screen."""
     callee = values[0]
     module, name = str(getattr(callee, "__module__", "")), str(getattr(callee, "__name__", ""))
@@ -88,7 +89,7 @@ def _is_for_its_writes(code: Code, values: Sequence[Any], family: str, outcomes:
     return silent and "__globals__" not in code.outline and (own or numerical and "testing" not in module)
 
 
-def _signature(value: Any) -> str:
+def _signature(value: AbstractValue) -> str:
     """Calls of one line with other types of argument are told apart."""
     if isinstance(value, Array) or is_number(value):
         return str(type_of(value))
@@ -98,7 +99,7 @@ def _signature(value: Any) -> str:
     return repr(value) if isinstance(value, str) else kind_of(value)
 
 
-def _place(site: Site | None, code: Code, values: Sequence[Any]) -> str:
+def _place(site: Site | None, code: Code, values: Sequence[AbstractValue]) -> str:
     lines = []
     while site is not None:
         lines.append(site.short.replace(" ", "_"))
@@ -112,7 +113,7 @@ def interpret(
     t: Tracer,
     label: str,
     code: Code,
-    values: Sequence[Any],
+    values: Sequence[AbstractValue],
     why: str,
     guess: Kind | None = None,
     family: str = "",
@@ -127,14 +128,16 @@ def interpret(
     """
     if t.cuda.thread is not None or t.settings.observed is None:
         raise failure or Unsupported(why, "Compute it outside, or write it in terms of supported functions.")
-    if (k := next((k for k, value in enumerate(values) if isinstance(value, Choice)), None)) is not None:
+    unions = [(k, value) for k, value in enumerate(values) if isinstance(value, Choice)]
+    if unions:
+        k, union = unions[0]
 
         def chosen(option: Any) -> Any:
             return interpret(
                 t, label, code, [*values[:k], option, *values[k + 1 :]], why, guess, family, failure, then, shape, cure
             )
 
-        return control.for_options(t, values[k], chosen)
+        return control.for_options(t, union, chosen)
     b = t.b
     place = _place(t.site, code, values)
     spelling = text.Spelling(t, lends=True, watches=family != "log")

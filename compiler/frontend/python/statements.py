@@ -224,9 +224,8 @@ def _while(t: Tracer, node: cst.While) -> None:
     def step(_: Any) -> None:
         t.at(node)
         test = expressions.condition(t, node.test)
-        control.branch(
-            t, test, lambda: run(t, statements(node.body)), lambda: jump(t, Key.BREAK, *[ended] * bool(node.orelse))
-        )
+        flags = [Key.BREAK, ended] if node.orelse else [Key.BREAK]
+        control.branch(t, test, lambda: run(t, statements(node.body)), lambda: jump(t, *flags))
 
     t.set(ended, False)
     control.loop(t, ZERO, FOREVER, step, _body(t, node), Loop())

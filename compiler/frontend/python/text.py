@@ -16,6 +16,7 @@ from adjoin.compiler.frontend.state.standins import is_model
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
+    AbstractValue,
     Array,
     Bound,
     Choice,
@@ -43,7 +44,7 @@ from adjoin.runtime.structures import is_instance, is_trusted
 DEQUE = template("__import__('collections').deque({}, {})")
 
 
-def make(t: Tracer, code: Code, values: Iterable[Any]) -> Any:
+def make(t: Tracer, code: Code, values: Iterable[AbstractValue]) -> Any:
     """What `code` gives, with the values for its placeholders."""
     values = [_snapshot(t, value) for value in values]
     if all(map(is_static, values)):
@@ -133,7 +134,7 @@ class Spelling:
     def params(self) -> list[str]:
         return [f"x{k + 1}" for k in range(len(self.args))]
 
-    def fill(self, code: Code, values: Iterable[Any]) -> Code:
+    def fill(self, code: Code, values: Iterable[AbstractValue]) -> Code:
         return code.fill([self.spell(value) for value in values])
 
     def _param(self, value: Value) -> str:
@@ -304,7 +305,7 @@ def _known(items: Any) -> Sequence[Any]:
     return list(items)
 
 
-def host_call(t: Tracer, name: str, statement: Code, values: Iterable[Any]) -> None:
+def host_call(t: Tracer, name: str, statement: Code, values: Iterable[AbstractValue]) -> None:
     """Have the interpreter run a statement, with the values for its placeholders."""
     spelling = Spelling(t)
     spelling.copies = name == "raise"

@@ -1,10 +1,11 @@
 """The parts of a tracer's state that are fixed for a trace, or that hold for one region of the traced code."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from adjoin.compiler.base.errors import Site, Unsupported
-from adjoin.compiler.frontend.state.values import Array, Raised
+from adjoin.compiler.frontend.parsing.syntax import Syntax
+from adjoin.compiler.frontend.state.values import AbstractValue, Array, Frame, Raised
 from adjoin.compiler.ir.nodes import Block, Value
 from adjoin.compiler.passes.stages import Stages
 from adjoin.compiler.signature.request import Observed
@@ -40,6 +41,18 @@ class DerivativeContext:
     def has_custom_rule(self) -> bool:
         """Whether the code is in one of the user's rules, or in a function that has them."""
         return self.rule_depth > 0 or self.in_primal
+
+
+@dataclass(eq=False)
+class Activation:
+    """A call of the user's function that is being inlined, which a call inside it may turn out to repeat."""
+
+    syntax: Syntax
+    around: Frame
+    variables: dict[str, AbstractValue]
+    block: Block
+    handlers: frozenset[type]
+    recur: Callable[[dict[str, AbstractValue]], AbstractValue] | None = None  # once it is traced as a Recursion
 
 
 @dataclass(eq=False)

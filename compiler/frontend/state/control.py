@@ -231,7 +231,7 @@ class _Carried:
         self.before, self.site, self.merger = t.state, t.site, Merger(t)
         self.templates: dict[Slot, Template] = {}
         # An inner loop starts from what it carried the last time, or nests would take exponential time.
-        self.memory: dict[Any, Hole] = t.loop_memory.setdefault((body.place, t.site), {})
+        self.memory = t.loop_memory.setdefault((body.place, t.site), {})
         for owner, contents in self.before.items() if self.memory else ():
             for key, value in contents.items():
                 hole = self.memory.get((owner.serial, key))

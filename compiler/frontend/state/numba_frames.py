@@ -1,4 +1,4 @@
-"""Tells the code that Numba would compile from Python's own. `jitted` and `numba_typing` give it its meaning."""
+"""Tells the code that Numba would compile from Python's own. `numba_calls` and `numba_typing` give it its meaning."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -50,7 +50,9 @@ class Extents:
                 return None
             terms.append(found[0] if factor == 1 else f"{factor} * {found[0]}")
             total += factor * found[1]
-        return " + ".join([*terms, *[str(form.offset)] * (bool(form.offset) or not terms)]).replace("+ -", "- "), total
+        if form.offset or not terms:
+            terms.append(str(form.offset))
+        return " + ".join(terms).replace("+ -", "- "), total
 
     def _compound(self, atom: Value) -> tuple[str, int] | None:
         op = atom.op

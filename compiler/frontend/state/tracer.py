@@ -6,17 +6,26 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import libcst as cst
+import numpy as np
 
 from adjoin.compiler.base.code import call_code
 from adjoin.compiler.base.errors import Site, Unsupported, describe, refusal
 from adjoin.compiler.frontend.state import heap_objects, integers, object_ids, widening
-from adjoin.compiler.frontend.state.contexts import CudaContext, DerivativeContext, ExceptionContext, Settings, TryBlock
+from adjoin.compiler.frontend.state.contexts import (
+    Activation,
+    CudaContext,
+    DerivativeContext,
+    ExceptionContext,
+    Settings,
+    TryBlock,
+)
 from adjoin.compiler.frontend.state.inputs import Inputs
 from adjoin.compiler.frontend.state.shape_guards import Extents
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
     UNUSED,
+    AbstractValue,
     Array,
     Cell,
     Choice,
@@ -102,7 +111,7 @@ class Tracer:
         # What has been found so far
         self.copied: set[int] = set()  # the tokens of every copy
         self.bounds: dict[Value, float] = {}  # on the sizes of integers
-        self.loop_memory: dict[Hashable, dict[Any, Hole]] = {}  # the types that each loop was last seen to carry
+        self.loop_memory: dict[Hashable, dict[Hashable, Hole]] = {}  # the types that each loop was last seen to carry
         self.redirected = False  # whether what is printed may be read back
         # The current point
         self.state: State = {}
@@ -113,7 +122,7 @@ class Tracer:
         self.exceptions = ExceptionContext()
         self.cuda = cuda or CudaContext()
         self.caller: Site | None = None
-        self.activations: list[Any] = []  # the calls that are being inlined, as `python.recursion` records them
+        self.activations: list[Activation] = []  # the innermost last
         self.boxes: dict[Type, Label] = {}
         self.frame = self.root = object_ids.start(self)
 
@@ -202,7 +211,7 @@ class Tracer:
             reason = f"this raises {error.__name__}, and compiled code cannot go on in the handler that catches it."
             self.check(AdjoinError, f"{reason} Test for the condition with `if` instead.", *conditions)
 
-    def intercept(self, error: type, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    def intercept(self, error: type, args: Sequence[AbstractValue], keywords: Mapping[str, AbstractValue]) -> None:
         """An exception is raised on this path. Returns only if nothing would catch it."""
         if (catcher := self.catcher(error)) and catcher.block is self.b.block:
             raised = Raised(call_code(args, keywords), (error, *args, *keywords.values()), tuple(keywords))
@@ -281,7 +290,8 @@ class Tracer:
     def entries(self, owner: Object, state: State | None = None) -> dict[Hashable, Any]:
         """All that is bound, with the ranks of a dict's keys."""
         given = self.inputs.keys(owner) if owner.origin else []
-        keys = [*given, *map(Rank, given * is_dict(owner)), *(self.state if state is None else state).get(owner, ())]
+        ranks = map(Rank, given) if is_dict(owner) else ()
+        keys = [*given, *ranks, *(self.state if state is None else state).get(owner, ())]
         return {key: value for key in keys if (value := self.peek(owner, key, state)) is not UNBOUND}
 
     def contents(self, owner: Object) -> dict[Hashable, Any]:
@@ -298,7 +308,7 @@ class Tracer:
             reason = f"this changes {kind_of(owner)} that code which is not compiled has kept"
             raise refusal(self.site, reason, "Give that code a copy.")
 
-    def write(self, owner: Object, key: Hashable, value: Any) -> None:
+    def write(self, owner: Object, key: Hashable, value: AbstractValue) -> None:
         self.before_change(owner)
         if owner.origin is not None and "__globals__" in owner.origin.path:
             self.heap.opaque.add(owner.origin.path)  # the change must last, so the interpreter makes it
@@ -331,11 +341,11 @@ class Tracer:
         )
         return [each for each in dict.fromkeys(others) if (each if each.serial > owner.serial else owner).copy]
 
-    def set(self, key: Hashable, value: Any, frame: Frame | None = None) -> None:
+    def set(self, key: Hashable, value: AbstractValue, frame: Frame | None = None) -> None:
         frame = frame or self.frame
         self.state[frame] = {**self.state[frame], key: value}
 
-    def known(self, value: Any, error: type[Exception], message: str) -> Any:
+    def known(self, value: AbstractValue, error: type[Exception], message: str) -> Any:
         """An entry that is being read: raises where it is unbound."""
         if isinstance(value, Conflict):
             raise Unsupported(value.reason, value.cure, value.places)
@@ -350,7 +360,7 @@ class Tracer:
             return self.known(value.value, error, message)
         return value
 
-    def definite(self, value: Any) -> Any:
+    def definite(self, value: AbstractValue) -> Any:
         """A value that is being computed with: raises where it is None."""
         message = "None was used where a value is needed"
         if isinstance(value, Maybe):
@@ -360,7 +370,7 @@ class Tracer:
 
     # Numbers
 
-    def scalar(self, value: Any, type: Type | None = None) -> Value:
+    def scalar(self, value: AbstractValue, type: Type | None = None) -> Value:
         value = self.definite(value)
         if isinstance(value, Array) and value.ndim == 0:
             value = Number(self.b.load(value.ir, []), False)
@@ -374,14 +384,11 @@ class Tracer:
             return self.b.cast(value.ir, type or value.ir.type)
         if isinstance(value, int):
             return integers.as_constant(self, value, type or type_of(value))
-        exact = type is not None and type.inexact and not isinstance(value, complex)
-        return (
-            constant(value, type)
-            if exact and type
-            else self.b.cast(constant(value, type_of(value)), type or type_of(value))
-        )
+        if type is not None and type.inexact and not isinstance(value, complex):
+            return constant(value, type)
+        return self.b.cast(constant(value, type_of(value)), type or type_of(value))
 
-    def integer(self, value: Any) -> Value:
+    def integer(self, value: AbstractValue) -> Value:
         value = self.definite(value)
         if isinstance(value, widening.Widened) and type_of(value).inexact:
             widening.observe(self, value)
@@ -390,7 +397,7 @@ class Tracer:
             raise Unsupported(f"an integer is needed here, not {what}")
         return self.extents.resolve(self.scalar(integers.as_index(value), INT))
 
-    def static(self, value: Any) -> Any:
+    def static(self, value: AbstractValue) -> Any:
         """A value that has to be known at compile time. An integer argument is fixed at what it is now."""
         if isinstance(value, tuple):
             return tuple(map(self.static, value))
@@ -403,7 +410,7 @@ class Tracer:
         if isinstance(value, (Number, Array, Object, Maybe, Choice, Opaque, Text)):
             cure = "Make it a constant, or an argument of the differentiated function."
             raise Unsupported("this needs a value that is known before the code runs", cure)
-        return int(value) if is_integer(value) else value
+        return int(value) if isinstance(value, (int, np.integer)) and is_integer(value) else value
 
     def shape(self, array: Array) -> list[Value]:
         return [self.extents.resolve(extent) for extent in array.ir.shape]

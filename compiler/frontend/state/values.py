@@ -6,7 +6,7 @@ Tuples and slices are Python's own, with abstract values inside. Only an `Object
 import enum
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -248,7 +248,26 @@ class Super:
 
 COMMUNICATOR = "communicator"  # the family of an Opaque whose methods the library may have
 NUMBERS = bool, int, float, complex, np.number, np.bool_
-DYNAMIC = Number, Array, Object, Vector, Cell, Closure, Bound, Range, Maybe, Choice, Conflict, Text, Super, Opaque
+
+# What is known only at run time, in whole or in part
+Dynamic = (
+    Number
+    | Array
+    | Object
+    | Vector
+    | Cell
+    | Closure
+    | Bound
+    | Range
+    | Maybe
+    | Choice
+    | Conflict
+    | Text
+    | Super
+    | Opaque
+)
+# A constant can be any object, so nothing can be done with an abstract value until its class has been tested.
+AbstractValue: TypeAlias = Dynamic | object
 
 
 def number(ir: Value, weak: bool) -> Any:
@@ -294,7 +313,7 @@ def promotable(value: Any) -> Any:
     return {"i": 0, "f": 0.0, "c": 0j}[dtype.kind] if is_weak(value) and dtype.kind != "b" else dtype
 
 
-def parts(value: Any) -> tuple[Any, Sequence[Any]] | None:
+def parts(value: AbstractValue) -> tuple[Any, Sequence[Any]] | None:
     """The kind and the contents of an immutable composite; `assemble` is the inverse."""
     if isinstance(value, tuple):
         return (type(value), len(value)), value
@@ -309,8 +328,8 @@ def assemble(kind: Any, contents: Sequence[Any]) -> Any:
     return tuple.__new__(kind[0], contents) if issubclass(kind[0], tuple) else kind[0](*contents)
 
 
-def is_static(value: Any) -> bool:
-    if isinstance(value, DYNAMIC):
+def is_static(value: AbstractValue) -> bool:
+    if isinstance(value, Dynamic):
         return False
     return (found := parts(value)) is None or all(map(is_static, found[1]))
 
@@ -328,7 +347,7 @@ def same(first: Any, second: Any) -> bool:
     return isinstance(first, (Number, Array, Vector, Maybe, Choice, Conflict, Code, str, np.dtype)) and first == second
 
 
-def kind_of(value: Any) -> str:
+def kind_of(value: AbstractValue) -> str:
     """A few words for a message."""
     if isinstance(value, Array):
         return f"a {value.ndim}-D array of {value.dtype}"

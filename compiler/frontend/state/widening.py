@@ -1,7 +1,7 @@
 """Numbers whose type depends on the path taken, such as a total that starts from the integer 0.
 
 Where paths join, such a number is `Widened`: it is kept in the type that holds all of its `kinds`, which is quick, and
-right for most arithmetic. Code that could tell the difference `observes` it. The function is then traced again, and
+right for most arithmetic. Code that could tell the difference calls `observe`. The function is then traced again, and
 the joins that it came from are exact: they give a Choice. Arrays of different dtypes always do.
 """
 
