@@ -168,10 +168,12 @@ def lstsq(
 def _scaled_length(a: Any, check_finite: Any) -> Any:
     """As BLAS has it: a power of two keeps the squares in range, and changes no digit."""
     wide = in_double(a)
-    length = np.linalg.norm(wide)
-    if not 2.0**-400 < constant(length) < 2.0**400:
+    squares = np.sum(np.real(wide * np.conj(wide)))
+    if 2.0**-800 < constant(squares) < 2.0**800:
+        length = np.sqrt(squares)
+    else:
         checked(a, check_finite)
-        factor = 2.0**600 if constant(length) < 1 else 2.0**-600
+        factor = 2.0**600 if constant(squares) < 1 else 2.0**-600
         length = np.linalg.norm(wide * factor) / factor
     return real_type(a).type(length)
 
