@@ -29,6 +29,10 @@ REFUSALS = {
     SEARCH: "the result of this search depends on differentiated data through comparisons, which have no slope\n{}\n"
     f"Use a root finder of scipy.optimize, or end with a Newton step. {PATH}",
 }
+UNCONFIRMED = (
+    "differentiated data takes a shortcut here, and code that sends messages cannot run again to confirm the derivative"
+    "\n{}\n" + PATH
+)
 Run = Callable[[Sequence[Any]], list[Any]]  # from the leaves to all of the results, with no effects
 
 
@@ -46,7 +50,7 @@ class Watch:
     So many `results` come before the derivatives. The function's own are at `values`, and the last are the counts. Each
     of `events` is a count's kind, and then the place and the text of its lines. A function that takes derivatives
     itself has a leaf to `nudge` their points by, and its values are judged too. One that `communicates` cannot run
-    again, since the other ranks would not.
+    again, since the other ranks would not, so its events are refused.
     """
 
     moved: Sequence[int]
@@ -77,7 +81,8 @@ class Watch:
         lines = [pair for event in self.happened(kind, counts) for pair in zip(event[1::2], event[2::2])]
         (place, text), others = lines[0] if lines else ("", ""), lines[1:]
         shown = "\n".join([f"    {text}", *(f"or at {place}: {text}" for place, text in others)])
-        raise AdjoinError(f"{place}: {REFUSALS[kind].format(shown)}")
+        refusal = UNCONFIRMED if self.communicates and kind == TIE else REFUSALS[kind]
+        raise AdjoinError(f"{place}: {refusal.format(shown)}")
 
 
 class _Point:
@@ -117,8 +122,6 @@ class _Point:
     def _probe(self, direction: Sequence[Any]) -> nearby.Probe:
         @functools.cache
         def probe(step: float) -> Sample | None:
-            if self.watch.communicates:
-                return None
             moved = list(self.leaves)
             for k, along in zip(self.watch.moved, direction):
                 shifted = np.asarray(moved[k] + step * along, np.result_type(moved[k]))
@@ -149,6 +152,8 @@ class _Point:
 
     def confirmed(self, seeds: Seeds) -> list[Any]:
         watch, counts = self.watch, self.here.counts
+        if watch.communicates:
+            watch.refuse(next(event[0] for event, count in zip(watch.events, counts) if count), counts)
         judged = self._judged(self.results, self.derivatives)
         if watch.happened(TIE, counts) or watch.happened(GAP, counts):
             judged = self._limits(judged)
@@ -176,7 +181,7 @@ class _Point:
 
     def _fits_differences(self, derivatives: Sequence[Any], seeds: Seeds) -> bool:
         """The error of a difference falls with its step. That of a wrong derivative does not."""
-        if self.watch.order > 1 or self.watch.communicates or self.watch.nested:
+        if self.watch.order > 1 or self.watch.nested:
             return False
         values, direction = self._values(self.results), self._direction(0)
         if seeds.forward:

@@ -70,6 +70,8 @@ class _Finder:
     def __init__(self, function: Function, activity: Activity, order: int) -> None:
         self.function, self.activity, self.order = function, activity, order
         self.users = users(function)
+        # Code that sends messages cannot run again, so its events are refused. What is most likely a kink is none.
+        self.counts_kinks = not any(isinstance(op, Call) and op.callee.message for op in function.body.walk())
 
     def events(self, op: Scalar | Call) -> list[Event]:
         if isinstance(op, Call):
@@ -82,10 +84,13 @@ class _Finder:
             return []
         x, y = op.args[0], op.args[-1]
         if op.name in AT_ZERO and not x.type.is_complex or op.name == "sqrt":
-            zeros = [] if any(map(_is_positive, op.args)) else [Event(TIE, functools.partial(self._at_zero, op.args))]
+            may_be_zero = not any(map(_is_positive, op.args)) and (self.counts_kinks or self.order > 1)
+            zeros = [Event(TIE, functools.partial(self._at_zero, op.args))] if may_be_zero else []
             return zeros + self._of_search(op, x, filler(x.type))
         if (pole := self._pole(op)) is not None:
             return [Event(TIE, functools.partial(self._at_zero, [pole]))]
+        if not self.counts_kinks:
+            return []
         if op.name in AT_ONE and not x.type.is_complex:
             return [Event(TIE, lambda r: r.b.apply("ties", r.b.apply("abs", r[x]), constant(1, x.type)))]
         if op.name == "pow" and self.activity.varies(x) and not _is_positive(x):
@@ -173,7 +178,7 @@ class _Finder:
             radius = b.apply("mul", constant(WARM if loop else 2, x.type), radius)
             near = b.apply("within", b.apply("abs", b.apply("sub", r[x], r[y])), radius)
         if loop is None:
-            return near
+            return near if self.counts_kinks else b.apply("and", near, b.apply("gt", radius, filler(x.type)))
         # Every iteration ends within its tolerance. It is amiss only if it starts there, or if it is a series that
         # leaves out a term which is small but has a slope.
         done, terms = (

@@ -424,6 +424,24 @@ def check_a_function_that_is_not_compiled_may_send_what_it_is_given():
     refused("by their names", "eval(", grad(ships, backend="python"), X[RANK])
 
 
+def skips_zeros(x):
+    total = 0.0
+    for each in x:
+        if each != 0:
+            total += np.sin(each)
+    return comm.allreduce(total)
+
+
+def upwind(x):
+    return comm.allreduce(np.sum(np.where(x > 0, x * x, 0.0) + np.abs(x) + x))
+
+
+def check_a_shortcut_is_refused_and_a_kink_is_not():
+    close(grad(skips_zeros, backend="python")(X[RANK]), np.cos(X[RANK]))
+    refused("cannot run again", "each != 0", grad(skips_zeros, backend="python"), np.zeros(2))
+    close(grad(upwind, backend="python")(np.zeros(2)), [1, 1])
+
+
 def with_idle_ranks(x):
     y = x.copy()
     if RANK == 0 and SIZE > 1:

@@ -64,9 +64,8 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
             early_writes.after_statement(t, lambda: rule(t, node))
         else:
             name = type(node).__name__
-            raise Unsupported(
-                f"`{name.lower().removesuffix('def')}` statements are not supported", ADVICE.get(name, "")
-            )
+            keyword = {"TryStar": "except*", "TypeAlias": "type"}.get(name, name.lower().removesuffix("def"))
+            raise Unsupported(f"`{keyword}` statements are not supported", ADVICE.get(name, ""))
 
 
 def _branch(t: Tracer, node: cst.If, first: Sequence[Statement], second: Sequence[Statement]) -> None:

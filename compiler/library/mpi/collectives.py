@@ -97,7 +97,7 @@ def _reduced(comm: Any, kind: Any, root: Any, data: Any, op: Any) -> Any:
         return _exchanged(comm, kind, root, data, length, op=codes[0])
     # The ranks that tie for an extreme share its derivative.
     best = _exchanged(comm, max(kind, ALLREDUCE), root, constant(data), length, op=codes[0])
-    wins = data == best
+    wins = constant(data) == constant(best)
     ties = _exchanged(comm, ALLREDUCE, root, wins.astype(np.int64), length).astype(data.dtype)
     mean = _exchanged(comm, ALLREDUCE, root, np.where(wins, data / ties, 0), length)
     return elementwise(lambda value, surrogate: primitive("graft", value, surrogate), best, mean)
