@@ -74,6 +74,9 @@ class Differentiable(Generic[P, R]):
         kinds = {each.kind for each in self._signature.parameters.values()}
         plain = kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
         self._count = len(self._signature.parameters) if plain else -1
+        defaults = [each.default for each in self._signature.parameters.values()]
+        self._required = sum(default is inspect.Parameter.empty for default in defaults)
+        self._optional = tuple(defaults[self._required :])
         self._dispatchers: dict[tuple[str, int, int, int], Dispatcher] = {}
         self._star = next((x for x in self._signature.parameters.values() if x.kind is x.VAR_POSITIONAL), None)
         # A position may fall among the star arguments, which then become parameters of their own.
@@ -158,6 +161,8 @@ class Differentiable(Generic[P, R]):
             return args
         if self._definition.__code__ is not self._code or _defaults_of(self._definition) != self._defaults:
             self._read_signature()
+        if not kwargs and self._required <= len(args) <= self._count:  # `bind` takes longer than a small gradient
+            return (*args, *self._optional[len(args) - self._required :])
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:

@@ -30,8 +30,10 @@ from adjoin.runtime.tracebacks import Origins as Origins
 tape = Tape.open
 Array = NDArray[Any]
 PLAIN = {bool, int, float, complex, *np.sctypeDict.values()}
+SPELLED = {bool, int, float, str, type(None)}
 LARGE = 1 << 16  # elements
 MODERATE = 1 << 48  # sums of integers below this need no test for overflow
+_ordinary = weakref.WeakSet[type]()  # the classes whose name is all that `describe` tells of an instance
 
 
 def _mismatch(path: str, expected: str, value: object) -> NoReturn:
@@ -56,6 +58,10 @@ def is_plain(number: object) -> bool:
 
 def describe(value: Any) -> str:
     """All that emitted code may rely on of a value, short of its numbers."""
+    if type(value) in SPELLED:
+        return repr(value)
+    if type(value) in _ordinary:
+        return f"a {type(value).__name__}"
     if isinstance(value, np.ndarray):
         kind = "array" if type(value) is np.ndarray else type(value).__name__
         return f"a {value.ndim}-D {kind} of {value.dtype}"
@@ -74,6 +80,8 @@ def describe(value: Any) -> str:
         return str(getattr(value, "__qualname__", value.__name__))
     if is_device_array(value):
         return f"a {value.ndim}-D device array of {value.dtype}"
+    if not hasattr(type(value), "__get__") and not isinstance(value, slice):
+        _ordinary.add(type(value))
     return f"a {type(value).__name__}"
 
 
@@ -185,6 +193,8 @@ def whole(value: Any, path: str, moderate: bool = True) -> int:
 
 
 def scalar(value: Any, path: str, dtype: str) -> Any:
+    if type(value) is bool and dtype == "bool":
+        return np.True_ if value else np.False_
     if not isinstance(value, (bool, complex, np.generic)) or np.asarray(value).dtype != dtype or not is_plain(value):
         _mismatch(path, f"a {dtype}", value)
     return np.dtype(dtype).type(value)
@@ -211,8 +221,10 @@ def array(
     if type(value) not in (np.ndarray, np.memmap) or value.ndim != rank:
         _mismatch(path, f"a {rank}-D array of {dtype}", value)
     flags, same = value.flags, value.dtype == dtype
-    if order or not same:
+    if not same or order and not (order == "C" and flags.c_contiguous):
         check_array(value, path, dtype, rank, order, real)
+    if copy and same and type(value) is np.ndarray:
+        return value.copy()
     if copy or not (same and flags.c_contiguous and flags.aligned):
         return np.array(value, dtype, order="C")
     return value if flags.writeable and type(value) is np.ndarray else for_reading(value)
@@ -220,7 +232,7 @@ def array(
 
 def may_change(value: Any) -> bool:
     """Whether a pullback needs a copy of this argument."""
-    return not is_immutable(value)
+    return type(value) is np.ndarray and value.base is None or not is_immutable(value)
 
 
 def items(value: Any, path: str, dtype: str, kinds: Sequence[str]) -> Array:
@@ -236,6 +248,9 @@ def distinct(*things: Any) -> bool:
 
 def separate(written: Mapping[str, str], things: Mapping[str, Any]) -> None:
     """Refuse arguments that are, or overlap, one that is written. `written` says where, for each of those."""
+    if all(type(thing) is np.ndarray and thing.base is None for thing in things.values()):
+        if distinct(*things.values()):
+            return
     things = {path: outline(thing) for path, thing in things.items()}
     views = {path for path, thing in things.items() if isinstance(thing, np.ndarray) and thing.base is not None}
     if not views and distinct(*things.values()):
@@ -276,6 +291,8 @@ def check_derivative(value: Any, path: str, given: Any, like: Any) -> None:
 def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: bool = False) -> Any:
     """The part of a tangent or a cotangent that belongs to the number or array `like`."""
     value, path = part(whole, name, steps)
+    if type(value) is type(like) and type(value) in (float, np.float64, np.float32):
+        return np.array(value)
     if type(value) is not np.ndarray and is_device_array(value):
         raise AdjoinError(f"{path} is on the GPU, but the arguments are on the host. Keep all arrays in one place.")
     try:
@@ -354,8 +371,9 @@ def messages(*handles: int) -> Any:
 
 def pullback(function: Callable[..., Any], *kept: object) -> Callable[..., Any]:
     """`kept` is the function's tape and the memory that it refers to."""
-    for tape in (each for each in kept if isinstance(each, Tape)):
-        tape.check()
+    for each in kept:
+        if isinstance(each, Tape):
+            each.check()
     weakref.finalize(run := _Pullback(function), _release, kept).atexit = False
     return run
 

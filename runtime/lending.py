@@ -63,6 +63,9 @@ class Loans:
     def held_on(self) -> set[int]:
         """The positions of the loans that something else knows, or that are inside one that it does."""
         loans = self.lent
+        plain = {id(each.copy) for each in loans if each.is_array and each.name is None}
+        if len(plain) == len(loans):  # the usual case, in which only its loan should know each
+            return {position for position, each in enumerate(loans) if sys.getrefcount(each.copy) > 2}
         if any(callable(each.copy) and sys.getrefcount(each.copy) > 2 + (each.name is not None) for each in loans):
             gc.collect()  # solvers leave their callbacks in cycles
         ours, inside = Counter(id(each.copy) for each in loans), dict[int, list[int]]()
@@ -82,6 +85,8 @@ class Loans:
 
     def keep(self, held_on: set[int], line: str) -> tuple[int, ...]:
         """Notes those of them that are watched, and gives their positions."""
+        if not held_on:
+            return ()
         positions = tuple(position for position in sorted(held_on) if self.lent[position].watched)
         for loan in (self.lent[position] for position in positions):
             if id(loan.copy) not in self.kept:

@@ -17,7 +17,7 @@ TIGHT, LOOSE = 1e-12, 1e-9  # the relative residual that a derivative asks for, 
 
 # Compiled code cannot hold SuperLU's objects, so the latest are found again by their matrices. A time loop, the
 # reverse sweep and each direction of a batch then share one factorisation.
-_recent = collections.deque[tuple[tuple[int, int], Triplets, Any]](maxlen=4)
+_recent = collections.deque[tuple[tuple[Any, ...], Any]](maxlen=4)
 
 
 def _matrix(entries: Triplets, n: int) -> Any:
@@ -28,14 +28,15 @@ def _matrix(entries: Triplets, n: int) -> Any:
 
 def factors(entries: Triplets, n: int, ordering: int = 0) -> Any:
     """The LU factors, or None if the matrix is singular."""
-    for key, known, found in reversed(tuple(_recent)):
-        if key == (n, ordering) and known[0].dtype == entries[0].dtype and all(map(np.array_equal, known, entries)):
+    key = n, ordering, entries[0].dtype, *(each.tobytes() for each in entries)
+    for known, found in reversed(tuple(_recent)):
+        if known == key:
             return found
     try:
         found = linalg.splu(_matrix(entries, n), ORDERINGS[ordering])
     except RuntimeError:
         found = None
-    _recent.append(((n, ordering), (entries[0].copy(), entries[1].copy(), entries[2].copy()), found))
+    _recent.append((key, found))
     return found
 
 

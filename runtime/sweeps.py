@@ -119,7 +119,9 @@ class Sweeps:
 
         return run
 
-    def _pristine(self, args: Sequence[Any]) -> list[Any]:
+    def _pristine(self, args: Sequence[Any]) -> Sequence[Any]:
+        if not self.written:
+            return args[: self.leaves]
         return [leaf.copy() if k in self.written else leaf for k, leaf in enumerate(args[: self.leaves])]
 
     def _settled(
@@ -192,6 +194,8 @@ def _new_tape(args: Sequence[Any]) -> Tape:
 
 
 def _copied(value: Any) -> Any:
+    if type(value) in (float, int):
+        return value
     return value.copy() if isinstance(value, np.ndarray) or is_device_array(value) else value
 
 

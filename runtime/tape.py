@@ -195,7 +195,7 @@ class Tape:
             self._blocks.append(self.allocate((max(size, generous, SMALLEST_BLOCK),), np.uint8))
         block = self._blocks[self._used]
         self._used += 1
-        start = block.ctypes.data
+        start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # much quicker than `block.ctypes`
         self._words[FREE], self._words[FREE_END] = start + -start % ALIGNMENT, start + block.size
         self._start = self._words[FREE]
 
