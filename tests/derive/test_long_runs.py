@@ -81,9 +81,10 @@ def test_ctrl_c_stops_compiled_code_and_the_next_call_works(tmp_path):
 
 
 NESTS = """
-import os, signal, threading
+import os, signal, threading, time
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from adjoin import differentiate
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -104,11 +105,21 @@ def tree(x, n):
 def recursion(x):
     return tree(x[0], min(len(x), 90))
 
+def interrupt_the_loop():
+    for _ in range(3):  # large arguments compile first, and Python drops an interrupt that lands in a `__del__` there
+        with global_compiler_lock:
+            pass
+        time.sleep(0.3)
+    with global_compiler_lock:
+        pass
+    time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGINT)
+
 for f in triangle, series, recursion:
     derivative, small, large = differentiate(f), np.linspace(1, 2, 5), np.ones(3_000_000)
     before = derivative.jvp((small,), small)
     try:
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Thread(target=interrupt_the_loop).start()
         derivative.jvp((large,), large)
     except KeyboardInterrupt:
         print(derivative.jvp((small,), small) == before)
