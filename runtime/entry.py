@@ -31,6 +31,7 @@ tape = Tape.open
 Array = NDArray[Any]
 PLAIN = {bool, int, float, complex, *np.sctypeDict.values()}
 SPELLED = {bool, int, float, str, type(None)}
+COMPILED = {f"numba.{name}" for name in ("core.registry", "core.ccallback", "np.ufunc.dufunc", "np.ufunc.gufunc")}
 LARGE = 1 << 16  # elements
 MODERATE = 1 << 48  # sums of integers below this need no test for overflow
 _ordinary = weakref.WeakSet[type]()  # the classes whose name is all that `describe` tells of an instance
@@ -73,7 +74,7 @@ def describe(value: Any) -> str:
         return f"a set of {sorted(map(repr, value))}"
     if is_literal(value) or isinstance(value, enum.Enum):
         return repr(value)
-    if type(value).__module__ in ("numba.core.registry", "numba.np.ufunc.dufunc"):
+    if type(value).__module__ in COMPILED:
         return _describe_compiled(value)
     # Any object with `__get__` counts as a routine.
     if inspect.isroutine(value) and hasattr(value, "__name__") or isinstance(value, (type, types.ModuleType, np.ufunc)):
@@ -87,13 +88,18 @@ def describe(value: Any) -> str:
 
 def _describe_compiled(function: Any) -> str:
     """With what was declared, and the options that bear on its meaning."""
+    if hasattr(function, "gufunc_builder"):
+        builder = function.gufunc_builder
+        return f"{function.__name__} for {builder.signature} {builder._sigs if function._frozen else ''}"
+    if hasattr(function, "native_name"):
+        return ", ".join([function.__qualname__, str(function._sig), *map(str, function._compiler.locals.items())])
     if hasattr(function, "ufunc"):
         return f"{function.__name__} for {function.types}" if function._frozen else str(function.__name__)
     declared = [] if function._can_compile else list(map(str, function.nopython_signatures))
     options = [
         f"{key}={x}" for key in ("parallel", "error_model", "forceobj") if (x := function.targetoptions.get(key))
     ]
-    return ", ".join([function.__qualname__, *declared, *options, *map(str, function.locals)])
+    return ", ".join([function.__qualname__, *declared, *options, *map(str, function.locals.items())])
 
 
 def small(*arrays: Array) -> None:
@@ -306,7 +312,7 @@ def derivative(whole: Any, name: str, steps: Sequence[Any], like: Any, copy: boo
 
 def count(whole: Any, name: str, length: int, steps: Sequence[Any] = ()) -> None:
     value, path = part(whole, name, steps)
-    if not isinstance(value, (tuple, list)) or len(value) != length:
+    if not issubclass(class_of(value), (tuple, list)) or len(value) != length:
         raise AdjoinError(f"{path} must be a tuple or list of {length}, but it is {describe(value)}")
 
 

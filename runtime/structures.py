@@ -19,6 +19,7 @@ LIBRARIES = {"numpy", "numba", "scipy", "cupy", "cupyx", "adjoin", *_AROUND, *sy
     "__main__",
     "test",
 }
+_TYPED: dict[str, type] = {"numba.typed.typedlist": list, "numba.typed.typeddict": dict}
 
 
 def is_trusted(thing: object) -> bool:
@@ -53,8 +54,16 @@ def _is_jitted(value: object) -> bool:
     return type(value).__module__ == "numba.experimental.jitclass.boxing"
 
 
+def is_typed(value: object) -> bool:
+    """Whether this is one of Numba's typed lists and dicts."""
+    return type(value).__module__ in _TYPED
+
+
 def class_of(value: Any) -> type:
-    return _plain_class(value._numba_type_.class_type) if _is_jitted(value) else type(value)
+    """The plain class that stands for a value's own."""
+    if _is_jitted(value):
+        return _plain_class(value._numba_type_.class_type)
+    return _TYPED.get(type(value).__module__, type(value))
 
 
 def is_instance(value: object) -> bool:
@@ -85,14 +94,24 @@ def children(value: Any) -> dict[Any, Any] | None:
         return dict(value)
     if type(value) is list or isinstance(value, tuple):
         return dict(zip(getattr(value, "_fields", range(len(value))), value))
-    if isinstance(value, (float, int, np.ndarray, np.generic, str)) or not is_instance(value):
+    if isinstance(value, (float, int, np.ndarray, np.generic, str)):
         return None
-    return {name: getattr(value, name) for name in fields(value)}
+    if is_typed(value):
+        return dict(value if class_of(value) is dict else enumerate(value))
+    return {name: getattr(value, name) for name in fields(value)} if is_instance(value) else None
+
+
+def blank(value: Any) -> Any:
+    """A structure of the same kind, for `set_child` to fill. It must not be a tuple."""
+    if is_typed(value):
+        return value.copy() if len(value) else value
+    cls: Any = class_of(value)
+    return copy.copy(value) if cls in (dict, list) else cls.__new__(cls)
 
 
 def set_child(owner: Any, key: Any, value: Any) -> None:
     """Frozen dataclasses are written to as well."""
-    if isinstance(owner, (dict, list)):
+    if isinstance(owner, (dict, list)) or is_typed(owner):
         owner[key] = value
     else:
         object.__setattr__(owner, key, value)
@@ -150,8 +169,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
             return copies.setdefault(id(value), function(value)) if is_array(value) else function(value)
         if isinstance(value, tuple):
             return tuple.__new__(type(value), map(visit, value))
-        cls: Any = class_of(value)
-        result = copies[id(value)] = copy.copy(value) if cls in (dict, list) else cls.__new__(cls)
+        result = copies[id(value)] = blank(value)
         for key, child in entries.items():
             set_child(result, key, visit(child))
         return result

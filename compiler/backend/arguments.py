@@ -23,7 +23,7 @@ BLOCKS = "jacobian", "hessian"  # these may run the function many times, each on
 
 def _is_of_an_argument(path: str) -> bool:
     """What is reached through globals or a class is not: a standalone file holds it as it was."""
-    helpers = "__import__(", "__stand_in__(", "__rules__", "__overload__(", "__frozen__("
+    helpers = "__import__(", "__stand_in__(", "__rules__", "__overload__(", "__frozen__(", "__callback_of__("
     return not any(step in path for step in (FUNCTION, ".__globals__[", ".__mro__[", *helpers))
 
 

@@ -1,15 +1,43 @@
 """What Numba has on record about the user's functions. Guards ask this on every call, so answers are kept."""
 
+import ctypes
 import functools
+import gc
 from typing import Any
 
 import numpy as np
 from numba.core import ir
+from numba.core.ccallback import CFunc
 from numba.core.typing.templates import builtin_registry
+from numba.np.ufunc.gufunc import GUFunc
+from numba.np.ufunc.ufunc_base import UfuncBase
+from numba.stencils.stencil import StencilFunc
 
 from adjoin.runtime.structures import is_trusted
 
 DATA = int, float, complex, tuple, np.generic, np.ndarray
+COMPILED = CFunc, GUFunc, StencilFunc  # what Numba's decorators give, beside its dispatchers and ufuncs
+
+
+def python_function(compiled: Any) -> tuple[str, Any]:
+    """The steps from what a decorator gave to the function that it was given, and that function."""
+    if isinstance(compiled, StencilFunc):
+        return ".kernel_ir.func_id.func", compiled.kernel_ir.func_id.func
+    if isinstance(compiled, UfuncBase):
+        return "._dispatcher.py_func", compiled._dispatcher.py_func
+    return ("._pyfunc", compiled._pyfunc) if isinstance(compiled, CFunc) else (".py_func", compiled.py_func)
+
+
+def callback_of(pointer: Any) -> CFunc | None:
+    """The `@cfunc` whose `.ctypes` this is."""
+    return _callback_at(ctypes.cast(pointer, ctypes.c_void_p).value, pointer.__class__)
+
+
+@functools.cache
+def _callback_at(address: int, kind: type) -> CFunc | None:
+    """Numba keeps no table of them, and never uses an address again."""
+    callbacks = (each for each in gc.get_referrers(CFunc) if isinstance(each, CFunc))
+    return next((each for each in callbacks if each.address == address and type(each.ctypes) is kind), None)
 
 
 def _overloads() -> list[tuple[Any, Any]]:
@@ -69,17 +97,24 @@ def overloaded_members(name: str) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _frozen_data(dispatcher: Any, compilations: int) -> dict[str, Any]:
+def _frozen_data(compiled: Any, compilations: int) -> dict[str, Any]:
+    if isinstance(compiled, StencilFunc):
+        records = [compiled.kernel_ir]
+    else:
+        records = [result.type_annotation for result in list(compiled.overloads.values())[:compilations]]
     found = {}
-    for result in list(dispatcher.overloads.values())[:compilations]:
+    for record in records:
         # Machine code from Numba's disk cache has no such record.
-        for block in getattr(result.type_annotation, "blocks", {}).values():
+        for block in getattr(record, "blocks", {}).values():
             for statement in block.find_insts(ir.Assign):
                 if isinstance(source := statement.value, (ir.Global, ir.FreeVar)) and isinstance(source.value, DATA):
                     found[source.name] = source.value
     return found
 
 
-def frozen(dispatcher: Any, name: str, current: Any) -> Any:
-    """A global or a closure's variable, as it was when Numba compiled the function, if it has."""
-    return _frozen_data(dispatcher, len(dispatcher.overloads)).get(name, current)
+def frozen(compiled: Any, name: str, current: Any) -> Any:
+    """A global or a closure's variable, as it was when Numba compiled the function, if it has and kept a record."""
+    if isinstance(compiled, CFunc):
+        return current
+    compiled = compiled._dispatcher if isinstance(compiled, UfuncBase) else compiled
+    return _frozen_data(compiled, len(getattr(compiled, "overloads", ()))).get(name, current)

@@ -1,6 +1,5 @@
 """The leaves of a structure by their paths, and its real ones as one vector."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -40,8 +39,7 @@ def replaced(value: Any, new: Mapping[Path, Any]) -> Any:
     children = {key: replaced(x, below.get(key, {})) for key, x in (structures.children(value) or {}).items()}
     if isinstance(value, tuple):
         return tuple.__new__(type(value), children.values())
-    cls: Any = structures.class_of(value)
-    result = copy.copy(value) if cls in (dict, list) else cls.__new__(cls)
+    result = structures.blank(value)
     for key, child in children.items():
         structures.set_child(result, key, child)
     return result
@@ -51,7 +49,7 @@ def spelled(value: Any, path: Path) -> str:
     """The path as Python has it, such as `.layers[0]["w"]`."""
     text = ""
     for key in path:
-        text += f"[{key!r}]" if type(value) is dict or isinstance(key, int) else f".{key}"
+        text += f"[{key!r}]" if structures.class_of(value) is dict or isinstance(key, int) else f".{key}"
         value = (structures.children(value) or {})[key]
     return text
 

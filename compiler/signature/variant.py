@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numba
 import numpy as np
 
 from adjoin.compiler.base.spelling import key_text
 from adjoin.compiler.signature.interface import FUNCTION
-from adjoin.compiler.signature.numba_functions import frozen, overload
+from adjoin.compiler.signature.numba_functions import callback_of, frozen, overload
 from adjoin.compiler.signature.request import Observed
 from adjoin.compiler.signature.user_rules import RULES
 from adjoin.runtime.entry import describe, distinct, is_literal
@@ -56,6 +57,7 @@ HELPERS = {
     "__rules__": RULES,
     "__overload__": overload,
     "__frozen__": frozen,
+    "__callback_of__": callback_of,
 }  # what paths may call
 
 
@@ -128,6 +130,8 @@ def fingerprint(value: Any) -> str | None:
         ]
         shape = getattr(value, "_fields", None), getattr(value, "__dataclass_params__", None), declared
         return f"{value.__module__}.{value.__qualname__} {hashlib.sha256(repr(shape).encode()).hexdigest()}"
+    if isinstance(value, numba.types.Type):
+        return f"Numba's {value}"
     if isinstance(value, (types.ModuleType, np.ufunc)) or is_literal(value):
         return describe(value)
     name = getattr(value, "__qualname__", None)

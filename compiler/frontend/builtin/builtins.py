@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
-import numba
+import numba.typed
 import numpy as np
 
 from adjoin.compiler.base.code import call_code, template
@@ -29,8 +29,9 @@ from adjoin.compiler.frontend.python import (
     sets,
     text,
 )
-from adjoin.compiler.frontend.state import control, widening
+from adjoin.compiler.frontend.state import control, typed_items, widening
 from adjoin.compiler.frontend.state.natives import Native, native, native_method
+from adjoin.compiler.frontend.state.numba_frames import in_numba
 from adjoin.compiler.frontend.state.standins import is_model
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
@@ -180,6 +181,8 @@ def _class_of(t: Tracer, value: Any) -> type:
         return value.cls  # type: ignore[no-any-return]
     if containers.is_deque(t, value) and not t.frame.library:
         return collections.deque
+    if typed_items.item_type(t, value) is not None and not t.frame.library and not in_numba(t):
+        return numba.typed.List if is_list(value) else numba.typed.Dict  # type: ignore[no-any-return]
     if kind := iteration.kind_of_iterator(t, value):
         return ITERATORS.get(kind, type(iter(())))
     if attributes.class_of(value) is containers.DictView:

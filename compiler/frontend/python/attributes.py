@@ -164,6 +164,10 @@ def find(t: Tracer, value: Any, name: str) -> Any:
         return found
     if (method := next((METHODS[base, name] for base in cls.__mro__ if (base, name) in METHODS), None)) is not None:
         return Bound(method, (value,))
+    if isinstance(value, type) and (value, name) in METHODS and inspect.ismethod(getattr(value, name, None)):
+        return Bound(METHODS[value, name], (value,))
+    if (cls, name) in ATTRIBUTES:
+        return calls.call(t, ATTRIBUTES[cls, name], value)
     if isinstance(value, DUFunc) and name in ("reduce", "accumulate", "reduceat", "outer"):
         return Bound(METHODS[np.ufunc, name], (value,))
     if standins.is_model(value) or isinstance(value, DUFunc) and name == "at":

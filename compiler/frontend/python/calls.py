@@ -11,6 +11,7 @@ from typing import Any
 import libcst as cst
 import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 
@@ -59,12 +60,22 @@ from adjoin.compiler.ir.nodes import TRUE, Alloc, Map
 from adjoin.compiler.library.base.registry import C_ORDERED, METHODS, Nesting, lookup
 from adjoin.compiler.library.numba import conversions
 from adjoin.compiler.library.numpy import ufuncs
+from adjoin.compiler.signature import numba_functions
 from adjoin.compiler.signature.request import Options
 from adjoin.compiler.signature.user_rules import RULES
 from adjoin.runtime.structures import is_trusted
 
 LIBRARY = "adjoin.compiler.library."
-CONSTANT_CALLS = [np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype]
+CONSTANT_CALLS = [
+    np.dtype,
+    np.finfo,
+    np.iinfo,
+    np.issubdtype,
+    np.promote_types,
+    np.can_cast,
+    np.isdtype,
+    numba.from_dtype,
+]
 CONSTANT_CALLS += [ord, chr, issubclass, frozenset, bin, hex, int, float, sorted, len, max, min]
 CONSTANT_CALLS += [re.findall, re.split, re.sub, re.escape]  # so that what they find can be the keys of a dict
 
@@ -95,6 +106,8 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
     """A call of the function itself, not of a rule or an overload."""
     if isinstance(function, (Dispatcher, DUFunc)) and id(function) in t.inputs.origins:
         return numba_calls.call(t, function, args, keywords, unused)
+    if isinstance(function, numba_functions.COMPILED) and id(function) in t.inputs.origins:
+        return _native(t, METHODS[type(function), "__call__"], kind_of(function), (function, *args), keywords)
     if isinstance(function, numba.types.Type) and len(args) == 1 and is_number(args[0]):
         return numba_typing.as_type(t, args[0], function)
     if isinstance(function, Kernel):
@@ -179,8 +192,8 @@ def parameter_names(function: Any) -> list[str]:
         return (
             parameter_names(function.args[0]) if derived else parameter_names(function.function)[len(function.args) :]
         )
-    if isinstance(function, Dispatcher):
-        return parameter_names(function.py_func)
+    if isinstance(function, (Dispatcher, CFunc)):
+        return parameter_names(function.__wrapped__)
     if isinstance(function, Closure):
         params = function.syntax.node.params
         return [each.name.value for each in (*params.posonly_params, *params.params)]
@@ -208,6 +221,8 @@ def _is_pure(function: Any) -> bool:
         owner = function.__self__
         if owner is math or isinstance(owner, (str, tuple, frozenset, np.dtype)):
             return True
+    if isinstance(function, type) and issubclass(function, numba.types.Type):
+        return True
     return isinstance(function, enum.EnumType) or any(function is each for each in CONSTANT_CALLS)
 
 
@@ -230,7 +245,7 @@ def _constants(t: Tracer, value: Any) -> Any:
             return [real(item) for item in items]
         if isinstance(value, tuple):
             return tuple(map(real, value))
-        if not is_static(value) or id(value) in t.inputs.origins and not isinstance(value, type):
+        if not is_static(value) or id(value) in t.inputs.origins and not isinstance(value, (type, numba.types.Type)):
             raise LookupError
         return value
 
@@ -377,6 +392,8 @@ def _body(t: Tracer, syntax: Syntax, variables: dict[str, Any]) -> Any:
     t.at(syntax.node)
     for name, value in () if t.frame.library else variables.items():
         merge.name(value, name)
+        if syntax in t.numba.locals:
+            t.set(name, numba_typing.as_declared(t, name, value))
     if isinstance(syntax.node, cst.Lambda):
         return expressions.evaluate(t, syntax.node.body)
     statements.run(t, statements_of(syntax.node.body))

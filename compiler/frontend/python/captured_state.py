@@ -41,7 +41,7 @@ def write_back(t: Tracer) -> None:
         t.move_to(t.inputs.interface.written_objects.get(owner.origin.path) or site)
         _require_one_name(t, owner)
         if owner.origin.is_lasting:
-            if owner.origin.is_global or standins.is_model(owner):
+            if owner.origin.is_global or standins.is_model(owner) or structures.is_typed(owner.actual):
                 leave_to_the_interpreter(t, owner)
             _vary(t, owner, entries)
             found = [change for key, value in entries.items() for change in changes_of(t, owner, key, value)]

@@ -7,8 +7,9 @@ from typing import Any
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import indexing
 from adjoin.compiler.frontend.python import calls, identity, iteration, operators, text
-from adjoin.compiler.frontend.state import control, dict_order, dynamic_lists
+from adjoin.compiler.frontend.state import control, dict_order, dynamic_lists, typed_items
 from adjoin.compiler.frontend.state.natives import native, native_method
+from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
@@ -116,6 +117,7 @@ def _with_key(t: Tracer, thing: Object, key: Any, run: Callable[[Hashable], Any]
         return identity.for_cases(t, lambda case, _: _with_key(t, thing, case, run, other), key, None)
     if instances_in(key):
         return _with_instance(t, possible_keys(t, thing), key_of(t, key), run)
+    typed_items.note_key(t, thing, key)
     try:
         known = key_of(t, key)
     except Unsupported:
@@ -212,6 +214,13 @@ def _assign(t: Tracer, thing: Object, key: Hashable, value: Any, present: Any) -
 
 
 def get(t: Tracer, container: Any, index: Any) -> Any:
+    found = _get(t, container, index)
+    if isinstance(index, slice):
+        return typed_items.typed_like(t, found, container)
+    return typed_items.as_read(t, container, found)
+
+
+def _get(t: Tracer, container: Any, index: Any) -> Any:
     if is_dict(container):
         return _look_up(t, container, index)
     if isinstance(index, slice) and is_deque(t, container):
@@ -241,6 +250,8 @@ def get(t: Tracer, container: Any, index: Any) -> Any:
 
 
 def put(t: Tracer, container: Any, index: Any, value: Any) -> None:
+    if not isinstance(index, slice):
+        value = typed_items.as_stored(t, container, value)
     if is_dict(container):
 
         def assign(key: Hashable) -> None:
@@ -253,7 +264,8 @@ def put(t: Tracer, container: Any, index: Any, value: Any) -> None:
     items = items_of(t, container)
     if isinstance(index, slice):
         changed = iteration.items(t, container)
-        changed[slice(*t.static((index.start, index.stop, index.step)))] = iteration.items(t, value)
+        given = [typed_items.as_stored(t, container, item) for item in iteration.items(t, value)]
+        changed[slice(*t.static((index.start, index.stop, index.step)))] = given
         return t.write(container, Key.ITEMS, Items(changed))
     place = indexing.position(t, index, length(t, container), "list assignment index out of range")
     if isinstance(items, Items) and isinstance(place, Const):
@@ -278,7 +290,7 @@ def _is_present(t: Tracer, thing: Object, key: Hashable) -> Any:
 
 @native_method(list, "append")
 def append(t: Tracer, thing: Object, item: Any) -> None:
-    items = items_of(t, thing)
+    items, item = items_of(t, thing), typed_items.as_stored(t, thing, item)
     t.write(
         thing, Key.ITEMS, Items((*items, item)) if isinstance(items, Items) else dynamic_lists.append(t, items, item)
     )
@@ -307,9 +319,10 @@ def _pop(t: Tracer, thing: Object, index: Any = -1) -> Any:
     place = indexing.position(t, index, count, "pop index out of range")
     if isinstance(items, Items) and isinstance(place, Const):
         t.write(thing, Key.ITEMS, Items(items[: place.value] + items[place.value + 1 :]))
-        return items[place.value]
+        return typed_items.as_read(t, thing, items[place.value])
     vector = dynamic_lists.fitting(t, items)
-    item, last = dynamic_lists.get(t, vector, place), b.linear(affine(count) - 1)
+    item = typed_items.as_read(t, thing, dynamic_lists.get(t, vector, place))
+    last = b.linear(affine(count) - 1)
     if place is ZERO and is_deque(t, thing) and not t.heap.bounded and not _is_short(t, thing):
         t.write(thing, Key.ITEMS, dynamic_lists.without_first(t, vector))
         return item
@@ -359,7 +372,15 @@ def entries_of(t: Tracer, sources: Iterable[Any]) -> dict[Hashable, Any]:
     return entries | order
 
 
+def empty_dict(t: Tracer) -> Object:
+    return typed_items.new_dict(t) if is_typed_by_numba(t) else t.new(dict, {})
+
+
 @native(dict)
+def _dict(t: Tracer, /, *args: Any, **entries: Any) -> Object:
+    return make_dict(t, *args, **entries) if args or entries else empty_dict(t)
+
+
 def make_dict(t: Tracer, source: Any = (), /, **entries: Any) -> Object:
     return t.new(dict, entries_of(t, [source, entries]))
 
@@ -367,7 +388,7 @@ def make_dict(t: Tracer, source: Any = (), /, **entries: Any) -> Object:
 @native_method(dict, "copy")
 def _copy(t: Tracer, thing: Object) -> Object:
     own = {Key.FACTORY: t.known(t.peek(thing, Key.FACTORY), TypeError, "")} if thing.cls is defaultdict else {}
-    return t.new(thing.cls, entries_of(t, [thing]) | own)
+    return typed_items.typed_like(t, t.new(thing.cls, entries_of(t, [thing]) | own), thing)
 
 
 class DictView:
@@ -402,6 +423,8 @@ def delete(t: Tracer, container: Any, index: Any) -> None:
             t.write(container, Rank(key), UNBOUND)
 
         _with_key(t, container, index, remove, lambda: None)
+    elif (method := operators.special(t, container, "delitem")) is not UNBOUND:
+        calls.call(t, method, index)
     else:
         get(t, container, index)
         put(t, container, index, ())

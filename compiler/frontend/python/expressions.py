@@ -25,7 +25,7 @@ from adjoin.compiler.frontend.python import (
     text,
 )
 from adjoin.compiler.frontend.state import control, unions
-from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
+from adjoin.compiler.frontend.state.numba_frames import absolute_index, is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
@@ -185,6 +185,8 @@ def _dict(t: Tracer, node: cst.Dict) -> Object:
             return ((evaluate(t, element.key), evaluate(t, element.value)),)
         return value if is_dict(value := evaluate(t, element.value)) else mapping(t, value)
 
+    if not node.elements:
+        return containers.empty_dict(t)
     return t.new(dict, containers.entries_of(t, map(source, node.elements)))
 
 
@@ -322,7 +324,8 @@ def index(t: Tracer, node: cst.Subscript) -> Any:
 
 
 def _subscript(t: Tracer, node: cst.Subscript) -> Any:
-    return operators.get_item(t, evaluate(t, node.value), index(t, node))
+    container = evaluate(t, node.value)
+    return operators.get_item(t, container, absolute_index(t, container, index(t, node)))
 
 
 def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:

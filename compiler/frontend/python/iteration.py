@@ -23,7 +23,7 @@ from adjoin.compiler.frontend.python import (
     statements,
     stepped_generators,
 )
-from adjoin.compiler.frontend.state import control, dict_order
+from adjoin.compiler.frontend.state import control, dict_order, typed_items
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -154,7 +154,7 @@ def walk(t: Tracer, value: Any) -> Walk:
             t.check(AdjoinError, reason, b.apply("ne", containers.length(t, value), length))
 
         def item(i: Value) -> Any:
-            return containers.nth(t, containers.items_of(t, value), i)
+            return typed_items.as_read(t, value, containers.nth(t, containers.items_of(t, value), i))
 
         return Walk(ZERO, length, item, isinstance(containers.items_of(t, value), Items), checks=(unchanged,))
     if isinstance(value, Object) and value.cls is Lazy:
@@ -382,8 +382,14 @@ def to_list(t: Tracer, iterable: Any) -> Object:
 
 
 def to_dict(t: Tracer, pairs: Any) -> Object:
-    result, body = t.new(dict, {}), Body(t.new_frame(t.frame), None, dict, eager=True)
-    for_each(t, pairs, lambda pair: containers.put(t, result, containers.key_of(t, pair[0]), pair[1]), body)
+    result, body = containers.empty_dict(t), Body(t.new_frame(t.frame), None, dict, eager=True)
+
+    def add(pair: tuple[Any, Any]) -> None:
+        key, value = pair
+        typed_items.note_key(t, result, key)
+        operators.set_item(t, result, containers.key_of(t, key) if is_dict(result) else key, value)
+
+    for_each(t, pairs, add, body)
     return result
 
 

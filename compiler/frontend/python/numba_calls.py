@@ -11,13 +11,16 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.core.errors import NumbaError
 from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.ufunc_base import UfuncBase
 
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import arithmetic
-from adjoin.compiler.frontend.python import calls, numba_typing, python_calls
+from adjoin.compiler.frontend.parsing import source
+from adjoin.compiler.frontend.python import calls, expressions, numba_typing, python_calls
 from adjoin.compiler.frontend.state.natives import Native, native
 from adjoin.compiler.frontend.state.numba_frames import calling, in_numba, is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
+from adjoin.compiler.frontend.state.typed_items import BOXED
 from adjoin.compiler.frontend.state.values import UNBOUND, Array, Bound, Closure, Derivable, is_number, is_weak, kind_of
 from adjoin.compiler.ir.nodes import ZERO
 from adjoin.compiler.ir.types import INT
@@ -25,8 +28,6 @@ from adjoin.compiler.signature import numba_functions
 from adjoin.compiler.signature.interface import Guard, Origin
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.structures import is_trusted
-
-BOXED = {"b": "bool", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 
 
 def enter(t: Tracer, work: Callable[[], Any]) -> Any:
@@ -52,12 +53,9 @@ def _boxed(t: Tracer, value: Any) -> Any:
 def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords: dict[str, Any], unused: bool) -> Any:
     if isinstance(function, DUFunc):
         return _vectorized(t, function, args, keywords, unused)
-    if function.locals:
-        raise Unsupported(f"{function.__name__} is compiled with locals=, which is not supported")
-    options, plain = function.targetoptions, t.inputs.member(function, ".py_func", function.__name__, function.py_func)
+    options, plain = function.targetoptions, python_function(t, function)
     if options.get("forceobj"):
         return calls.call(t, plain, *args, **keywords)
-    t.inputs.dispatchers[function.py_func] = function
     if options.get("parallel"):
         t.inputs.parallel.add(function.py_func)
     if options.get("error_model") == "numpy":
@@ -69,19 +67,31 @@ def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords
         runs = function if all(map(numba_typing.is_numeric, (*args, *keywords.values()))) else plain
         return python_calls.call(t, runs, args, keywords, failure, unused=unused and runs is function)
     signatures = [] if function._can_compile else function.nopython_signatures
-    return python_calls.with_fallback(t, key, lambda: _declared(t, plain, signatures, *args, **keywords))
+    return python_calls.with_fallback(
+        t, key, lambda: declared(t, plain, signatures, function.locals, *args, **keywords)
+    )
+
+
+def python_function(t: Tracer, compiled: Any) -> Any:
+    """The function that one of Numba's decorators was given."""
+    steps, function = numba_functions.python_function(compiled)
+    if not getattr(compiled, "targetoptions", {}).get("forceobj"):
+        t.inputs.dispatchers[function] = compiled
+    if isinstance(compiled, UfuncBase):
+        t.inputs.never_raising.add(function)
+    return t.inputs.capture(function, t.inputs.origins[id(compiled)].global_(steps, function.__name__))
 
 
 @native(numba.njit, numba.jit)
 def _jit(t: Tracer, function: Any = None, **options: Any) -> Any:
     """A function that is compiled inside differentiated code."""
-    if options.get("locals"):
-        raise Unsupported("locals= is not supported", "Convert the variables where they are assigned to.")
+    named = expressions.mapping(t, options.get("locals", ()))
+    variables = tuple((name, t.static(kind)) for name, kind in named.items())
     if isinstance(function, (Closure, Bound, Derivable, types.FunctionType)):
-        return function if options.get("forceobj") else Bound(Native(_declared), (function, ()))
+        return function if options.get("forceobj") else Bound(Native(declared), (function, (), variables))
     given = () if function is None else t.static(function)
     signatures = [_parsed(each) for each in (given if isinstance(given, tuple) else [given])]
-    return Native(lambda t, plain: Bound(Native(_declared), (plain, tuple(signatures))))
+    return Native(lambda t, plain: Bound(Native(declared), (plain, tuple(signatures), variables)))
 
 
 def _parsed(signature: Any) -> Any:
@@ -89,7 +99,22 @@ def _parsed(signature: Any) -> Any:
     return numba.core.typing.signature(result, *args)
 
 
-def _declared(t: Tracer, function: Any, signatures: Sequence[Any], /, *args: Any, **keywords: Any) -> Any:
+def declared(
+    t: Tracer, function: Any, signatures: Sequence[Any], variables: Any, /, *args: Any, **keywords: Any
+) -> Any:
+    """A call of a function that was compiled for these signatures, if any, with `variables` as its `locals=`."""
+    if not isinstance(function, (Closure, types.FunctionType)):
+        if variables:
+            raise Unsupported(f"locals= is not supported for {kind_of(function)}", "Apply it to a plain function.")
+        return _with_signatures(t, function, signatures, *args, **keywords)
+    syntax = function.syntax if isinstance(function, Closure) else source.syntax_of(function)
+    if variables and syntax.is_generator:
+        raise Unsupported("locals= is not supported for a generator", "Convert the variables where they are assigned.")
+    with t.declaring(syntax, dict(variables)):
+        return _with_signatures(t, function, signatures, *args, **keywords)
+
+
+def _with_signatures(t: Tracer, function: Any, signatures: Sequence[Any], /, *args: Any, **keywords: Any) -> Any:
     if not signatures:
         return enter(t, lambda: calls.call(t, function, *args, **keywords))
     given = _in_order(t, function, args, keywords)
@@ -132,10 +157,9 @@ def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict
         raise Unsupported(f"{function.__name__} is supported with its inputs only", "Assign its result instead.")
     if python_calls.is_involved(t, *args):
         return python_calls.call(t, function, args, keywords, unused=unused)
-    plain = t.inputs.member(function, "._dispatcher.py_func", function.__name__, function._dispatcher.py_func)
-    t.inputs.never_raising.add(function._dispatcher.py_func)
+    plain = python_function(t, function)
     operands = [arithmetic.operand(t, each) for each in args]
-    loop = _declared_loop(t, function, operands) if function._frozen else None
+    loop = declared_loop(t, function, operands, [None]) if function._frozen else None
 
     def element(*numbers: Any) -> Any:
         given = [numba_typing.converted(t, *pair) for pair in zip(numbers, loop)] if loop else numbers
@@ -145,8 +169,8 @@ def _vectorized(t: Tracer, function: DUFunc, args: Sequence[Any], keywords: dict
     return arithmetic.elementwise(t, element, operands, loop[-1] if loop else None)
 
 
-def _declared_loop(t: Tracer, function: DUFunc, operands: Sequence[Any]) -> list[np.dtype[Any]]:
-    """Outside Numba's code it is NumPy that chooses."""
+def declared_loop(t: Tracer, function: Any, operands: Sequence[Any], outputs: Sequence[Any]) -> list[np.dtype[Any]]:
+    """The dtypes of a ufunc's inputs and outputs. Outside Numba's code it is NumPy that chooses."""
     dtypes = [numba_typing.dtype_of(x) for x in operands]
     if in_numba(t):
         loop = numba_typing.loop_of(function, dtypes)
@@ -154,7 +178,7 @@ def _declared_loop(t: Tracer, function: DUFunc, operands: Sequence[Any]) -> list
         kinds = {"i": int, "f": float, "c": complex}
         given = [kinds.get(dtype.kind, dtype) if is_weak(x) else dtype for x, dtype in zip(operands, dtypes)]
         try:
-            loop = list(function.ufunc.resolve_dtypes((*given, None)))
+            loop = list(function.ufunc.resolve_dtypes((*given, *(x and x.dtype for x in outputs))))
         except TypeError:
             loop = None
     if loop is None:
@@ -235,7 +259,9 @@ def _implementation(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict
     signatures, function = (chosen[:1], chosen[1]) if isinstance(chosen, tuple) else ((), chosen)
     if not isinstance(function, (Closure, types.FunctionType)):
         raise Unsupported(f"which implementation the overload {kind_of(chooser)} chooses is not known")
-    return _declared(t, Native(lambda t, *a, **k: calls.resolved(t, function, a, k)), signatures, *args, **keywords)
+    return _with_signatures(
+        t, Native(lambda t, *a, **k: calls.resolved(t, function, a, k)), signatures, *args, **keywords
+    )
 
 
 def member(t: Tracer, value: Any, name: str) -> Any:

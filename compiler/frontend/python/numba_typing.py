@@ -18,6 +18,8 @@ from numba.np import numpy_support
 
 from adjoin.compiler.frontend.arrays import arithmetic
 from adjoin.compiler.frontend.python import calls, operators
+from adjoin.compiler.frontend.state import typed_items, unions
+from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Array, Items, Key, is_list, is_number, is_static, number, type_of
 from adjoin.compiler.ir.contents import surely_apart
@@ -52,11 +54,14 @@ def numba_type(t: Tracer, value: Any) -> Any:
     if isinstance(value, tuple):
         items = [numba_type(t, item) for item in value]
         return None if None in items else numba.types.BaseTuple.from_types(items, type(value))
+    if is_list(value) and typed_items.item_type(t, value) not in (None, typed_items.UNDECLARED):
+        return numba.types.ListType(typed_items.item_type(t, value))
     if is_list(value):
         held = t.peek(value, Key.ITEMS)
         kinds = [numba_type(t, item) for item in held] if isinstance(held, Items) else []
         element = context().unify_types(*kinds) if kinds and None not in kinds else None
-        return None if element is None else numba.types.List(element)
+        container = numba.types.List if typed_items.item_type(t, value) is None else numba.types.ListType
+        return None if element is None else container(element)
     try:
         return numba.typeof(value) if is_static(value) else None
     except (ValueError, NumbaError):
@@ -90,6 +95,14 @@ def as_type(t: Tracer, value: Any, kind: Any) -> Any:
         return tuple.__new__(type(value), [as_type(t, *pair) for pair in zip(value, kind)])
     dtype = as_dtype(kind)
     return converted(t, value, dtype) if is_number(value) and dtype is not None else value
+
+
+def as_declared(t: Tracer, name: str, value: Any) -> Any:
+    """What a variable of the current function holds when it is given this value."""
+    types = t.numba.locals.get(t.frame.syntax) if t.frame.syntax else None
+    if not types or name not in types or not is_typed_by_numba(t):
+        return value
+    return unions.spread(t, (value,), lambda option: as_type(t, option, types[name]))
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 
 from adjoin.compiler.base.code import template
@@ -314,7 +315,7 @@ def get_item(t: Tracer, container: Any, index: Any) -> Any:
         return calls.call(t, implementation, container, index)
     if is_number(container):
         return indexing.get(t, calls.call(t, np.asarray, container), index)
-    if isinstance(container, (str, range, enum.EnumType)) and is_static(index):
+    if isinstance(container, (str, range, enum.EnumType, numba.types.Type, np.dtype)) and is_static(index):
         with t.folding():
             return container[index]
     return containers.get(t, container, index)

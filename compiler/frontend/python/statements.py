@@ -77,6 +77,7 @@ def _branch(t: Tracer, node: cst.If, first: Sequence[Statement], second: Sequenc
 def assign(t: Tracer, target: cst.BaseExpression, value: Any) -> None:
     if isinstance(target, cst.Name):
         name = expressions.identifier(t, target)
+        value = numba_typing.as_declared(t, name, value)
         if not t.frame.library:
             merge.name(value, name)
         if t.frame.syntax and name in t.frame.syntax.globals and t.frame.cls is not iteration.Lazy:

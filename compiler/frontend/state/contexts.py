@@ -92,3 +92,21 @@ class CudaContext:
 
     twins: Mapping[int, object] = field(default_factory=dict)
     thread: Thread | None = None
+
+
+@dataclass(frozen=True)
+class Centre:
+    """The element that a stencil's kernel computes. In the kernel itself, indices of `arrays` count from there."""
+
+    kernel: Syntax
+    arrays: tuple[Array, ...]
+    index: tuple[Value, ...]
+    reach: tuple[tuple[int, int], ...] | None  # the offsets that the kernel's text shows, if it has no neighborhood
+
+
+@dataclass(frozen=True)
+class NumbaContext:
+    """`locals` has the types that `locals=` declares for the variables of each function that is being called."""
+
+    locals: Mapping[Syntax, Mapping[str, object]] = field(default_factory=dict)
+    centre: Centre | None = None

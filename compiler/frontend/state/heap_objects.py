@@ -43,6 +43,7 @@ class Heap:
     opaque: set[str] = field(default_factory=set)  # the paths of global objects that the code changes
     volatile: set[tuple[int, str]] = field(default_factory=set)  # the globals that it assigns to
     stepped: set[Hashable] = field(default_factory=set)  # the birthplaces of iterators that outlive a loop over them
+    hashed: set[Site | None] = field(default_factory=set)  # where typed dicts are made whose keys are computed
     real_sets: bool = False  # whether the code changes a set, or depends on the order of one
     raises: bool = False  # whether it tells NumPy to raise for floating-point errors
     clean_ups: dict[Hashable, bool] = field(default_factory=dict)  # with effects; whether the interpreter can run each

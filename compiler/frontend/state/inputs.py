@@ -5,6 +5,7 @@ global's are constants until they are seen to keep changing, and so are strings,
 The fields of an instance are looked at only when the code reads them.
 """
 
+import ctypes
 import enum
 import functools
 import inspect
@@ -13,6 +14,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import Field, replace
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
@@ -46,7 +48,7 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
-from adjoin.compiler.ir.types import FLOAT, INT, Type, array_type, supported
+from adjoin.compiler.ir.types import FLOAT, INT, Type, array_type, scalar_type, supported
 from adjoin.compiler.library.base.registry import METHODS, RECORDS, lookup
 from adjoin.compiler.library.numpy.vectorizing import call_vectorized
 from adjoin.compiler.signature import numba_functions
@@ -100,7 +102,7 @@ def _is_huge(value: Any) -> bool:
 
 def _field(owner: Object, key: Hashable) -> tuple[Any, Origin]:
     assert owner.origin is not None
-    if isinstance(owner.actual, dict):
+    if owner.cls is dict:
         return owner.actual[key], owner.origin.item(key)
     return getattr(owner.actual, str(key)), owner.origin.attribute(str(key))
 
@@ -123,7 +125,7 @@ class Inputs:
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
         self.never_raising = set[Any]()  # those that it was told to divide by zero as NumPy does
         self.jitted_methods = set[Any]()  # those of jitclasses
-        self.dispatchers: dict[Any, Dispatcher] = {}  # by their Python functions
+        self.dispatchers: dict[Any, Any] = {}  # what Numba's decorators gave, by their Python functions
         self.classes: dict[Value, str] = {}  # of what each handle stands for, for messages
         self.interface = Interface()
         self.names = Names(())
@@ -191,7 +193,7 @@ class Inputs:
             return tuple.__new__(
                 value.__class__, [self.capture(x, at, active, constant) for x, at in zip(value, steps)]
             )
-        elif value.__class__ in (list, dict) or structures.is_instance(value):
+        elif value.__class__ in (list, dict) or structures.is_instance(value) or structures.is_typed(value):
             return self._object(value, origin, active)
         elif lookup(value) is None and (found := self._callable(value, origin)) is not None:
             return found
@@ -331,6 +333,8 @@ class Inputs:
         self._entries[thing] = entries = dict[Hashable, Any]()
         if active:
             self._active.add(thing)
+        if structures.is_typed(value):
+            return self._typed(thing, origin, active)
         if isinstance(value, list):
             # Whole numbers among floats are real, unless that was refused, as it is for one that is an index.
             real = real or active and structures.is_real_list(value) and self._is_real(value, origin)
@@ -358,6 +362,30 @@ class Inputs:
         # At once, so that what has several paths is known by the one that `Pairing` finds first.
         for key in self._keys(thing) if self.in_place and not origin.captured else ():
             self.entry(thing, key)
+        return thing
+
+    def _typed(self, thing: Object, origin: Origin, active: bool) -> Object:
+        """One of Numba's lists or dicts. One that has never had an item has no type yet."""
+        value, entries = thing.actual, self._entries[thing]
+        self.require_class(value, origin)
+        self._describe(value._typed, origin.global_("._typed"))
+        entries[Key.TYPED] = kind = numba.types.undefined
+        if value._typed:
+            self._describe(value._numba_type_.name, origin.global_("._numba_type_.name"))
+            entries[Key.TYPED] = kind = getattr(value._numba_type_, "item_type" if thing.cls is list else "value_type")
+        if thing.cls is dict:
+            if not all(map(entry.is_literal, value)):
+                raise Unsupported(f"the keys of {origin.name} are not all strings or numbers")
+            self._describe(dict.fromkeys(value), replace(origin, path=f"{{}}.fromkeys({origin.path})"))
+            return thing
+        items, whole = list(value), replace(origin, path=f"[*{origin.path}]")
+        if items and isinstance(kind, numba.types.Number) and not self.in_place:
+            element = scalar_type(np.dtype(kind.name))
+            column = self.leaf(items, whole, array_type(element.dtype, 1), active)
+            entries[Key.ITEMS] = Vector(Hole(element, element in (FLOAT, INT)), column.shape[0], (column,))
+        else:
+            self._describe(items, whole)
+            entries[Key.ITEMS] = Items(self.capture(x, origin.item(k), active) for k, x in enumerate(items))
         return thing
 
     def _is_real(self, numbers: list[Any], origin: Origin) -> bool:
@@ -402,7 +430,7 @@ class Inputs:
     def keys(self, owner: Object) -> list[Hashable]:
         """All of them, which the code may then rely on."""
         value = owner.actual
-        if owner.origin is not None and not isinstance(value, (list, dict)) and not standins.is_model(owner):
+        if owner.origin is not None and owner.cls not in (list, dict) and not standins.is_model(owner):
             if hasattr(value, "__dict__"):
                 self.require(f"(*{owner.origin.path}.__dict__,) == {key_text(tuple(vars(value)))}")
             for name in structures.slots(type(value)):
@@ -411,19 +439,19 @@ class Inputs:
         return self._keys(owner)
 
     def _keys(self, owner: Object) -> list[Hashable]:
-        value = self._entries[owner] if standins.is_model(owner) else owner.actual
-        return (
-            [Key.ITEMS]
-            if isinstance(value, list)
-            else [*(value if isinstance(value, dict) else structures.fields(value))]
-        )
+        if standins.is_model(owner):
+            return list(self._entries[owner])
+        if owner.cls is list:
+            return [Key.ITEMS]
+        return list(owner.actual if owner.cls is dict else structures.fields(owner.actual))
 
     def entry(self, owner: Object, key: Hashable) -> Any:
         """What an object from outside held at the start."""
         entries, value, origin = self._entries[owner], owner.actual, owner.origin
         assert origin is not None
         if isinstance(key, Rank):
-            return list(value).index(key.key) if key.key in value else UNBOUND
+            keys = self._keys(owner)
+            return keys.index(key.key) if key.key in keys else UNBOUND
         if key not in entries and not isinstance(key, Key) and not standins.is_model(owner):
             active = owner in self._active
             if key in self._keys(owner):
@@ -435,7 +463,7 @@ class Inputs:
                 entries[key] = UNBOUND
                 if isinstance(key, str) and key in structures.slots(type(value)):
                     self.lacks(origin, key)
-                elif isinstance(key, str) and hasattr(value, "__dict__"):
+                elif isinstance(key, str) and hasattr(value, "__dict__") and owner.cls not in (list, dict):
                     code = f"({key_text(key)} in {origin.path}.__dict__)"
                     self.interface.guards.append(Guard(Origin(code, origin.name, True), False))
         return entries.get(key, UNBOUND)
@@ -497,7 +525,10 @@ class Inputs:
                 Guard(origin.global_(".__func__"), value.__func__),
             ]
             return Bound(method, (part("__self__"),))
-        if isinstance(value, (Dispatcher, DUFunc)):
+        if isinstance(value, ctypes._CFuncPtr) and (callback := numba_functions.callback_of(value)):  # type: ignore[attr-defined]
+            found = self.capture(callback, Origin(f"__callback_of__({origin.path})", origin.name, True))
+            return Bound(METHODS[type(callback), "_machine_code"], (found,))
+        if isinstance(value, (Dispatcher, DUFunc, *numba_functions.COMPILED)):
             self.interface.guards.append(Guard(origin, value, entry.describe(value)))
             self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))
             if (first := self.origins.setdefault(id(value), origin)) is not origin:
@@ -579,8 +610,13 @@ class Inputs:
         """Data that a function with a Numba dispatcher reads from outside itself."""
         dispatcher = self.dispatchers[function]
         path = self.origins[id(dispatcher)].path
-        origin = Origin(f"__frozen__({path}, {name!r}, {path}.py_func{steps})", name, True)
+        steps = numba_functions.python_function(dispatcher)[0] + steps
+        origin = Origin(f"__frozen__({path}, {name!r}, {path}{steps})", name, True)
         return self.capture(numba_functions.frozen(dispatcher, name, current), origin)
+
+    def declared(self, compiled: Any, steps: str, value: Any) -> Any:
+        """What one of Numba's decorators was told."""
+        return self.capture(value, self.origins[id(compiled)].global_(steps))
 
     def imported(self, module: types.ModuleType) -> Any:
         return self.capture(module, Origin(f"__import__('sys').modules[{module.__name__!r}]", module.__name__, True))

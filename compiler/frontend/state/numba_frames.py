@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from adjoin.compiler.frontend.state.values import Frame
+from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.frontend.state.values import Frame, number
+from adjoin.compiler.ir.affine import affine
+from adjoin.compiler.ir.nodes import Value
 
 if TYPE_CHECKING:
     from adjoin.compiler.frontend.state.tracer import Tracer
@@ -36,3 +39,23 @@ def calling(t: "Tracer", numba: bool) -> Iterator[None]:
             yield
     finally:
         t.state.pop(frame, None)
+
+
+def absolute_index(t: "Tracer", container: Any, index: Any) -> Any:
+    """What a subscript means that may be in a stencil's kernel."""
+    centre = t.numba.centre
+    if centre is None or t.frame.syntax is not centre.kernel or not any(container is x for x in centre.arrays):
+        return index
+    offsets = index if isinstance(index, tuple) else (index,)
+    if len(offsets) != len(centre.index):
+        raise Unsupported("a relative index in a stencil needs an offset for each axis")
+    for offset, (low, high) in zip(offsets, centre.reach or ()):
+        if not isinstance(offset, int) or not low <= offset <= high:
+            raise Unsupported("how far this stencil reaches is not known", "Give it a neighborhood.")
+
+    def moved(offset: Any, position: Value) -> Any:
+        if isinstance(offset, slice):  # Numba drops the step
+            return slice(moved(offset.start, position), moved(offset.stop, position))
+        return number(t.b.linear(affine(position) + affine(t.integer(offset))), True)
+
+    return tuple(map(moved, offsets, centre.index))

@@ -10,12 +10,15 @@ import numpy as np
 
 from adjoin.compiler.base.code import call_code
 from adjoin.compiler.base.errors import Site, Unsupported, describe, refusal
+from adjoin.compiler.frontend.parsing.syntax import Syntax
 from adjoin.compiler.frontend.state import heap_objects, integers, object_ids, widening
 from adjoin.compiler.frontend.state.contexts import (
     Activation,
+    Centre,
     CudaContext,
     DerivativeContext,
     ExceptionContext,
+    NumbaContext,
     Settings,
     TryBlock,
 )
@@ -121,6 +124,7 @@ class Tracer:
         self.derivative = derivative or DerivativeContext()
         self.exceptions = ExceptionContext()
         self.cuda = cuda or CudaContext()
+        self.numba = NumbaContext()
         self.caller: Site | None = None
         self.activations: list[Activation] = []  # the innermost last
         self.boxes: dict[Type, Label] = {}
@@ -176,6 +180,13 @@ class Tracer:
 
     def in_cuda(self, context: CudaContext) -> Region:
         return self._with(cuda=context)
+
+    def in_stencil(self, centre: Centre) -> Region:
+        return self._with(numba=dataclasses.replace(self.numba, centre=centre))
+
+    def declaring(self, syntax: Syntax, types: Mapping[str, object]) -> Region:
+        """The function's variables have these types of Numba's."""
+        return self._with(numba=dataclasses.replace(self.numba, locals={**self.numba.locals, syntax: types}))
 
     def in_primal(self) -> Region:
         """The code is a function that has the user's rules."""

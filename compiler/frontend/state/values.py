@@ -101,6 +101,7 @@ class Key(enum.Enum):
     ITERATOR = enum.auto()  # of a loop in such a generator
     FACTORY = enum.auto()  # a defaultdict's
     LIMIT = enum.auto()  # a deque's maxlen
+    TYPED = enum.auto()  # Numba's type for the items of a typed list or dict
     COUNT = enum.auto()  # the number of the next object
 
 

@@ -1,0 +1,38 @@
+"""`@numba.cfunc`. Python calls the plain function, and its machine code only through `.ctypes`."""
+
+from typing import Any
+
+import numba
+from numba.core.ccallback import CFunc
+
+from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.frontend.python import calls, numba_calls
+from adjoin.compiler.frontend.state.natives import Native, native_method
+from adjoin.compiler.frontend.state.numba_frames import in_numba
+from adjoin.compiler.frontend.state.tracer import Tracer
+from adjoin.compiler.frontend.state.values import Bound, Object
+from adjoin.compiler.library.base.registry import ATTRIBUTES, METHODS
+from adjoin.compiler.library.numba import pointers
+
+
+@native_method(CFunc, "__call__")
+def _call(t: Tracer, function: CFunc, /, *args: Any, **keywords: Any) -> Any:
+    if in_numba(t):
+        return _machine_code(t, function, *args, **keywords)
+    return calls.call(t, numba_calls.python_function(t, function), *args, **keywords)
+
+
+@native_method(CFunc, "_machine_code")
+def _machine_code(t: Tracer, function: CFunc, /, *args: Any) -> Any:
+    for value, kind in zip(args, function._sig.args):
+        is_pointer = isinstance(value, Object) and value.cls is pointers.Pointer
+        if isinstance(kind, numba.types.CPointer) and is_pointer:
+            calls.call(t, pointers.require_type, value, kind.dtype)
+        elif isinstance(kind, numba.types.CPointer) or is_pointer and kind != numba.types.voidptr:
+            reason = f"{function.__name__} takes {kind}, and compiled code has no addresses as numbers"
+            raise Unsupported(reason, "Declare a CPointer, and pass an array's `.ctypes`.")
+    plain = numba_calls.python_function(t, function)
+    return numba_calls.declared(t, plain, [function._sig], function._compiler.locals, *args)
+
+
+ATTRIBUTES[CFunc, "ctypes"] = Native(lambda t, function: Bound(METHODS[CFunc, "_machine_code"], (function,)))
