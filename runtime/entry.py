@@ -22,7 +22,7 @@ from adjoin.runtime.errors import AdjoinError, Mismatch
 from adjoin.runtime.foreign import has_own_arithmetic, unmasked
 from adjoin.runtime.placement import is_device_array, outline
 from adjoin.runtime.structures import class_of as class_of
-from adjoin.runtime.structures import is_trusted
+from adjoin.runtime.structures import has_fields, is_trusted
 from adjoin.runtime.tables import table as table
 from adjoin.runtime.tape import Tape
 from adjoin.runtime.tracebacks import Origins as Origins
@@ -277,9 +277,9 @@ def part(value: Any, path: str, steps: Sequence[Any]) -> tuple[Any, str]:
     """What these keys, positions and attributes lead to, and its path."""
     try:
         for step in steps:
-            keyed = isinstance(value, Mapping) or isinstance(step, int)
+            keyed = isinstance(value, Mapping) or isinstance(step, int) or has_fields(value)
             value, path = (value[step], f"{path}[{step!r}]") if keyed else (getattr(value, step), f"{path}.{step}")
-    except (LookupError, AttributeError, TypeError):
+    except (LookupError, AttributeError, TypeError, ValueError):
         raise AdjoinError(f"{path} is {describe(value)}, which is not the structure that it must have") from None
     return value, path
 
@@ -332,6 +332,20 @@ def instance(cls: Any, /, **values: Any) -> Any:
     for name, value in values.items():
         object.__setattr__(result, name, value)
     return result
+
+
+def records(kind: str, layout: Any, fields: Sequence[Any]) -> Any:
+    """A structured array or a record, whose class has the name `kind`. A field that is given None is zero."""
+    dtype = np.lib.format.descr_to_dtype(layout)
+    given = {name: field for name, field in zip(dtype.names or (), fields) if field is not None}
+    if not given:
+        return None
+    name, first = next(iter(given.items()))
+    result = np.zeros(np.shape(first)[: np.ndim(first) - dtype[name].ndim], dtype)
+    for name, field in given.items():
+        result[name] = field
+    result = result.view(np.recarray) if kind in ("recarray", "record") else result
+    return result[()] if kind in ("void", "record") else result
 
 
 def ordered(entries: dict[Any, Any], ranks: tuple[Any, ...]) -> dict[Any, Any]:

@@ -59,6 +59,16 @@ def is_typed(value: object) -> bool:
     return type(value).__module__ in _TYPED
 
 
+def has_fields(value: object) -> bool:
+    """Whether this is a structured array or a record of one."""
+    return isinstance(value, (np.ndarray, np.void)) and value.dtype.names is not None
+
+
+def is_keyed(value: object) -> bool:
+    """Whether a structure's entries are reached by subscripts, and not as attributes."""
+    return type(value) in (dict, list, tuple) or is_typed(value) or has_fields(value)
+
+
 def class_of(value: Any) -> type:
     """The plain class that stands for a value's own."""
     if _is_jitted(value):
@@ -95,7 +105,7 @@ def children(value: Any) -> dict[Any, Any] | None:
     if type(value) is list or isinstance(value, tuple):
         return dict(zip(getattr(value, "_fields", range(len(value))), value))
     if isinstance(value, (float, int, np.ndarray, np.generic, str)):
-        return None
+        return {name: value[name] for name in value.dtype.names} if has_fields(value) else None  # type: ignore[union-attr, index]
     if is_typed(value):
         return dict(value if class_of(value) is dict else enumerate(value))
     return {name: getattr(value, name) for name in fields(value)} if is_instance(value) else None
@@ -105,13 +115,15 @@ def blank(value: Any) -> Any:
     """A structure of the same kind, for `set_child` to fill. It must not be a tuple."""
     if is_typed(value):
         return value.copy() if len(value) else value
+    if has_fields(value):
+        return value.copy()
     cls: Any = class_of(value)
     return copy.copy(value) if cls in (dict, list) else cls.__new__(cls)
 
 
 def set_child(owner: Any, key: Any, value: Any) -> None:
     """Frozen dataclasses are written to as well."""
-    if isinstance(owner, (dict, list)) or is_typed(owner):
+    if isinstance(owner, (dict, list)) or is_keyed(owner):
         owner[key] = value
     else:
         object.__setattr__(owner, key, value)

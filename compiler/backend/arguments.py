@@ -19,12 +19,14 @@ from adjoin.runtime.entry import identity, order_of
 
 GRADIENTS = "grad", "value_and_grad", "vjp", "hvp"  # their results look like the arguments
 BLOCKS = "jacobian", "hessian"  # these may run the function many times, each on copies of what it writes
+# The helpers in paths that lead away from the arguments
+LOOKUPS = ["__import__(", "__stand_in__(", "__rules__", "__overload__(", "__implementation__(", "__frozen__("]
+LOOKUPS += ["__callee_of__(", "__serial_twin__("]
 
 
 def _is_of_an_argument(path: str) -> bool:
     """What is reached through globals or a class is not: a standalone file holds it as it was."""
-    helpers = "__import__(", "__stand_in__(", "__rules__", "__overload__(", "__frozen__(", "__callback_of__("
-    return not any(step in path for step in (FUNCTION, ".__globals__[", ".__mro__[", *helpers))
+    return not any(step in path for step in (FUNCTION, ".__globals__[", ".__mro__[", *LOOKUPS))
 
 
 class Arguments:

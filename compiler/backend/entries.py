@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from adjoin.compiler.backend.arguments import BLOCKS, Arguments
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.expressions import tuple_text
@@ -19,7 +21,7 @@ from adjoin.compiler.backend.statements import uses_tape
 from adjoin.compiler.backend.wrapping import WIDTH
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.types import FLOAT, Type
-from adjoin.compiler.signature.interface import Slot, Tree, mapped, real_part, slots
+from adjoin.compiler.signature.interface import Slot, Tree, mapped, real_part, slots, without_records
 from adjoin.compiler.signature.request import DIRECTED, Request
 
 TITLES = {
@@ -147,6 +149,9 @@ class _Entry(Arguments):
             literal = constant_text(self.module, tree)
             return self.module.constant("CONSTANT", literal) if re.match(r"np\.|\w+\(", literal) else literal
         children = {key: self.build(child, text, ready) for key, child in tree.children.items()}
+        if tree.dtype is not None:
+            layout = repr(np.lib.format.dtype_to_descr(tree.dtype))
+            return self.call("records", quoted(tree.cls.__name__), layout, tuple_text(children.values()))
         structure = structure_text(self.module, tree.cls, children, tree.like)
         ranks = [self.on_host(str(text(slot)), slot.type) for slot in tree.ranks]
         return self.call("ordered", structure, tuple_text(ranks)) if ranks else structure
@@ -362,7 +367,7 @@ class _Entry(Arguments):
             )
 
         tree = mapped(rows, lambda row: mapped(self.wrt, lambda column: block(row, column)))
-        result = blocks if sparsity else self.built(tree, dict(enumerate(texts)))
+        result = blocks if sparsity else self.built(without_records(tree), dict(enumerate(texts)))
         target = extras if self.request.aux else "_"
         if variations:
             target = tuple_text([target, *(values[each.which] for each in variations.values())])

@@ -1,7 +1,7 @@
 """How a traced function's inputs and results relate to the Python objects of a call."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from adjoin.compiler.base.errors import Site
@@ -81,6 +81,7 @@ class Tree:
     children: dict[Any, Any]
     like: str | None = None
     ranks: list[Slot] = field(default_factory=list)  # by which a dict's keys are sorted, if a run decides their order
+    dtype: Any = None  # of a structured array or a record, whose children are its fields
 
 
 @dataclass
@@ -133,10 +134,18 @@ def mapped(tree: Any, function: Callable[[Slot], Any]) -> Any:
     """The same structure, with `function` of each slot and None for each constant."""
     if isinstance(tree, Tree):
         children = {key: mapped(child, function) for key, child in tree.children.items()}
-        return Tree(tree.cls, children, tree.like, [slot for slot in tree.ranks if function(slot) is slot])
+        return replace(tree, children=children, ranks=[slot for slot in tree.ranks if function(slot) is slot])
     return function(tree) if isinstance(tree, Slot) else None
 
 
 def real_part(tree: Any) -> Any:
     """The structure of a derivative: None stands for whatever has none."""
     return mapped(tree, lambda slot: slot if slot.type.inexact else None)
+
+
+def without_records(tree: Any) -> Any:
+    """With a dict of the fields in place of each structured array, for what does not have that array's shape."""
+    if not isinstance(tree, Tree):
+        return tree
+    children = {key: without_records(child) for key, child in tree.children.items()}
+    return replace(tree, children=children) if tree.dtype is None else Tree(dict, children)

@@ -1,14 +1,25 @@
 """What Numba has on record about the user's functions. Guards ask this on every call, so answers are kept."""
 
+import base64
 import ctypes
 import functools
 import gc
+import inspect
+import pickle
+import re
+import sys
+import zlib
 from typing import Any
 
 import numpy as np
 from numba.core import ir
 from numba.core.ccallback import CFunc
+from numba.core.errors import NumbaError
+from numba.core.types import WrapperAddressProtocol, float64
+from numba.core.typing import signature
+from numba.core.typing.ctypes_utils import from_ctypes
 from numba.core.typing.templates import builtin_registry
+from numba.extending import get_cython_function_address
 from numba.np.ufunc.gufunc import GUFunc
 from numba.np.ufunc.ufunc_base import UfuncBase
 from numba.stencils.stencil import StencilFunc
@@ -17,6 +28,8 @@ from adjoin.runtime.structures import is_trusted
 
 DATA = int, float, complex, tuple, np.generic, np.ndarray
 COMPILED = CFunc, GUFunc, StencilFunc  # what Numba's decorators give, beside its dispatchers and ufuncs
+POINTERS = ctypes._CFuncPtr, WrapperAddressProtocol  # type: ignore[attr-defined]
+_QUESTIONS: dict[str, Any] = {}
 
 
 def python_function(compiled: Any) -> tuple[str, Any]:
@@ -28,16 +41,45 @@ def python_function(compiled: Any) -> tuple[str, Any]:
     return ("._pyfunc", compiled._pyfunc) if isinstance(compiled, CFunc) else (".py_func", compiled.py_func)
 
 
-def callback_of(pointer: Any) -> CFunc | None:
-    """The `@cfunc` whose `.ctypes` this is."""
-    return _callback_at(ctypes.cast(pointer, ctypes.c_void_p).value, pointer.__class__)
+@functools.cache
+def _callback_at(address: int, kind: Any) -> CFunc | None:
+    """Numba keeps no table of them, and never uses an address again."""
+    callbacks = (each for each in gc.get_referrers(CFunc) if isinstance(each, CFunc))
+    return next((each for each in callbacks if each.address == address and each._sig == kind), None)
 
 
 @functools.cache
-def _callback_at(address: int, kind: type) -> CFunc | None:
-    """Numba keeps no table of them, and never uses an address again."""
-    callbacks = (each for each in gc.get_referrers(CFunc) if isinstance(each, CFunc))
-    return next((each for each in callbacks if each.address == address and type(each.ctypes) is kind), None)
+def _special_at(address: int, kind: Any) -> np.ufunc | None:
+    """SciPy exports a function under a name for each of its types. Only those of real numbers are found."""
+    module = "scipy.special.cython_special"
+    if any(each != float64 for each in (kind.return_type, *kind.args)):
+        return None
+    declared = f'"double ({"double, " * len(kind.args)}int __pyx_skip_dispatch)"'
+    for name, capsule in getattr(sys.modules.get(module), "__pyx_capi__", {}).items():
+        if declared in repr(capsule) and get_cython_function_address(module, name) == address:
+            found = getattr(sys.modules["scipy.special"], re.sub(r"^__pyx_fuse(_\d)+", "", name), None)
+            return found if isinstance(found, np.ufunc) else None
+    return None
+
+
+def callee_of(pointer: Any) -> CFunc | np.ufunc | None:
+    """The `@cfunc` or the special function of SciPy's that one of the `POINTERS` is to."""
+    if isinstance(pointer, WrapperAddressProtocol):
+        address, kind = pointer.__wrapper_address__(), pointer.signature()
+    else:
+        address, kind = (
+            ctypes.cast(pointer, ctypes.c_void_p).value,
+            _signature(pointer.restype, *pointer.argtypes or ()),
+        )
+    return kind and (_special_at(address, kind) or _callback_at(address, kind))
+
+
+@functools.cache
+def _signature(*classes: Any) -> Any:
+    try:
+        return signature(*map(from_ctypes, classes))
+    except (TypeError, NumbaError):
+        return None
 
 
 def _overloads() -> list[tuple[Any, Any]]:
@@ -63,6 +105,38 @@ def _name(chooser: Any) -> str:
 def overload(name: str, position: int) -> tuple[Any, Any]:
     """Names such as `_` are used again and again, so the position counts among those of one name."""
     return [pair for pair in _overloads() if _name(pair[1]) == name][position]
+
+
+def prefers_literals(name: str, position: int) -> bool:
+    target, chooser = overload(name, position)
+    templates = (x for each, kind in builtin_registry.globals if each is target for x in getattr(kind, "templates", ()))
+    return any(x.prefer_literal for x in templates if getattr(x, "_overload_func", None) is chooser)
+
+
+def question(kinds: tuple[Any, ...], named: dict[str, Any]) -> str:
+    """The types of a call's arguments as text, for `implementation`. Most can be read by another process too."""
+    try:
+        text = base64.b64encode(zlib.compress(pickle.dumps((kinds, named)))).decode()
+    except (pickle.PicklingError, TypeError, AttributeError):
+        text = repr([hash(kind) for kind in (*kinds, *named, *named.values())])
+    _QUESTIONS[text] = kinds, named
+    return text
+
+
+@functools.cache
+def implementation(name: str, position: int, asked: str) -> tuple[Any, Any] | None:
+    """The signature, if any, and the function that an overload chooses. It is asked once, as it is by Numba."""
+    kinds, named = _QUESTIONS.get(asked) or pickle.loads(zlib.decompress(base64.b64decode(asked)))
+    chooser = overload(name, position)[1]
+    try:
+        inspect.signature(chooser).bind(*kinds, **named)
+    except TypeError:
+        return None
+    try:
+        chosen = chooser(*kinds, **named)
+    except NumbaError:
+        return None
+    return chosen if chosen is None or isinstance(chosen, tuple) else (None, chosen)
 
 
 def overloads_of(function: Any) -> list[tuple[str, int]]:

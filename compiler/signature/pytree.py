@@ -49,7 +49,7 @@ def spelled(value: Any, path: Path) -> str:
     """The path as Python has it, such as `.layers[0]["w"]`."""
     text = ""
     for key in path:
-        text += f"[{key!r}]" if structures.class_of(value) is dict or isinstance(key, int) else f".{key}"
+        text += f"[{key!r}]" if structures.is_keyed(value) or isinstance(key, int) else f".{key}"
         value = (structures.children(value) or {})[key]
     return text
 

@@ -17,7 +17,8 @@ import numpy as np
 
 from adjoin.compiler.base.spelling import key_text
 from adjoin.compiler.signature.interface import FUNCTION
-from adjoin.compiler.signature.numba_functions import callback_of, frozen, overload
+from adjoin.compiler.signature.numba_functions import callee_of, frozen, implementation, overload
+from adjoin.compiler.signature.parallel_ufuncs import serial_twin
 from adjoin.compiler.signature.request import Observed
 from adjoin.compiler.signature.user_rules import RULES
 from adjoin.runtime.entry import describe, distinct, is_literal
@@ -57,7 +58,9 @@ HELPERS = {
     "__rules__": RULES,
     "__overload__": overload,
     "__frozen__": frozen,
-    "__callback_of__": callback_of,
+    "__serial_twin__": serial_twin,
+    "__callee_of__": callee_of,
+    "__implementation__": implementation,
 }  # what paths may call
 
 

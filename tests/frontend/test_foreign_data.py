@@ -44,7 +44,7 @@ FOREIGN = {
     "Series": (first, lambda: pytest.importorskip("pandas").Series([3.0])),
     "DataFrame": (lambda p: p["a"] * p["w"][0][0], lambda: pytest.importorskip("pandas").DataFrame([[3.0, "a"]])),
     "JAX": (first, lambda: pytest.importorskip("jax.numpy").array([3.0])),
-    "record": (first, lambda: np.array([(3.0, 1)], "f8,i8")[0]),
+    "record": (first, lambda: np.array([(3.0, 1)], "f2,f2")[0]),
     "float16": (whole, lambda: np.float16(3)),
     "longdouble": (whole, lambda: np.longdouble(3)),
     "float16 array": (first, lambda: np.array([3], np.float16)),

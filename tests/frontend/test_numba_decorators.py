@@ -190,3 +190,17 @@ def test_a_stencil_keeps_the_globals_that_it_was_made_with(monkeypatch):
     scaled = stencil(lambda x: SCALE * x[0])
     monkeypatch.setitem(globals(), "SCALE", 5.0)
     assert differentiate(lambda x: scaled(x).sum(), backend=BACKEND).grad(X) == pytest.approx(2.0)
+
+
+@guvectorize([(float64[:], float64[:], float64[:])], "(n),()->()", target="parallel")
+def weighted_norm(x, weight, out):
+    out[0] = weight[0] * np.sqrt(x[0] ** 2 + x[1] ** 2)
+
+
+@numba.vectorize(["f8(f8, f8)"], target="parallel")
+def damped(x, rate):
+    return x * np.exp(-rate)
+
+
+def test_ufuncs_for_threads():
+    check(lambda u, x: damped(weighted_norm(u, x[:4]), x[5]), U, X)

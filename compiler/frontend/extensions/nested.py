@@ -121,7 +121,7 @@ def _numbers_in(t: Tracer, value: Any) -> list[Any]:
 def _unread(t: Tracer, tree: Any) -> Any:
     """The structure of an argument, in which real numbers that could have no derivative must not be read."""
     if isinstance(tree, Tree):
-        return Tree(tree.cls, {key: _unread(t, child) for key, child in tree.children.items()})
+        return Tree(tree.cls, {key: _unread(t, child) for key, child in tree.children.items()}, dtype=tree.dtype)
     if isinstance(tree, Opaque) and holds_reals(example := t.inputs.example_of(tree)):
         return without_derivative(example, "a part of this derivative's argument")
     return tree

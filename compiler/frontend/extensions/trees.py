@@ -7,7 +7,7 @@ import numpy as np
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.python import attributes, calls, containers, iteration, operators, python_calls
-from adjoin.compiler.frontend.state import control, dict_order, standins, unions
+from adjoin.compiler.frontend.state import control, dict_order, standins, structured, unions
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
@@ -39,6 +39,7 @@ from adjoin.compiler.frontend.state.values import (
 from adjoin.compiler.ir.builder import zeros_like
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT
+from adjoin.compiler.library.numba import records
 from adjoin.compiler.signature.interface import Origin, Slot, Tree, Variation, slots
 from adjoin.runtime import entry, foreign
 from adjoin.runtime.errors import AdjoinError
@@ -67,6 +68,11 @@ def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] =
         )
     if isinstance(value, (Number, Array)):
         return slot(value.ir, _kind(value))
+    if structured.is_structured(value):
+        whole, dtype = value if value.cls is records.Records else t.peek(value, "_whole"), value.actual.dtype
+        columns = zip(dtype.names, t.peek(whole, "_columns"))
+        fields = {name: inputs_tree(t, each, origin.item(name), (*around, None)) for name, each in columns}
+        return Tree(type(value.actual), fields, dtype=dtype)
     if isinstance(value, Object):
         if any(value.actual is each for each in around):
             raise Unsupported(
@@ -162,6 +168,16 @@ def flatten(
             what = "a returned list" if strict else "a differentiated list"
             raise Unsupported(f"{what} of unknown length can hold only numbers", "Make np.array(...) of it.")
         return slot(t.b.view(items.columns[0], [0], [items.length], [[1]]), "list")
+    if structured.is_structured(value):
+        dtype = t.peek(value, "_dtype")
+        if strict and not structured.has_columns(dtype, every=True):
+            structured.unsupported(t, "returning records with a field that does not hold numbers")
+        found = tree(
+            calls.call(t, attributes.get(t, value, "_real_class")),
+            zip(dtype.names, calls.call(t, records.fields_of, value)),
+        )
+        found.dtype = dtype
+        return found
     if standins.is_model(value):
         raise Unsupported(f"{kind_of(value)} cannot be {'returned' if strict else 'varied'}", "Use its arrays instead.")
     if is_dict(value) and containers.instances_in(tuple(t.contents(value))):
@@ -187,6 +203,8 @@ def build(t: Tracer, tree: Any, leaves: Sequence[Value] | Mapping[int, Value]) -
     """The inverse of `flatten`."""
     if isinstance(tree, Tree):
         children = {key: build(t, child, leaves) for key, child in tree.children.items()}
+        if tree.dtype is not None:
+            return calls.call(t, records.assembled, tree.cls, tree.dtype, tuple(children.values()))
         if issubclass(tree.cls, tuple):
             return tuple.__new__(tree.cls, children.values())
         return t.new_list(list(children.values())) if tree.cls is list else t.new(tree.cls, children)
@@ -210,7 +228,7 @@ def parts_like(
             given = tuple(iteration.items(t, given)) if isinstance(given, tuple) or is_list(given) else ()
             if len(given) != len(tree.children):
                 raise Unsupported(f"this {what} must be a tuple or list of {len(tree.children)}", "Give it that form.")
-        keyed = tree.cls in (tuple, list) or isinstance(given, Object) and given.cls is dict
+        keyed = tree.cls in (tuple, list) or tree.dtype is not None or isinstance(given, Object) and given.cls is dict
         get: Callable[..., Any] = operators.get_item if keyed else attributes.get
         return [
             leaf

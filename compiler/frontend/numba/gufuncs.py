@@ -41,36 +41,24 @@ class Operand:
 def _call(t: Tracer, function: GUFunc, /, *args: Any, **keywords: Any) -> Any:
     if python_calls.is_involved(t, *args):
         return python_calls.call(t, function, args, keywords)
-    builder = function.gufunc_builder
-    if builder.targetoptions.get("forceobj"):
+    if function.gufunc_builder.targetoptions.get("forceobj"):
         raise Unsupported(f"{function.__name__} is a gufunc in object mode, which is not supported")
-    declared = [each.args for each in builder._sigs] if function._frozen or not function.is_dynamic else None
-    return apply(t, numba_calls.python_function(t, function), function, declared, *args, **keywords)
+    return _apply(t, function, *args, **keywords)
 
 
-def apply(
-    t: Tracer,
-    kernel: Any,
-    function: Any,
-    declared: Any,
-    /,
-    *args: Any,
-    out: Any = None,
-    axis: Any = None,
-    **others: Any,
-) -> Any:
-    """`declared` has the argument types of each of the function's loops, or is None if it is compiled as needed."""
+def _apply(t: Tracer, function: GUFunc, /, *args: Any, out: Any = None, axis: Any = None, **others: Any) -> Any:
+    kernel = numba_calls.python_function(t, function)
     for name in others:
         raise Unsupported(f"the keyword {name!r} of {kind_of(function)} is not supported")
     cores, output_cores = parse_signature(function.signature)
     inputs = [arithmetic.operand(t, each) for each in args[: len(cores)]]
     given = [*args[len(cores) :], *(out if isinstance(out, tuple) else () if out is None else [out])]
     given += [None] * (len(output_cores) - len(given))
-    if len(inputs) < len(cores) or len(given) > len(output_cores) or declared is None and None in given:
+    if len(inputs) < len(cores) or len(given) > len(output_cores) or not function._frozen and None in given:
         t.fail(TypeError, f"{kind_of(function)} is given the wrong number of arguments")
     if not all(each is None or isinstance(each, Array) for each in given):
         raise Unsupported(f"the outputs of {kind_of(function)} must be arrays")
-    kinds = _loop(t, function, declared, inputs, given)
+    kinds = _loop(t, function, inputs, given)
     operands = [
         _operand(t, value, core, kind, axis)
         for value, core, kind in zip([*inputs, *given], cores + output_cores, kinds)
@@ -96,12 +84,13 @@ def apply(
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _loop(t: Tracer, function: Any, declared: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+def _loop(t: Tracer, function: GUFunc, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
     """The type of each of the kernel's arguments."""
-    if declared is None:
+    if not function._frozen:  # it is compiled for whatever it is given
         numbers = [numba.from_dtype(numba_typing.dtype_of(each)) for each in (*inputs, *outputs)]
         return [*numbers[: len(inputs)], *(each[:] for each in numbers[len(inputs) :])]
     dtypes = numba_calls.declared_loop(t, function, inputs, outputs)
+    declared = (each.args for each in function.gufunc_builder._sigs)
     return next(kinds for kinds in declared if list(map(_dtype, kinds)) == dtypes)  # type: ignore[no-any-return]
 
 

@@ -53,7 +53,7 @@ def _apply(
 ) -> Any:
     if not args or not isinstance(first := t.definite(args[0]), Array):
         raise Unsupported("the first argument of a stencil must be an array")
-    syntax = kernel.syntax if isinstance(kernel, Closure) else source.syntax_of(kernel)
+    syntax = kernel.syntax if isinstance(kernel, Closure) else source.syntax_of(kernel, is_numbas=True)
     names, standard = calls.parameter_names(kernel), t.static(standard_indexing)
     # An array may be given twice, and be indexed in both ways. So each argument is told by an object of its own.
     given = [Array(x.ir, x.order) if isinstance(x, Array) else x for x in (first, *args[1:])]

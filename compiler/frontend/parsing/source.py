@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import contextlib
 import dis
 import functools
 import inspect
@@ -11,7 +12,7 @@ import linecache
 import threading
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import CodeType, FunctionType
 
@@ -20,6 +21,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import Site, Unsupported
+from adjoin.compiler.frontend.parsing import generated
 from adjoin.compiler.frontend.parsing.syntax import Source, Syntax
 from adjoin.runtime.entry import describe
 
@@ -34,11 +36,24 @@ CURE = (
 )
 
 
-def syntax_of(function: FunctionType) -> Syntax:
+def syntax_of(function: FunctionType, is_numbas: bool = False) -> Syntax:
+    """A function that Numba compiles needs no source, since Numba reads only its bytecode."""
     file = function.__code__.co_filename
     linecache.lazycache(file, function.__globals__)  # its loader may have the text, as for a zip file
-    # Code objects compare equal without regard to their file.
-    return _syntax_of(function.__code__, file)
+    try:
+        # Code objects compare equal without regard to their file.
+        return _syntax_of(function.__code__, file)
+    except Unsupported as error:
+        if is_numbas and error.cure is CURE:
+            with contextlib.suppress(generated.Unreadable):
+                return _rewritten(function, function.__code__)
+        raise
+
+
+@functools.lru_cache(maxsize=256)
+def _rewritten(function: FunctionType, code: CodeType) -> Syntax:
+    lines = generated.text_of(function, code.co_name.strip("<>").replace("lambda", "anonymous"))
+    return _read("\n".join(lines), 1, code.co_qualname, f"<bytecode of {code.co_name.strip('<>')}>", lines)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -65,6 +80,11 @@ def _syntax_of(code: CodeType, file: str) -> Syntax:
         if indented:
             segment = "if True:\n" + segment
         first = node.lineno - indented
+    return _read(segment, first, name, file, lines)
+
+
+def _read(segment: str, first: int, name: str, file: str, lines: Sequence[str]) -> Syntax:
+    """Parses a definition, whose text starts at the line `first`."""
     try:
         module = _parsed(segment)
     except (cst.ParserSyntaxError, cst.CSTValidationError):

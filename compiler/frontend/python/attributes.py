@@ -36,6 +36,7 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library.base.registry import ATTRIBUTES, METHODS, TWINS, Nesting, lookup
+from adjoin.compiler.library.numba.records import Record, copied
 from adjoin.compiler.signature.request import MODES
 from adjoin.runtime.structures import is_trusted, slots
 
@@ -170,6 +171,8 @@ def find(t: Tracer, value: Any, name: str) -> Any:
         return calls.call(t, ATTRIBUTES[cls, name], value)
     if isinstance(value, DUFunc) and name in ("reduce", "accumulate", "reduceat", "outer"):
         return Bound(METHODS[np.ufunc, name], (value,))
+    if standins.is_model(value) and (reader := of_class(t, value, "_get_attribute")) is not UNBOUND:
+        return calls.call(t, reader, name)
     if standins.is_model(value) or isinstance(value, DUFunc) and name == "at":
         raise Unsupported(f"`.{name}` of {kind_of(value)} is not supported")
     if isinstance(value, types.ModuleType):
@@ -252,7 +255,10 @@ def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
     if not isinstance(owner, Object) or issubclass(owner.cls, (list, dict)) or name in ("__class__", "__dict__"):
         raise Unsupported(f"`.{name}` of {kind_of(owner)} cannot be assigned to")
     if standins.is_model(owner) and not t.frame.library and not getattr(_find(owner.cls, name)[0], "fset", None):
-        raise Unsupported(f"`.{name}` of {kind_of(owner)} cannot be assigned to")
+        if value is UNBOUND or (writer := of_class(t, owner, "_set_attribute")) is UNBOUND:
+            raise Unsupported(f"`.{name}` of {kind_of(owner)} cannot be assigned to")
+        calls.call(t, writer, name, value)
+        return
     if _is_frozen(owner.cls):
         t.fail(AttributeError, f"cannot assign to field {name!r}")
     if value is UNBOUND:
@@ -280,6 +286,8 @@ def store(t: Tracer, owner: Object, name: str, value: Any) -> None:
     elif not cls.__dictoffset__ and name not in slots(cls):
         t.fail(AttributeError, f"{cls.__name__!r} object has no attribute {name!r}")
     else:
+        if hasattr(cls, "_number_fields_") and standins.is_model(value) and value.cls is Record:
+            value = calls.call(t, copied, value)
         # A jitclass converts a number to its field's type.
         dtype = getattr(cls, "_number_fields_", {}).get(name)
         t.write(

@@ -32,7 +32,7 @@ from adjoin.compiler.frontend.python import (
     recursion,
     statements,
 )
-from adjoin.compiler.frontend.state import merge, unions
+from adjoin.compiler.frontend.state import merge, structured, unions
 from adjoin.compiler.frontend.state.control import branch, flag, for_options
 from adjoin.compiler.frontend.state.natives import NESTINGS, Native
 from adjoin.compiler.frontend.state.numba_frames import NumbaFrame, calling, in_numba, is_typed_by_numba
@@ -130,6 +130,8 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
     if _is_pure(function) and (constants := _constants(t, (tuple(args), tuple(keywords.values())))) is not None:
         if (result := _folded(t, function, constants[0], dict(zip(keywords, constants[1])))) is not UNBOUND:
             return t.new_list(result) if type(result) is list else result
+    if (result := structured.call(t, function, args, keywords)) is not UNBOUND:
+        return result
     if is_converted(function, args):
         args = call(t, attributes.get(t, args[0], "__array__")), *args[1:]
     label, target = kind_of(function), lookup(function) or function
@@ -304,7 +306,8 @@ def defaults_of(t: Tracer, function: types.FunctionType) -> Callable[[str, Any],
 
 def _function(t: Tracer, function: types.FunctionType, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     outermost = Frame(Frame, 0, frozenset(), actual=function, library=str(function.__module__).startswith(LIBRARY))
-    return _inline(t, source.syntax_of(function), outermost, defaults_of(t, function), args, keywords)
+    is_numbas = not outermost.library and (in_numba(t) or numba_functions.is_overloaded(function))
+    return _inline(t, source.syntax_of(function, is_numbas), outermost, defaults_of(t, function), args, keywords)
 
 
 def match(

@@ -23,7 +23,7 @@ from adjoin.compiler.frontend.python import (
     statements,
     stepped_generators,
 )
-from adjoin.compiler.frontend.state import control, dict_order, typed_items
+from adjoin.compiler.frontend.state import control, dict_order, standins, typed_items
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -157,6 +157,8 @@ def walk(t: Tracer, value: Any) -> Walk:
             return typed_items.as_read(t, value, containers.nth(t, containers.items_of(t, value), i))
 
         return Walk(ZERO, length, item, isinstance(containers.items_of(t, value), Items), checks=(unchanged,))
+    if standins.is_model(value) and value.cls._is_sequence:
+        return Walk(ZERO, t.integer(calls.call(t, len, value)), lambda i: operators.get_item(t, value, number(i, True)))
     if isinstance(value, Object) and value.cls is Lazy:
         return _lazy(t, value)
     if viewed := _viewed(t, value):

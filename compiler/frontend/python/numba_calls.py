@@ -19,11 +19,13 @@ from adjoin.compiler.frontend.parsing import source
 from adjoin.compiler.frontend.python import calls, expressions, numba_typing, python_calls
 from adjoin.compiler.frontend.state.natives import Native, native
 from adjoin.compiler.frontend.state.numba_frames import calling, in_numba, is_typed_by_numba
+from adjoin.compiler.frontend.state.structured import is_structured
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.typed_items import BOXED
 from adjoin.compiler.frontend.state.values import UNBOUND, Array, Bound, Closure, Derivable, is_number, is_weak, kind_of
 from adjoin.compiler.ir.nodes import ZERO
 from adjoin.compiler.ir.types import INT
+from adjoin.compiler.library.numba.records import Record, Records, copied
 from adjoin.compiler.signature import numba_functions
 from adjoin.compiler.signature.interface import Guard, Origin
 from adjoin.runtime.errors import AdjoinError
@@ -41,6 +43,8 @@ def enter(t: Tracer, work: Callable[[], Any]) -> Any:
 def _boxed(t: Tracer, value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_boxed(t, item) for item in value])
+    if is_structured(value) and value.cls is Record:
+        return calls.call(t, copied, value)
     if not is_number(value):
         return value
     if numba_typing.dtype_of(value) == np.uint64:
@@ -107,7 +111,8 @@ def declared(
         if variables:
             raise Unsupported(f"locals= is not supported for {kind_of(function)}", "Apply it to a plain function.")
         return _with_signatures(t, function, signatures, *args, **keywords)
-    syntax = function.syntax if isinstance(function, Closure) else source.syntax_of(function)
+    # The text that is written for a function without source has other names for its variables.
+    syntax = function.syntax if isinstance(function, Closure) else source.syntax_of(function, is_numbas=not variables)
     if variables and syntax.is_generator:
         raise Unsupported("locals= is not supported for a generator", "Convert the variables where they are assigned.")
     with t.declaring(syntax, dict(variables)):
@@ -149,6 +154,8 @@ def _fits(value: Any, kind: Any) -> bool:
     kind = kind.type if isinstance(kind, numba.types.Optional) else kind
     if isinstance(value, Array) and isinstance(kind, numba.types.Array):
         return bool(kind.ndim == value.ndim and kind.dtype == numba.from_dtype(value.dtype))
+    if is_structured(value):
+        return isinstance(kind, numba.types.Array if value.cls is Records else numba.types.Record)
     return not isinstance(value, Array) and not isinstance(kind, numba.types.Array)
 
 
@@ -215,53 +222,63 @@ def _first_of(
     t: Tracer, function: Any, overloads: Sequence[tuple[str, int]], args: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
     for name, position in overloads:
-        if is_trusted(function) and not _is_taken(t, numba_functions.overload(name, position)[1], args, keywords):
+        if (found := _implementation(t, function, name, position, args, keywords)) is None:
             continue
-        path = f"__overload__({name!r}, {position})"
-        if (origin := t.inputs.origins.get(id(function))) is not None:
-            t.inputs.interface.guards.append(Guard(Origin(f"({path}[0] is {origin.path})", "", True), True))
-        chooser = t.inputs.capture(numba_functions.overload(name, position)[1], Origin(f"{path}[1]", "overload", True))
+        signatures, chosen = found
+        body = Native(lambda t, *args, **keywords: calls.resolved(t, chosen, args, keywords))
         try:
-            result = _implementation(t, chooser, args, keywords)
+            return _with_signatures(t, body, signatures, *args, **keywords)
         except Unsupported as error:
             # Calls inside it may yet be left to the interpreter. For this one, that would run the Python function.
             if error.places or not set(error.calls) <= set(t.settings.fallbacks):
                 raise
             raise refusal(error.site or t.site, error.reason, error.cure) from None
-        if result is not UNBOUND:
-            return result
     return UNBOUND
 
 
-def _is_taken(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
-    """Packages overload functions such as `len` for types of their own, and their code is not worth tracing."""
-    kinds, named = (
-        [numba_typing.numba_type(t, x) for x in args],
-        {key: numba_typing.numba_type(t, x) for key, x in keywords.items()},
-    )
-    try:
-        return None not in (*kinds, *named.values()) and chooser(*kinds, **named) is not None
-    except (NumbaError, TypeError):
-        return False
+def _implementation(
+    t: Tracer, function: Any, name: str, position: int, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[list[Any], Any] | None:
+    """The signatures and the function that an overload chooses. That may be any Python, so it is run, not traced."""
+    if (origin := t.inputs.origins.get(id(function))) is not None:
+        target = f"__overload__({name!r}, {position})[0]"
+        t.inputs.interface.guards.append(Guard(Origin(f"({target} is {origin.path})", "", True), True))
+    prefers_literals = numba_functions.prefers_literals(name, position)
+    for literally in (prefers_literals, not prefers_literals):
+        kinds = [_argument_type(t, x, literally) for x in (*args, *keywords.values())]
+        if None in kinds and is_trusted(function):  # packages overload such as `len` for types of their own
+            return None
+        if None in kinds:
+            raise refusal(t.site, f"the overload of {kind_of(function)} is given a value whose Numba type is not known")
+        asked = numba_functions.question(tuple(kinds[: len(args)]), dict(zip(keywords, kinds[len(args) :])))
+        try:
+            found = numba_functions.implementation(name, position, asked)
+        except Exception as error:
+            raise refusal(t.site, f"the overload of {kind_of(function)} raises {error!r}") from error
+        path = f"__implementation__({name!r}, {position}, {asked!r})"
+        if found is None:
+            t.inputs.require(f"{path} is None")
+            continue
+        if not isinstance(found[1], types.FunctionType):
+            raise refusal(t.site, f"the overload of {kind_of(function)} chooses {kind_of(found[1])}, not a function")
+        t.inputs.require(f"{path}[0].__repr__() == {repr(found[0])!r}")
+        chosen = t.inputs.capture(found[1], Origin(f"{path}[1]", "overload", True))
+        return [] if found[0] is None else [found[0]], chosen
+    return None
 
 
-def _implementation(t: Tracer, chooser: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    kinds, named = (
-        [numba_typing.numba_type(t, x) for x in args],
-        {key: numba_typing.numba_type(t, x) for key, x in keywords.items()},
-    )
-    if None in (*kinds, *named.values()):
-        raise Unsupported(f"the overload {kind_of(chooser)} is given a value whose Numba type is not known")
-    with calling(t, numba=False):
-        chosen = calls.call(t, chooser, *kinds, **named)
-    if chosen is None:
-        return UNBOUND
-    signatures, function = (chosen[:1], chosen[1]) if isinstance(chosen, tuple) else ((), chosen)
-    if not isinstance(function, (Closure, types.FunctionType)):
-        raise Unsupported(f"which implementation the overload {kind_of(chooser)} chooses is not known")
-    return _with_signatures(
-        t, Native(lambda t, *a, **k: calls.resolved(t, function, a, k)), signatures, *args, **keywords
-    )
+def _argument_type(t: Tracer, value: Any, literally: bool) -> Any:
+    if literally and type(value) in (bool, int, str):
+        return numba.types.literal(value)
+    return numba_typing.numba_type(t, value)
+
+
+@native(numba.literally)
+def _literally(t: Tracer, obj: Any) -> Any:
+    return t.static(obj)
+
+
+native(numba.literal_unroll)(lambda t, container: container)
 
 
 def member(t: Tracer, value: Any, name: str) -> Any:

@@ -18,10 +18,21 @@ from numba.np import numpy_support
 
 from adjoin.compiler.frontend.arrays import arithmetic
 from adjoin.compiler.frontend.python import calls, operators
-from adjoin.compiler.frontend.state import typed_items, unions
+from adjoin.compiler.frontend.state import structured, typed_items, unions
 from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
-from adjoin.compiler.frontend.state.values import Array, Items, Key, is_list, is_number, is_static, number, type_of
+from adjoin.compiler.frontend.state.values import (
+    UNBOUND,
+    Array,
+    Items,
+    Key,
+    Object,
+    is_list,
+    is_number,
+    is_static,
+    number,
+    type_of,
+)
 from adjoin.compiler.ir.contents import surely_apart
 from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library.base.registry import lookup
@@ -54,6 +65,11 @@ def numba_type(t: Tracer, value: Any) -> Any:
     if isinstance(value, tuple):
         items = [numba_type(t, item) for item in value]
         return None if None in items else numba.types.BaseTuple.from_types(items, type(value))
+    if isinstance(value, Object) and (own := getattr(value.actual, "_numba_type_", None)) is not None:
+        return own  # of a jitclass or a typed container from outside
+    if structured.is_structured(value):
+        record, rank = numba.from_dtype(t.peek(value, "_dtype")), t.peek(value, "_ndim")
+        return record if rank is UNBOUND else numba.types.Array(record, rank, "A")
     if is_list(value) and typed_items.item_type(t, value) not in (None, typed_items.UNDECLARED):
         return numba.types.ListType(typed_items.item_type(t, value))
     if is_list(value):
@@ -63,6 +79,9 @@ def numba_type(t: Tracer, value: Any) -> Any:
         container = numba.types.List if typed_items.item_type(t, value) is None else numba.types.ListType
         return None if element is None else container(element)
     try:
+        if isinstance(value, types.FunctionType):
+            context().refresh()  # its overload may be new
+            return context().resolve_value_type(value)
         return numba.typeof(value) if is_static(value) else None
     except (ValueError, NumbaError):
         return None

@@ -11,7 +11,7 @@ from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.base.spelling import literal
 from adjoin.compiler.frontend.arrays import exposure
 from adjoin.compiler.frontend.python import closures, containers, identity, sets
-from adjoin.compiler.frontend.state import dict_order, widening
+from adjoin.compiler.frontend.state import dict_order, structured, widening
 from adjoin.compiler.frontend.state.standins import is_model
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -241,6 +241,8 @@ class Spelling:
 
     def _object(self, thing: Object) -> Code | str:
         t = self.t
+        if structured.is_structured(thing):
+            structured.unsupported(t, "handing records to code that is not compiled")
         is_captured = self.outlives and thing.origin and thing.origin.captured
         if (self.lends or is_captured) and (handle := t.inputs.handle_of(thing)) is not None:
             self.borrowed = True

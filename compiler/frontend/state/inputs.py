@@ -5,7 +5,6 @@ global's are constants until they are seen to keep changing, and so are strings,
 The fields of an instance are looked at only when the code reads them.
 """
 
-import ctypes
 import enum
 import functools
 import inspect
@@ -22,7 +21,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from adjoin.compiler.base.code import Code, concatenate
 from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.base.spelling import attribute_step, key_text
-from adjoin.compiler.frontend.state import standins
+from adjoin.compiler.frontend.state import standins, structured
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.values import (
     COMMUNICATOR,
@@ -50,10 +49,12 @@ from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import FLOAT, INT, Type, array_type, scalar_type, supported
 from adjoin.compiler.library.base.registry import METHODS, RECORDS, lookup
+from adjoin.compiler.library.numba.conversions import on_doubles
 from adjoin.compiler.library.numpy.vectorizing import call_vectorized
 from adjoin.compiler.signature import numba_functions
 from adjoin.compiler.signature.interface import Guard, Interface, Leaf, Origin
 from adjoin.compiler.signature.names import Names
+from adjoin.compiler.signature.parallel_ufuncs import serial_twin
 from adjoin.compiler.signature.request import InPlace
 from adjoin.compiler.signature.variant import fingerprint, members_condition
 from adjoin.runtime import entry, interpreted, structures
@@ -122,6 +123,7 @@ class Inputs:
         self.texts: dict[Code, tuple[str, Origin]] = {}  # what each Given is in the example
         self.real_lists: dict[str, bool] = {}  # whether the whole numbers in each are real; it outlasts the trace
         self.handles: dict[str, Opaque] = {}
+        self.plain_records = set[str]()  # the paths of the structured arrays that have no derivative
         self.parallel = set[Any]()  # the functions that Numba was told to run on threads
         self.never_raising = set[Any]()  # those that it was told to divide by zero as NumPy does
         self.jitted_methods = set[Any]()  # those of jitclasses
@@ -175,6 +177,10 @@ class Inputs:
             settled = origin.captured and origin.path not in self._varying
             if not (constant or settled and not kind.inexact and not active or flag and self.specialise):
                 return Number(self.leaf(value, origin, kind, active), is_weak(value))
+        elif structured.is_modelled(value):
+            if not (active and holds_reals(value)):
+                self.plain_records.add(origin.path)
+            return structured.structured_input(self, value, origin, active)
         elif isinstance(value, np.ndarray) or is_device_array(value):
             return self._array(value, origin, active)
         elif (kernel := self._kernel(value, origin)) is not None:
@@ -525,9 +531,13 @@ class Inputs:
                 Guard(origin.global_(".__func__"), value.__func__),
             ]
             return Bound(method, (part("__self__"),))
-        if isinstance(value, ctypes._CFuncPtr) and (callback := numba_functions.callback_of(value)):  # type: ignore[attr-defined]
-            found = self.capture(callback, Origin(f"__callback_of__({origin.path})", origin.name, True))
-            return Bound(METHODS[type(callback), "_machine_code"], (found,))
+        if isinstance(value, np.ufunc) and (twin := serial_twin(value)) is not None:
+            return self.capture(twin, Origin(f"__serial_twin__({origin.path})", origin.name, True))
+        if isinstance(value, numba_functions.POINTERS) and (callee := numba_functions.callee_of(value)):
+            found = self.capture(callee, Origin(f"__callee_of__({origin.path})", origin.name, True))
+            return Bound(
+                on_doubles if isinstance(callee, np.ufunc) else METHODS[type(callee), "_machine_code"], (found,)
+            )
         if isinstance(value, (Dispatcher, DUFunc, *numba_functions.COMPILED)):
             self.interface.guards.append(Guard(origin, value, entry.describe(value)))
             self.interface.guards.append(Guard(origin.global_(".__class__"), value.__class__))

@@ -9,6 +9,7 @@ from numba.np import numpy_support
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.numba_frames import in_numba
+from adjoin.compiler.frontend.state.structured import is_structured
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
@@ -25,6 +26,7 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library.numba.hash_maps import HashMap
+from adjoin.compiler.library.numba.records import Record, copied
 
 BOXED = {"b": "bool", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 PYTHONS = set(map(np.dtype, BOXED.values()))
@@ -67,8 +69,10 @@ def typed_like(t: Tracer, new: Object, original: Object) -> Object:
 
 
 def as_stored(t: Tracer, container: Object, item: Any) -> Any:
-    if (kind := item_type(t, container)) is not UNDECLARED:
-        return item if kind is None else _converted(t, item, kind)
+    if (kind := item_type(t, container)) is None:
+        return item
+    if kind is not UNDECLARED or is_structured(item):
+        return _converted(t, item, kind)
     if not is_number(item) or (dtype := _dtype_so_far(t, container)) is None:
         return item
     # Which item Numba's inference takes for the first is not known, so none may lose anything.
@@ -97,6 +101,8 @@ def _dtype_so_far(t: Tracer, container: Object) -> np.dtype[Any] | None:
 
 
 def _converted(t: Tracer, item: Any, kind: Any) -> Any:
+    if isinstance(item, Object) and item.cls is Record:
+        return t.call(copied, item)
     if isinstance(item, tuple) and isinstance(kind, numba.types.BaseTuple) and len(kind) == len(item):
         return tuple.__new__(type(item), [_converted(t, *pair) for pair in zip(item, kind)])
     if not is_number(item) or not isinstance(kind, (numba.types.Number, numba.types.Boolean)):

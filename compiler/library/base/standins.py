@@ -10,8 +10,11 @@ from adjoin.compiler.library.base.core import refuse
 class Model:
     """What a subclass does not define is refused, and so is returning an instance or assigning to its fields.
 
-    With `__array__`, an instance can be given to `np.asarray` and its like.
+    With `__array__`, an instance can be given to `np.asarray` and its like. `_get_attribute` and `_set_attribute` serve
+    the names that it does not define.
     """
+
+    _is_sequence = False  # whether a loop over it goes by `__len__` and `__getitem__`
 
     def _real_class(self) -> Any:
         """What `type` and `isinstance` see in the user's code."""

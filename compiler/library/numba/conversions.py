@@ -23,3 +23,8 @@ def in_order(ufunc: Any, out: Any, *inputs: Any) -> Any:
         else:
             in_order(ufunc, out[k], *[x[k] for x in inputs])
     return out
+
+
+def on_doubles(ufunc: Any, /, *numbers: Any) -> Any:
+    """A call of the C function that is behind a ufunc's loop for float64."""
+    return float(ufunc(*[np.float64(x) for x in numbers]))
