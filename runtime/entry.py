@@ -361,7 +361,7 @@ def quiet() -> Any:
     return np.errstate(all="ignore")
 
 
-class _Pullback:
+class Pullback:
     """One call at a time, since the calls share a tape."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -372,7 +372,7 @@ class _Pullback:
         with self._lock:
             return self._context.run(self._function, *args, **keywords)
 
-    def __deepcopy__(self, memo: object = None) -> "_Pullback":
+    def __deepcopy__(self, memo: object = None) -> "Pullback":
         return self
 
     __copy__ = __deepcopy__
@@ -394,7 +394,7 @@ def pullback(function: Callable[..., Any], *kept: object) -> Callable[..., Any]:
     for each in kept:
         if isinstance(each, Tape):
             each.check()
-    weakref.finalize(run := _Pullback(function), _release, kept).atexit = False
+    weakref.finalize(run := Pullback(function), _release, kept).atexit = False
     return run
 
 

@@ -21,7 +21,7 @@ import sys
 import tempfile
 import types
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -180,6 +180,21 @@ def store(key: object, plan: Blueprint) -> None:
             path.unlink()
     except OSError:
         pass  # another process is tidying the same folder, or the disk is full: the next one compiles again
+
+
+def remembered(key: object, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, or gave to an earlier process."""
+    path = directory() / "modules" / "__pycache__" / f"adjoin_{_hash(key, _versions())}.bin"
+    with contextlib.suppress(OSError):
+        checksum, _, data = path.read_bytes().partition(b" ")
+        if checksum == hashlib.sha256(data).hexdigest().encode():
+            eviction.note_use(path)
+            return data
+    data = make()
+    with contextlib.suppress(OSError):  # the disk is full, or the folder was cleared: the next process makes it again
+        write_whole(path, b" ".join([hashlib.sha256(data).hexdigest().encode(), data]))
+        _budget(directory()).spend(len(data))
+    return data
 
 
 def load(text: str, externals: Mapping[str, object]) -> types.ModuleType:

@@ -77,6 +77,7 @@ def blueprint(
     plan = Blueprint(module.text([f"{BANNER} for {request.name}.{request.mode}."]), name, tests, captured, externals)
     plan = replace(plan, constants=interface.constants, varying=interface.varying, needed=interface.needed)
     plan = replace(plan, repeatable=derivative.repeatable, communicates=interface.communicates)
+    plan = replace(plan, written=[*(x.origin.path for x in interface.leaves if x.written), *interface.written_objects])
     if interface.dynamic:
         read = [x.origin for x in interface.leaves if not x.opaque]
         read += [x.origin for x in guards if type(x.expected) in (int, bool, str)]

@@ -90,6 +90,7 @@ class Blueprint:
     needed: bool = False
     repeatable: bool = False  # whether a call may run twice without anyone noticing
     communicates: bool = False  # then it must never start again
+    written: Sequence[str] = ()  # the paths of the arrays and objects that it changes
     dynamic: bool = False  # whether it calls the interpreter; what follows is about those calls
     observed: str = "{}"
     unsure: bool = False  # whether a rule has one that has not run yet

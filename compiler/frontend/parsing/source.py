@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import CodeType, FunctionType
+from typing import NamedTuple
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
@@ -36,6 +37,15 @@ CURE = (
 )
 
 
+class Parsed(NamedTuple):
+    """A module that holds one `definition`, and begins at line `first` of its file. `owner` is the enclosing class."""
+
+    module: cst.Module
+    definition: cst.FunctionDef | cst.Lambda
+    first: int
+    owner: str
+
+
 def syntax_of(function: FunctionType, is_numbas: bool = False) -> Syntax:
     """A function that Numba compiles needs no source, since Numba reads only its bytecode."""
     file = function.__code__.co_filename
@@ -53,11 +63,23 @@ def syntax_of(function: FunctionType, is_numbas: bool = False) -> Syntax:
 @functools.lru_cache(maxsize=256)
 def _rewritten(function: FunctionType, code: CodeType) -> Syntax:
     lines = generated.text_of(function, code.co_name.strip("<>").replace("lambda", "anonymous"))
-    return _read("\n".join(lines), 1, code.co_qualname, f"<bytecode of {code.co_name.strip('<>')}>", lines)
+    return _numbered(_read("\n".join(lines), 1, code.co_qualname), f"<bytecode of {code.co_name.strip('<>')}>", lines)
 
 
 @functools.lru_cache(maxsize=4096)
 def _syntax_of(code: CodeType, file: str) -> Syntax:
+    return _numbered(parsed(code), file, linecache.getlines(file))
+
+
+def _numbered(found: Parsed, file: str, lines: Sequence[str]) -> Syntax:
+    module, definition, first, owner = found
+    positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+    numbers = {each: position.start.line + first - 1 for each, position in positions.items()}
+    return Source(file, lines, numbers, owner).syntax(definition)
+
+
+def parsed(code: CodeType) -> Parsed:
+    file = code.co_filename
     linecache.checkcache(file)
     lines, name = linecache.getlines(file), code.co_qualname
     node = _find(code, text := "".join(lines))
@@ -80,10 +102,10 @@ def _syntax_of(code: CodeType, file: str) -> Syntax:
         if indented:
             segment = "if True:\n" + segment
         first = node.lineno - indented
-    return _read(segment, first, name, file, lines)
+    return _read(segment, first, name)
 
 
-def _read(segment: str, first: int, name: str, file: str, lines: Sequence[str]) -> Syntax:
+def _read(segment: str, first: int, name: str) -> Parsed:
     """Parses a definition, whose text starts at the line `first`."""
     try:
         module = _parsed(segment)
@@ -91,16 +113,14 @@ def _read(segment: str, first: int, name: str, file: str, lines: Sequence[str]) 
         reason = f"LibCST, which adjoin reads source with, cannot parse {name}"
         raise Unsupported(reason, "Run a formatter on it: a stray backslash or form feed can be the cause.") from None
     module = module if segment.isascii() else module.visit(_Normalised())
-    positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     statement: cst.CSTNode = module.body[0]
     if isinstance(statement, cst.If):
         statement = statement.body.body[0]
     elif isinstance(statement, cst.SimpleStatementLine):
         statement = cst.ensure_type(statement.body[0], cst.Expr).value
     assert isinstance(statement, (cst.FunctionDef, cst.Lambda))
-    numbers = {each: position.start.line + first - 1 for each, position in positions.items()}
     classes = [part for part, inner in itertools.pairwise(name.split(".")) if part[0] != "<" and inner != "<locals>"]
-    return Source(file, lines, numbers, classes[-1] if classes else "").syntax(statement)
+    return Parsed(module, statement, first, classes[-1] if classes else "")
 
 
 def _parsed(text: str) -> cst.Module:

@@ -31,3 +31,21 @@ def split(vector: Any, leaves: tuple[Any, ...]) -> tuple[Any, ...]:
             piece, start = piece + 1j * vector[start : start + size], start + size
         pieces += (piece.reshape(np.shape(leaf)),)
     return pieces
+
+
+def reals_in(value: Any) -> tuple[Any, ...]:
+    """The real and complex numbers and arrays in a result, in order."""
+    found: tuple[Any, ...] = ()
+    if isinstance(value, dict):
+        for key in value:
+            found += reals_in(value[key])
+    elif isinstance(value, (tuple, list)):
+        for item in value:
+            found += reals_in(item)
+    elif isinstance(value, np.ndarray):
+        found = (value,) if value.dtype.kind in "fc" else ()
+    elif isinstance(value, (float, complex, np.inexact)):
+        found = (value,)
+    elif value is not None and not isinstance(value, (int, str, np.generic)):
+        raise TypeError("the result is not made of numbers and arrays")
+    return found

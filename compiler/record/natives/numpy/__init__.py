@@ -1,0 +1,1 @@
+"""NumPy's C functions. Those that it has in Python are read."""

@@ -1,0 +1,146 @@
+"""Finds what recorded code calls in place of a callable: its twin, a handler, or the callable itself."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+from adjoin.compiler.record.python.reach import is_inert
+from adjoin.compiler.record.python.twins import is_rewritten, twin
+from adjoin.compiler.record.python.unknown import Unknown, acts_outside, note_effect
+from adjoin.compiler.record.registry import CLAIMS, HANDLERS, STAND_INS, Handler, handles, unread
+from adjoin.compiler.record.state import ACTIVE, IDLE
+from adjoin.runtime.structures import is_trusted
+
+MISSING: Any = object()
+IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
+
+
+def lookup(cls: type, name: str) -> Any:
+    """A member as the class defines or inherits it."""
+    for base in cls.__mro__:
+        if name in (members := base.__dict__):
+            return members[name]
+    return MISSING
+
+
+def bound(member: Any, owner: Any) -> Any:
+    """What recorded code calls in place of a special method that was looked up in the owner's class."""
+    if type(member) is FunctionType or hasattr(member, "__objclass__"):
+        return MethodType(callee(member), owner)
+    get = lookup(type(member), "__get__")
+    return callee(member if get is MISSING else callee(get)(member, owner, type(owner)))
+
+
+@unread
+def callee(function: Any) -> Any:
+    tape = ACTIVE.tape
+    if (found := tape.callees.get(id(function))) is not None:
+        return found[1]
+    cls = type(function)
+    if tape is IDLE or not callable(function):
+        return function
+    if cls is MethodType:
+        return MethodType(callee(function.__func__), function.__self__)
+    if cls is BuiltinFunctionType or cls is MethodWrapperType:
+        if (descriptor := _unbound(function)) is not None:
+            handler = callee(descriptor)
+            return function if handler is descriptor else MethodType(handler, function.__self__)
+    handler = _resolved(function)
+    if hasattr(function, "__name__") and type(handler) is not MethodType or isinstance(function, type):
+        tape.callees[id(function)] = function, handler  # other objects must be free to die when they would
+    return handler
+
+
+def _unbound(method: Any) -> Any:
+    """The descriptor of a C method that is bound to an instance."""
+    owner = method.__self__
+    if owner is None or isinstance(owner, ModuleType):
+        return None
+    if type(method) is MethodWrapperType:
+        return vars(method.__objclass__).get(method.__name__)
+    members = (vars(base).get(method.__name__) for base in type(owner).__mro__)
+    found = next((each for each in members if hasattr(each, "__objclass__")), None)
+    return found if found is not None and found.__get__(owner) == method else None
+
+
+def _resolved(function: Any) -> Handler:
+    importlib.import_module("adjoin.compiler.record.natives").load()
+    if (handler := CLAIMS[0](function)) is not None:  # the user's own rules come first
+        return handler
+    if id(function) in HANDLERS:
+        return HANDLERS[id(function)][1]
+    if id(function) in STAND_INS:
+        return unless_inert(function, lambda: callee(STAND_INS[id(function)][1]))
+    for claim in CLAIMS[1:]:
+        if (handler := claim(function)) is not None:
+            return handler
+    return usual(function)
+
+
+@unread
+def usual(function: Any) -> Handler:
+    """What is called in place of a callable that nothing is registered for."""
+    if type(function) is FunctionType:
+        if not _is_library_function(function):
+            return read(function)
+        return unless_inert(function, lambda: read(function))
+    call = lookup(type(function), "__call__")
+    if isinstance(function, type) and call is vars(type)["__call__"]:
+        is_native = function.__flags__ & IMMUTABLE_TYPE
+        return unknown(function) if is_native else functools.partial(construct, function)
+    if not hasattr(call, "__objclass__") or id(call) in HANDLERS or id(call) in STAND_INS:
+        handler: Handler = bound(call, function)
+        return handler
+    return unknown(function)
+
+
+def _is_library_function(function: FunctionType) -> bool:
+    """One that can meet the user's data and code only through its arguments. A wrapper takes another's module."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    has_closure = function.__code__.co_freevars not in ((), ("__class__",))
+    return module is not None and is_trusted(module) and not has_closure and not module.__name__.startswith("adjoin.")
+
+
+def unless_inert(function: Any, handler: Callable[[], Handler]) -> Handler:
+    """The handler is found only once a call could meet differentiated data."""
+    found, has_effects = functools.cache(handler), acts_outside(function)
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        tape = ACTIVE.tape
+        if is_inert(tape, args) and (not keywords or is_inert(tape, keywords.values())):
+            if has_effects:
+                note_effect(tape)
+            return function(*args, **keywords)
+        return found()(*args, **keywords)
+
+    return call
+
+
+@unread
+def read(function: FunctionType) -> Handler:
+    """The function's own text, recorded, whatever is registered for it."""
+    if is_rewritten(function.__code__):
+        return function
+    ACTIVE.tape.recorded[function.__code__] = None
+    found = twin(function)
+    return unknown(function, found) if isinstance(found, str) else found
+
+
+@unread
+def unknown(function: Any, why: str = "") -> Handler:
+    return Unknown(function, callee, why)
+
+
+@handles(vars(type)["__call__"])
+def construct(cls: type, /, *args: Any, **keywords: Any) -> Any:
+    """What calling a class does."""
+    if cls.__flags__ & IMMUTABLE_TYPE:
+        return callee(cls)(*args, **keywords)
+    made = callee(cls.__new__)(cls, *args, **keywords)
+    if cls in type(made).__mro__ and (init := lookup(type(made), "__init__")) is not vars(object)["__init__"]:
+        if (result := bound(init, made)(*args, **keywords)) is not None:
+            raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return made

@@ -1,0 +1,173 @@
+"""Whether a call could meet differentiated data, by what its arguments hold."""
+
+import functools
+import gc
+import re
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.record.operations import NUMBERS, bare
+from adjoin.compiler.record.state import Recording
+from adjoin.compiler.record.tape.memory import operands_of
+from adjoin.runtime.structures import is_trusted
+
+ndarray = np.ndarray
+ATOMS = frozenset([bool, int, type(None), type(...), range, slice, np.ufunc, np.bool_, np.int64, np.int32, re.Pattern])
+TEXTS = str, bytes, bytearray
+DIGITS = re.compile(r"\d[\da-fx.]*", re.IGNORECASE)
+MOST_NEAR = 400  # objects, in which a library's own is searched before its code is read instead
+MOST_FAR = 200_000
+LEAVES = types.ModuleType, types.CodeType, types.FrameType, np.dtype, np.ufunc, re.Pattern, *TEXTS, int, float, complex
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_library_class(cls: type) -> bool:
+    return all(map(is_trusted, cls.__mro__))
+
+
+is_library_class: Callable[[Any], bool] = _is_library_class
+
+
+def holds(tape: Recording, value: Any) -> bool:
+    """Whether this very object has differentiated numbers, in any form."""
+    if isinstance(value, ndarray):
+        return tape.holds(value) or value.dtype.kind in "SU" and _has_text(tape) and holds(tape, str(value.tolist()))
+    if isinstance(value, str):
+        return _has_text(tape) and (tape.has_leaked or not tape.digits.isdisjoint(DIGITS.findall(value)))
+    if isinstance(value, (bytes, bytearray)):
+        return tape.has_bytes or _has_text(tape) and holds(tape, value.decode("latin-1")) or _holds_memory(tape, value)
+    if isinstance(value, (memoryview, np.void)):
+        return _holds_memory(tape, value)
+    return id(value) in tape.numbers or id(value) in tape.holders
+
+
+def _has_text(tape: Recording) -> bool:
+    return tape.has_leaked or bool(tape.digits)
+
+
+def _holds_memory(tape: Recording, value: Any) -> bool:
+    return not isinstance(value, bytes) and tape.holds(np.asarray(value))
+
+
+def note_text(tape: Recording, text: Any) -> Any:
+    """Text or bytes that were made of differentiated data. Numbers that are parsed from them are lost."""
+    if isinstance(text, str):
+        tape.digits.update(DIGITS.findall(text))
+    else:
+        tape.has_bytes = True
+    return text
+
+
+def is_inert(tape: Recording, values: Iterable[Any]) -> bool:
+    """Whether a library may be given these unseen: it meets no differentiated data, and no code of the user's."""
+    for value in values:
+        cls = type(value)
+        if cls in ATOMS:
+            continue
+        if cls in NUMBERS:
+            if id(value) in tape.numbers:
+                return False
+        elif cls is ndarray and not value.dtype.hasobject:
+            if not _is_constant(tape, value):
+                return False
+        elif cls is str:
+            if holds(tape, value):
+                return False
+        elif id(value) in tape.busy or not _is_inert_object(tape, value):
+            return False
+    return True
+
+
+def _is_constant(tape: Recording, array: Any) -> bool:
+    if (buffer := tape.buffer(array)) is None:
+        return array.dtype.kind not in "SU" or not holds(tape, array)
+    if buffer.node is None and buffer.readers:  # it may be written to
+        tape.detach(buffer)
+    return buffer.node is None
+
+
+def _is_inert_object(tape: Recording, value: Any) -> bool:
+    if type(value) in (tuple, list) and len(value) > 20 and NUMBERS.issuperset(map(type, value)):
+        return tape.numbers.keys().isdisjoint(map(id, value))
+    for count, each in enumerate(reachable([value])):
+        cls = type(each)
+        if cls in ATOMS or cls is tuple or cls is list or cls is dict:
+            is_foreign = False
+        elif isinstance(each, (types.FunctionType, types.ModuleType)):
+            is_foreign = not is_trusted(each)
+        else:
+            is_foreign = not is_library_class(each if isinstance(each, type) else cls)
+        is_tracked = not _is_constant(tape, bare(each)) if isinstance(each, ndarray) else holds(tape, each)
+        if is_foreign or is_tracked or count > MOST_NEAR:
+            if type(value) not in (tuple, list, dict):  # whose ids are soon used again
+                tape.busy.add(id(value))
+            return False
+    return True
+
+
+def reaches(tape: Recording, *roots: Any) -> bool:
+    return any(count > MOST_FAR or holds(tape, each) for count, each in enumerate(reachable(roots)))
+
+
+def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+    """Each object once, nearest first. Of a function's globals, only those count that its code names."""
+    found = list(roots)
+    seen = set(map(id, found))
+    for each in found:
+        yield each
+        for other in _referents(each):
+            if id(other) not in seen:
+                seen.add(id(other))
+                found.append(other)
+
+
+def _referents(value: Any) -> Iterable[Any]:
+    cls = type(value)
+    if cls is tuple or cls is list:
+        return value  # type: ignore[no-any-return]
+    if cls in ATOMS or cls in NUMBERS or isinstance(value, LEAVES):
+        return ()
+    if isinstance(value, ndarray):
+        array = bare(value)
+        elements = array.ravel().tolist() if array.dtype.hasobject else []
+        return elements if cls is ndarray else [*elements, *gc.get_referents(value)]
+    if cls is np.flatiter:
+        return [value.base]
+    if cls is np.nditer:
+        return operands_of(value)
+    if cls is np.broadcast:
+        return [value.iters]
+    if cls is types.FunctionType:
+        variables = [x for _, _, x in named_globals(value)]
+        return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__, *variables]
+    if isinstance(value, type):
+        bases = (base for base in value.__mro__ if not is_trusted(base))
+        return [x for base in bases for name, x in vars(base).items() if _is_state(name, x)]
+    if cls is types.GeneratorType:
+        return [each for each in gc.get_referents(value) if each is not getattr(value.gi_frame, "f_globals", None)]
+    return [] if cls.__module__ == "logging" else gc.get_referents(value)
+
+
+def _is_state(name: str, member: Any) -> bool:
+    return not (name.startswith("__") or name == "_abc_impl" or hasattr(type(member), "__get__"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: types.CodeType) -> frozenset[str]:
+    return frozenset(code.co_names).union(*(_names(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+
+
+def named_globals(function: types.FunctionType) -> list[tuple[dict[str, Any], str, Any]]:
+    """Each with its namespace and its name. The attributes that it names of the user's modules count too."""
+    if is_trusted(function) and function.__globals__.get("__name__") == function.__module__:
+        return []
+    names, found, spaces = _names(function.__code__), [], [function.__globals__]
+    for space in spaces:
+        for name in names & space.keys():
+            found.append((space, name, value := space[name]))
+            if type(value) is types.ModuleType and not is_trusted(value) and all(x is not vars(value) for x in spaces):
+                spaces.append(vars(value))
+    return found
