@@ -22,7 +22,7 @@ import libcst as cst
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.record.python.twins import HOOKS
 
-BINARY = {
+BINARY: dict[type, str] = {
     cst.Add: "add",
     cst.Subtract: "sub",
     cst.Multiply: "mul",
@@ -39,7 +39,7 @@ BINARY = {
 }
 AUGMENTED = {f"{kind.__name__}Assign": f"i{name.rstrip('_')}" for kind, name in BINARY.items()}
 UNARY = {cst.Minus: "neg", cst.Plus: "pos", cst.BitInvert: "invert"}
-COMPARISONS = {
+COMPARISONS: dict[type, str] = {
     cst.LessThan: "lt",
     cst.LessThanEqual: "le",
     cst.GreaterThan: "gt",
@@ -153,7 +153,7 @@ class Rewriter(cst.CSTTransformer):
 
     # Operators
 
-    def leave_BinaryOperation(self, original_node: Any, updated_node: Any) -> Expression:
+    def leave_BinaryOperation(self, original_node: Any, updated_node: Any) -> Any:
         node, operator = updated_node, updated_node.operator
         if _is_literal(node.left) and _is_literal(node.right):
             return node
@@ -175,7 +175,7 @@ class Rewriter(cst.CSTTransformer):
         call = _call(UNARY[type(node.operator)], node.expression, like=node)
         return call.with_changes(whitespace_before_args=node.operator.whitespace_after)
 
-    def leave_Comparison(self, original_node: Any, updated_node: Any) -> Expression:
+    def leave_Comparison(self, original_node: Any, updated_node: Any) -> Any:
         node, (first, *others) = updated_node, updated_node.comparisons
         known = [type(each.operator) in COMPARISONS for each in node.comparisons]
         if not any(known):
@@ -241,7 +241,7 @@ class Rewriter(cst.CSTTransformer):
 
     # Assignments and iteration
 
-    def leave_AugAssign(self, original_node: Any, updated_node: Any) -> cst.BaseSmallStatement:
+    def leave_AugAssign(self, original_node: Any, updated_node: Any) -> Any:
         node, operator = updated_node, updated_node.operator
         if not isinstance(node.target, cst.Name):
             return node  # the proxy gives an operand that knows what to do

@@ -19,6 +19,7 @@ from adjoin.compiler.record.python.reach import holds
 from adjoin.compiler.record.registry import handles, harmless, reads, stands_in
 from adjoin.compiler.record.state import ACTIVE, plain
 
+_class: Any
 INEXACT_TYPES = [cls for cls in NUMBERS if issubclass(cls, np.inexact)]
 harmless(*(cls for cls in NUMBERS if cls not in (bool, float, complex, *INEXACT_TYPES)), float.is_integer)
 harmless(
