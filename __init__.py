@@ -7,11 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from adjoin.compiler.api import derivative, differentiate, grad, hessian, jacobian, value_and_grad
+    from adjoin.compiler.api import differentiate
     from adjoin.compiler.autodiff.annotations import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse
     from adjoin.compiler.autodiff.call import autodiff
     from adjoin.compiler.bridges.jax import to_jax
     from adjoin.compiler.bridges.torch import to_torch
+    from adjoin.compiler.shorthands import derivative, grad, hessian, jacobian, value_and_grad
     from adjoin.compiler.signature.pytree import flatten
     from adjoin.compiler.signature.user_rules import jvp_rule, vjp_rule
     from adjoin.runtime.errors import AdjoinError
@@ -23,6 +24,7 @@ _HOMES = {
     "AdjoinError": "runtime.errors",
     **dict.fromkeys(("jvp_rule", "vjp_rule"), "compiler.signature.user_rules"),
     "autodiff": "compiler.autodiff.call",
+    "differentiate": "compiler.api",
     "flatten": "compiler.signature.pytree",
     "to_jax": "compiler.bridges.jax",
     "to_torch": "compiler.bridges.torch",
@@ -30,7 +32,7 @@ _HOMES = {
         ("Active", "BatchDuplicated", "Const", "Duplicated", "Forward", "Reverse"), "compiler.autodiff.annotations"
     ),
     **dict.fromkeys(("shadow", "stop_gradient"), "runtime.structures"),
-    **dict.fromkeys(("derivative", "differentiate", "grad", "hessian", "jacobian", "value_and_grad"), "compiler.api"),
+    **dict.fromkeys(("derivative", "grad", "hessian", "jacobian", "value_and_grad"), "compiler.shorthands"),
 }
 __all__ = [
     "Active",

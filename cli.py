@@ -17,6 +17,7 @@ from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.tracebacks import users_calls
 
 TARGETS = "TARGET is file.py:name or package.module:name. A bare file stands for each @differentiate function in it."
+BACKEND_HELP = 'With "python", the code is not compiled. With "record", Python runs the function; emit cannot.'
 
 
 @click.group()
@@ -28,7 +29,7 @@ def main() -> None:
 def _on_a_target(command: Callable[..., None]) -> click.Command:
     for decorate in (
         click.option("--memory", help='A bound on the tape, such as "2GB".'),
-        click.option("--backend", type=click.Choice(BACKENDS), help='With "python", the code is not compiled.'),
+        click.option("--backend", type=click.Choice(BACKENDS), help=BACKEND_HELP),
         click.option("--wrt", help="The parameters to differentiate for, separated by commas.  [default: the first]"),
         click.option("--example", help='Arguments, such as "np.ones((8, 8)), 0.1".'),
         click.argument("target"),
@@ -115,10 +116,10 @@ def check(target: str, example: str | None, **options: str | None) -> None:
 
 @_on_a_target
 def explain(target: str, example: str | None, **options: str | None) -> None:
-    """Show which lines of TARGET are active, what is stored, and what is interpreted."""
-    from adjoin.compiler.driver.generate import explanation
+    """Show which lines of TARGET are active, what is stored, and what is interpreted or recorded."""
+    from adjoin.compiler.route.router import Router
 
-    _tables(explanation, target, example, options)
+    _tables(lambda request, arguments: Router(request).explain(arguments), target, example, options)
 
 
 def _tables(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import numpy as np
 
-from adjoin.compiler.driver.dispatch import Dispatcher, observed_in_a_run
 from adjoin.compiler.library.base.registry import nests
 from adjoin.compiler.njit import method_type
+from adjoin.compiler.route.router import Router, source
 from adjoin.compiler.signature.request import (
     BACKENDS,
     DIRECTED,
@@ -77,7 +77,7 @@ class Differentiable(Generic[P, R]):
         defaults = [each.default for each in self._signature.parameters.values()]
         self._required = sum(default is inspect.Parameter.empty for default in defaults)
         self._optional = tuple(defaults[self._required :])
-        self._dispatchers: dict[tuple[str, int, int, int], Dispatcher] = {}
+        self._dispatchers: dict[tuple[str, int, int, int], Router] = {}
         self._star = next((x for x in self._signature.parameters.values() if x.kind is x.VAR_POSITIONAL), None)
         # A position may fall among the star arguments, which then become parameters of their own.
         self._spread = self._star is not None and self._star.name not in self._meaning.wanted
@@ -148,10 +148,10 @@ class Differentiable(Generic[P, R]):
             sparsity=self._sparsity if mode in ("jacobian", "hessian") else None,
         )
 
-    def _dispatcher(self, mode: str, arguments: Sequence[Any], order: int = 1) -> Dispatcher:
+    def _dispatcher(self, mode: str, arguments: Sequence[Any], order: int = 1) -> Router:
         key = mode, len(arguments), len(self._instance), order
         if key not in self._dispatchers:
-            self._dispatchers[key] = Dispatcher(self._request(mode, len(arguments), order))
+            self._dispatchers[key] = Router(self._request(mode, len(arguments), order))
         return self._dispatchers[key]
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -365,7 +365,7 @@ class Differentiable(Generic[P, R]):
         return self._dispatcher("taylor", arguments, checked_order(order))(arguments, direction, order)
 
     def source(self, mode: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The text of the module that a method runs for such arguments.
+        """The text of the module that a method runs for such arguments, if the function can be compiled whole.
 
         Parameters
         ----------
@@ -388,13 +388,13 @@ class Differentiable(Generic[P, R]):
             cure = 'It comes before the arguments: source("grad", x)'
             raise AdjoinError(f"the mode must be one of {', '.join(MODES)}, not {mode!r}.\n{cure}")
         arguments = self._arguments(args, kwargs)
-        dispatcher = self._dispatcher(mode, arguments, USUAL_ORDER if mode == "taylor" else 1)
-        if (plan := dispatcher.compile(arguments).plan).dynamic:
-            plan = dispatcher.compile(arguments, observed_in_a_run(dispatcher.request, arguments)).plan
-        return plan.text
+        request = self._request(mode, len(arguments), USUAL_ORDER if mode == "taylor" else 1)
+        return source(request, arguments)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Which lines have derivatives, what reverse mode keeps of each, and which are left to the interpreter.
+
+        For a function that is recorded: why it is, and which of the functions that it calls are compiled.
 
         Parameters
         ----------
@@ -413,10 +413,8 @@ class Differentiable(Generic[P, R]):
         line ... derivative ... runs
         ... active ...
         """
-        from adjoin.compiler.driver.generate import explanation  # slow to import
-
         arguments = self._arguments(args, kwargs)
-        return explanation(self._request("vjp", len(arguments)), arguments)
+        return self._dispatcher("vjp", arguments).explain(arguments)
 
     def check(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Compare forward mode, reverse mode and finite differences.
@@ -539,8 +537,10 @@ def differentiate(
         The parameters to differentiate, by name or position; by default the first. A tuple makes gradients tuples.
     aux : bool
         Whether the function returns `(result, aux)`, of which only the result is differentiated.
-    backend : {"auto", "cpu", "cuda", "python"}
-        "python" runs the generated source without compiling it.
+    backend : {"auto", "cpu", "cuda", "python", "record"}
+        "auto" compiles the whole function where it can. Otherwise it records the function: Python runs it, and only
+        parts are compiled. "record" always does that, and "cpu" and "cuda" never. "python" is "auto" with no machine
+        code.
     sparsity : scipy.sparse matrix, optional
         The pattern of the Jacobian or the Hessian, which are then sparse.
     memory : int or str, optional
@@ -570,132 +570,3 @@ def differentiate(
         inner = Differentiable(function.__func__, wrt, **options)
         return staticmethod(inner) if isinstance(function, staticmethod) else _ClassMethod(inner)
     return Differentiable(function, wrt, **options)
-
-
-@nests
-def grad(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).grad`.
-
-    Parameters
-    ----------
-    function : callable
-        The function to differentiate.
-    **options
-        As for `differentiate`.
-
-    Returns
-    -------
-    callable
-        It takes the function's arguments, and gives the gradient.
-
-    Examples
-    --------
-    >>> adjoin.grad(lambda x: x**3)(2.0)
-    12.0
-    """
-    return Differentiable(function, **options).grad
-
-
-@nests
-def value_and_grad(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).value_and_grad`.
-
-    Parameters
-    ----------
-    function : callable
-        The function to differentiate.
-    **options
-        As for `differentiate`.
-
-    Returns
-    -------
-    callable
-        It takes the function's arguments, and gives the value and the gradient.
-
-    Examples
-    --------
-    >>> adjoin.value_and_grad(lambda x: x**3)(2.0)
-    (8.0, 12.0)
-    """
-    return Differentiable(function, **options).value_and_grad
-
-
-@nests
-def jacobian(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).jacobian`.
-
-    Parameters
-    ----------
-    function : callable
-        The function to differentiate.
-    **options
-        As for `differentiate`.
-
-    Returns
-    -------
-    callable
-        It takes the function's arguments, and gives the Jacobian.
-
-    Examples
-    --------
-    >>> adjoin.jacobian(lambda x: x * x)(np.array([1.0, 2.0]))
-    array([[2., 0.],
-           [0., 4.]])
-    """
-    return Differentiable(function, **options).jacobian
-
-
-@nests
-def hessian(function: Callable[P, Any], **options: Any) -> Callable[P, Any]:
-    """Short for `differentiate(function, **options).hessian`.
-
-    Parameters
-    ----------
-    function : callable
-        The function to differentiate.
-    **options
-        As for `differentiate`.
-
-    Returns
-    -------
-    callable
-        It takes the function's arguments, and gives the Hessian.
-
-    Examples
-    --------
-    >>> adjoin.hessian(lambda x: x[0] * x[1])(np.ones(2))
-    array([[0., 1.],
-           [1., 0.]])
-    """
-    return Differentiable(function, **options).hessian
-
-
-@nests
-def derivative(function: Callable[..., Any], x: Any, direction: Any, order: int, **options: Any) -> Any:
-    """A higher derivative along one direction: the last entry of `taylor`.
-
-    Parameters
-    ----------
-    function : callable
-        A function of one argument.
-    x, direction
-        The point and the direction, which have the same structure.
-    order : int
-        The order of the derivative.
-    **options
-        As for `differentiate`.
-
-    Returns
-    -------
-    derivative
-        It has the structure of the function's result.
-
-    Examples
-    --------
-    >>> adjoin.derivative(lambda x: x**4, 1.0, 1.0, 3)
-    24.0
-    """
-    if isinstance(function, Differentiable):
-        options.setdefault("backend", function._backend)
-    found = Differentiable(function, **options).taylor((x,), direction, order)
-    return (found[0][-1], found[1]) if options.get("aux") else found[-1]

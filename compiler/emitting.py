@@ -17,6 +17,7 @@ import numpy as np
 
 from adjoin.compiler.api import Differentiable
 from adjoin.compiler.driver.generate import Emitted, standalone
+from adjoin.compiler.route.router import refuse_recording
 from adjoin.compiler.signature.examples import example_of
 from adjoin.compiler.signature.request import Request, UsageError
 from adjoin.runtime import tables
@@ -35,6 +36,7 @@ def emitted(
         for function, arguments in targets(target, example, options):
             for mode in dict.fromkeys(modes):
                 request = function._request(mode, len(arguments), order)
+                refuse_recording(request, "emit")
                 requests.append((request, dict(zip(request.signature.parameters, arguments))))
         found = standalone(requests, command, data_file)
         _try_loading(found, data_file)

@@ -16,6 +16,9 @@ class AdjoinError(Exception):
     <...: a gradient needs a real scalar result...
     """
 
+    is_misuse = False  # whether the call is wrong, however its function were differentiated
+    follows_effects = False  # whether the run had done something that a second one would do again
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Subclasses take other arguments than they keep, and a process pool hangs on what it cannot unpickle."""
         return type(self).__new__, (type(self), *self.args), vars(self)

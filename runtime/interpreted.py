@@ -46,7 +46,7 @@ class Repeated(AdjoinError):
 
     def __init__(self, place: str) -> None:
         reason = "this line had run in the interpreter when adjoin found that it must leave more of the function there"
-        super().__init__(f"{place.partition(' ')[0]}: {reason}.\nIf no derivative passes through that, call it again.")
+        super().__init__(f'{place.partition(" ")[0]}: {reason}.\nUse backend="auto" or "record".')
 
 
 @dataclass
@@ -66,15 +66,28 @@ class Session:
     unsaved: dict[bool, str] = field(default_factory=dict)  # why those are not all, by whether that outlasts a `save`
     effects: int = 0  # such as prints, that have happened since the last call in the log
     passed: int = 0  # how many of those this attempt has come past
+    # What follows lets the decorator give a run up, and record the function instead.
+    begun: set[str] = field(default_factory=set)  # the places of the calls that were made, also of one that raised
+    has_spoken: bool = False  # whether anything was printed, logged, sent or cleaned up
+    is_muted: bool = False  # whether prints and logs are left out
+    has_missed: bool = False  # whether any was
+    is_shy: bool = False  # whether a run that has done nothing yet stops before a call that has never been made
 
     def is_at_end(self) -> bool:
         """Whether this attempt has come past all calls in the log."""
         return self.position == len(self.log)
 
+    def is_untouched(self) -> bool:
+        return not (self.begun or self.saved or self.has_spoken)
+
+    def drop_clean_ups(self) -> None:
+        """Those of an attempt, which the next one makes anew."""
+        self.managers = [each for each in self.managers if not isinstance(each, _Deferred)]
+
     def run(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         self.position, self.delivered, self.passed, token = 0, 0, 0, _session.set(self)
         self.saved, self.unsaved = [], {}
-        self.managers = [each for each in self.managers if not isinstance(each, _Deferred)]
+        self.drop_clean_ups()
         try:
             result = function(*args, **keywords)
         except BaseException as error:
@@ -82,6 +95,8 @@ class Session:
                 error.session = self
             if not may_restart(error):
                 self._end_with(error)
+            if isinstance(error, AdjoinError) and self.has_spoken:
+                error.follows_effects = True
             raise
         finally:
             _session.reset(token)
@@ -93,6 +108,7 @@ class Session:
         return result
 
     def _end_with(self, error: BaseException) -> None:
+        self.has_spoken |= any(isinstance(each, _Deferred) for each in self.managers)
         for owners, changes in self.saved:
             store(owners, changes)
         for work in self.last:
@@ -121,12 +137,12 @@ def may_restart(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def writing_back(*pairs: tuple[Any, Any], assign: Callable[[Any, Any], object] | None = None) -> Iterator[None]:
-    """Each captured array gets the contents of its copy, also if the function raises."""
+    """Each captured array gets the contents of its copy, also if the function raises. A refusal leaves it alone."""
     restarts = False
     try:
         yield
     except BaseException as error:
-        restarts = may_restart(error)
+        restarts = isinstance(error, AdjoinError)
         raise
     finally:
         for target, copy in () if restarts else pairs:
@@ -179,6 +195,16 @@ def is_new() -> bool:
     if session.passed <= session.effects:
         return False
     session.effects = session.passed
+    return is_heard()
+
+
+def is_heard() -> bool:
+    """Whether to print or log what comes next."""
+    session = _session.get()
+    if session.is_muted:
+        session.has_missed = True
+        return False
+    session.has_spoken = True
     return True
 
 
@@ -239,6 +265,7 @@ def once(message: Callable[[], Any], *filled: Any) -> Any:
     """Send or receive, unless an earlier attempt has."""
     session = _session.get()
     if session.delivered == len(session.messages):
+        session.has_spoken = True
         session.messages.append((message(), [array.copy() for array in filled]))
     result, contents = session.messages[session.delivered]
     session.delivered += 1
@@ -363,6 +390,10 @@ def call(
     """
     session, wanted = _session.get(), outcomes[0][0][0] if outcomes else ""
     if pure or session.is_at_end():
+        if not pure:
+            if not outcomes and session.is_shy and session.is_untouched():
+                raise Mismatch("this derivative was written for runs that do not make this call")
+            session.begun.add(place)
         try:
             session.loans.begin(related or {})
             outcome, values = _observed(session, place, work, wanted, exact)

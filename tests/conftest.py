@@ -3,6 +3,7 @@ import gc
 import os
 import symtable
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,16 @@ os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 def pytest_collection_finish():
     """Each compilation ends in a collection, which need not walk all the libraries and tests again."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def compiled_or_refused(request):
+    """Most tests are of the compiler, whose gaps the recorded path would hide."""
+    path = request.path.relative_to(Path(__file__).parent)
+    with pytest.MonkeyPatch.context() as patch:
+        if path.parts[0] not in ("record", "route", "test_docs.py"):
+            patch.setenv("ADJOIN_DISABLE", "record")
+        yield
 
 
 def undefined_names(text, given=()):

@@ -33,9 +33,9 @@ def out_of_stack(site: Site | None) -> Beyond:
     return beyond(site, "calls, blocks, expressions and data are together nested too deeply here", FLATTEN)
 
 
-def too_large(site: Site | None, tracing: bool) -> Beyond:
+def too_large(site: Site | None, tracing: bool, most: int) -> Beyond:
     if tracing:
-        reason = f"with its calls inlined and its loops unrolled, the function passes {MOST_TRACED:,} operations here"
+        reason = f"with its calls inlined and its loops unrolled, the function passes {most:,} operations here"
         return beyond(site, reason, SHRINK)
-    reason = f"the derivative's code passes {MOST_DERIVED:,} operations here"
+    reason = f"the derivative's code passes {most:,} operations here"
     return beyond(site, reason, f"Ask for a lower order: the code grows with its square. {SHRINK}")

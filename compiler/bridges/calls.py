@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.compiler.api import Differentiable
-from adjoin.compiler.driver.dispatch import Dispatcher
+from adjoin.compiler.route.router import Router
 from adjoin.compiler.signature import pytree
 from adjoin.runtime import entry, structures
 from adjoin.runtime.errors import AdjoinError
@@ -86,7 +86,7 @@ class Call:
         positions = sorted({path[0] for path, needed in zip(self.paths, wanted) if needed})
         names = list(self.request.signature.parameters)
         request = replace(self.request, wrt=tuple(names[k] for k in positions), single=False)
-        value, pullback, *aux = Dispatcher(request)(self._arguments(arrays))
+        value, pullback, *aux = Router(request)(self._arguments(arrays))
         result = Result((value, *aux) if request.aux else value, request.aux)
 
         def pull(cotangents: Arrays) -> list[Any]:

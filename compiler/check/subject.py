@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.check.differences import Vector
-from adjoin.compiler.driver.dispatch import Dispatcher
+from adjoin.compiler.route.router import Router
 from adjoin.compiler.signature import pytree
 from adjoin.compiler.signature.request import Request
 from adjoin.runtime import entry
@@ -51,7 +51,7 @@ class Subject:
         self.point = tuple(pytree.as_real(arguments[k]) for k in self.positions)
         self.leaves = pytree.leaves(self.point)
         self.x = pytree.vector_of(list(self.leaves.values()))
-        self.dispatchers = {mode: Dispatcher(replace(self.request, mode=mode)) for mode in ("vjp", "jvp")}
+        self.dispatchers = {mode: Router(replace(self.request, mode=mode)) for mode in ("vjp", "jvp")}
         self.refused: dict[str, AdjoinError] = {}
         self._restorers: dict[int, Callable[[], object]] = {}
         self._remember([np.random, random, *pytree.leaves(self.arguments, _has_state).values()])
@@ -80,7 +80,7 @@ class Subject:
             raise AdjoinError(f"{reason}.\nCheck it in a job of one rank.")
         return results[0]
 
-    def _captured(self, dispatcher: Dispatcher) -> list[Any]:
+    def _captured(self, dispatcher: Router) -> list[Any]:
         """The generators and the arrays that the function reaches through globals and closures."""
         for variant in dispatcher.variants:
             with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
@@ -109,7 +109,7 @@ class Subject:
     def _run(self, mode: str, x: Vector, *first: Any, blame: bool = False) -> Any:
         dispatcher, memory = self.dispatchers[mode], self.request.memory
         if blame:  # the codes for where each NaN began double what is kept
-            dispatcher = Dispatcher(replace(dispatcher.request, blame=True, memory=memory and 2 * memory))
+            dispatcher = Router(replace(dispatcher.request, blame=True, memory=memory and 2 * memory))
         with self._again():
             return dispatcher(self._moved(x), *first)
 

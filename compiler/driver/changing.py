@@ -8,15 +8,27 @@ import contextlib
 import dis
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adjoin.compiler.signature.request import Request
 from adjoin.compiler.signature.variant import Blueprint, follower
 from adjoin.runtime.entry import describe
 from adjoin.runtime.errors import AdjoinError
 
+if TYPE_CHECKING:
+    from adjoin.compiler.backend.derivative import Derivative
+
 MOST_VALUES = 2  # that are compiled as constants
-Draft = tuple[Blueprint, list[object], dict[str, object]]  # as `generate.blueprint` gives it
+
+
+class Draft(NamedTuple):
+    """The module for one call of a method, the objects that its tests expect, its externals, and its IR."""
+
+    plan: Blueprint
+    expected: list[object]
+    externals: dict[str, object]
+    derivative: "Derivative"
+    seconds: float = 0.0  # that it took
 
 
 class Changes:
@@ -42,11 +54,12 @@ class Changes:
         wanted = (self.varying | set(self._changed(request, arguments))) - self.needed - unread
         if not wanted:
             return make(unread)
+        request.effort.is_limited = False  # the function has been compiled before, and refusals here are mere tries
         if (found := self._tried(make, unread | wanted)) is not None:
             return found
         # This raises if the refusal has nothing to do with them.
         best, chosen = make(unread), unread
-        self.note(best[0])
+        self.note(best.plan)
         for path in sorted(wanted):
             if (found := self._tried(make, chosen | {path})) is None:
                 self.needed.add(path)
@@ -59,7 +72,7 @@ class Changes:
             draft = make(paths)
         except AdjoinError:
             return None
-        plan = draft[0]
+        plan = draft.plan
         is_general = not plan.needed and plan.constants.keys().isdisjoint(plan.varying)
         return draft if is_general and self.obstacles >= {*plan.obstacles, *plan.warnings} else None
 

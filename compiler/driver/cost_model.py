@@ -29,6 +29,7 @@ from adjoin.compiler.ir.nodes import (
     Function,
     Linear,
     Loop,
+    Map,
     Mark,
     Op,
     Push,
@@ -91,6 +92,20 @@ class Footprint:
     def work(self, op: Spread) -> float:
         cost, start, stop = map(self.number, op.args[:3])
         return cost * (stop - start)
+
+    def operations(self, block: Block, unknown: float) -> float:
+        """About how many a run makes. A loop whose length is not known is taken to run `unknown` times."""
+        total = float(len(block.ops))
+        for op in block.ops:
+            if isinstance(op, Loop) and not op.exits:
+                times = self.number(op.stop) - self.number(op.start)
+            elif isinstance(op, Map):
+                times = math.prod(map(self.number, op.args))
+            else:
+                times = math.nan if op.repeats else 1
+            times = unknown if math.isnan(times) else max(times, 1)
+            total += sum(times * self.operations(inner, unknown) for inner in op.blocks if inner.ops)
+        return total
 
     def range(self, value: Value) -> Range:
         if value not in self.ranges:

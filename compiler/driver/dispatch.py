@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from adjoin.compiler.base.effort import Effort
 from adjoin.compiler.base.lock import LOCK
 from adjoin.compiler.driver import cache
 from adjoin.compiler.driver.changing import Changes, Draft
@@ -44,11 +45,14 @@ class Dispatcher:
         try:
             return self._run(arguments, first)
         except TapeTooLarge as error:
-            # The other ranks would not start again.
-            if self.request.memory is not None or any(variant.plan.communicates for variant in self.variants):
-                raise
-            memory, session = fallback_memory(error.limit), error.session
-        return Dispatcher(replace(self.request, memory=memory), session)(arguments, *first)
+            restart = self._with_checkpoints(error)
+        return restart(arguments, *first)
+
+    def _with_checkpoints(self, error: TapeTooLarge) -> "Dispatcher":
+        # The other ranks would not start again.
+        if self.request.memory is not None or any(variant.plan.communicates for variant in self.variants):
+            raise error
+        return Dispatcher(replace(self.request, memory=fallback_memory(error.limit), effort=Effort()), error.session)
 
     def _run(self, arguments: Sequence[Any], first: Sequence[Any]) -> Any:
         for variant in (tried := self.variants[:]):
@@ -59,7 +63,7 @@ class Dispatcher:
             if captured is not None:
                 try:
                     if variant.plan.dynamic:
-                        return self._recompiler(arguments).run(variant, first, fresh=False)
+                        return self._run_variant(variant, arguments, first, fresh=False)
                     if not variant.plan.repeatable:  # a session counts the effects, for a restart to skip
                         return (self.session or Session()).run(variant.run, *first, *arguments, *captured)
                     return variant.run(*first, *arguments, *captured)
@@ -67,6 +71,10 @@ class Dispatcher:
                     pass
                 except AdjoinError as error:
                     return self._with_constants(variant, error, arguments, first)
+        return self._run_another(arguments, first, tried)
+
+    def _run_another(self, arguments: Sequence[Any], first: Sequence[Any], tried: list[Variant]) -> Any:
+        """None of the variants that were `tried` fits."""
         for plan in cache.blueprints((self.key, user_rules.summary())):
             if (revived := self._revive(plan, arguments)) is not None:
                 with contextlib.suppress(Mismatch):
@@ -76,12 +84,12 @@ class Dispatcher:
         with LOCK:
             # What another thread has compiled meanwhile may fit.
             overtaken = not set(self.variants).issubset(tried)
-            fresh = None if overtaken else self._keep(self._compile_either(arguments, dict(self.observed), {}))
+            fresh = None if overtaken else self._keep(self._compile_first(arguments))
         return self._run(arguments, first) if fresh is None else self._first_run(fresh, arguments, first)
 
     def _first_run(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any]) -> Any:
         try:
-            return self._recompiler(arguments).run(variant, first, fresh=True)
+            return self._run_variant(variant, arguments, first, fresh=True)
         except AdjoinError as error:
             return self._with_constants(variant, error, arguments, first)
 
@@ -97,8 +105,9 @@ class Dispatcher:
                 exact = self._built(self._draft(arguments, dict(self.observed), frozenset()))
             if not (plan.repeatable or exact.plan.repeatable):  # its effects must not happen twice
                 raise error
-            found = self._recompiler(arguments).run(exact, first, fresh=True)
-        except AdjoinError:
+            found = self._run_variant(exact, arguments, first, fresh=True)
+        except AdjoinError as later:
+            later.follows_effects |= error.follows_effects
             changes.refusals.add(str(error))
             raise
         if plan.dynamic and not exact.plan.dynamic:  # the interpreter was no help, and each try of it would compile
@@ -116,16 +125,21 @@ class Dispatcher:
             self.changes.note(variant.plan)
         return variant
 
-    def _recompiler(self, arguments: Sequence[Any]) -> Recompiler:
-        def recompile(outdated: Variant, wanted: Observed, least: Observed) -> Variant:
-            # With the same constants, the calls that were made so far are known again.
-            for observed in [wanted] if wanted == least else [wanted, least]:
-                with contextlib.suppress(AdjoinError), LOCK:
-                    if not (draft := self._draft(arguments, observed, frozenset(outdated.plan.varying)))[0].needed:
-                        return self._keep(self._built(draft), outdated)
-            return self._keep(self._compile_either(arguments, wanted, least), outdated)
+    def _run_variant(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any], fresh: bool) -> Any:
+        """For its first run, or for any run of one that calls the interpreter."""
+        recompile = functools.partial(self._recompile, arguments)
+        return Recompiler(self.request, arguments, recompile, self.session or Session()).run(variant, first, fresh)
 
-        return Recompiler(self.request, arguments, recompile, self.session or Session())
+    def _recompile(self, arguments: Sequence[Any], outdated: Variant, wanted: Observed, least: Observed) -> Variant:
+        # With the same constants, the calls that were made so far are known again.
+        for observed in [wanted] if wanted == least else [wanted, least]:
+            with contextlib.suppress(AdjoinError), LOCK:
+                if not (draft := self._draft(arguments, observed, frozenset(outdated.plan.varying))).plan.needed:
+                    return self._keep(self._built(draft), outdated)
+        return self._keep(self._compile_either(arguments, wanted, least), outdated)
+
+    def _compile_first(self, arguments: Sequence[Any]) -> Variant:
+        return self._compile_either(arguments, dict(self.observed), {})
 
     def _compile_either(self, arguments: Sequence[Any], first: Observed, second: Observed) -> Variant:
         if first != second:
@@ -159,11 +173,16 @@ class Dispatcher:
         return blueprint(replace(self.request, varying=varying), dict(zip(self.parameters, arguments)), observed)
 
     def _built(self, draft: Draft) -> Variant:
-        plan, expected, externals = draft
-        variant = make_variant(plan, expected, self.parameters, cache.load(plan.text, externals))
+        variant = self._loaded(draft)
+        self._store(draft.plan)
+        return variant
+
+    def _loaded(self, draft: Draft) -> Variant:
+        return make_variant(draft.plan, draft.expected, self.parameters, cache.load(draft.plan.text, draft.externals))
+
+    def _store(self, plan: Blueprint) -> None:
         if plan.portable:
             cache.store((self.key, user_rules.summary()), plan)
-        return variant
 
 
 def fallback_memory(free: int) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.entries import write_entry
 from adjoin.compiler.backend.module import Module, importable, paragraph
 from adjoin.compiler.base import limits
+from adjoin.compiler.base.effort import Effort
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.base.lock import compiling
 from adjoin.compiler.driver import explain
+from adjoin.compiler.driver.changing import Draft
 from adjoin.compiler.driver.dispatch import fallback_memory, observed_in_a_run
 from adjoin.compiler.driver.pipeline import derive
 from adjoin.compiler.driver.table import Table
@@ -31,6 +33,7 @@ from adjoin.runtime.structures import is_trusted
 from adjoin.runtime.version import __version__
 
 BANNER = "# Written by adjoin"
+Observe = Callable[[Request, Sequence[Any]], Observed]
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,7 @@ def _target(request: Request, derivative: Derivative) -> str:
     return "cuda" if derivative.interface.on_device else "python" if request.backend == "python" else "cpu"
 
 
-def blueprint(
-    request: Request, arguments: Mapping[str, Any], observed: Observed
-) -> tuple[Blueprint, list[object], dict[str, object]]:
-    """The module for one call of a method, the objects that its tests expect, and its externals."""
+def blueprint(request: Request, arguments: Mapping[str, Any], observed: Observed) -> Draft:
     disabled = request.disabled if has_threads() else request.disabled | {THREADS.name}
     with _compiling(request):
         derivative = derive(replace(request, observed=observed, disabled=disabled), arguments)
@@ -92,7 +92,7 @@ def blueprint(
             warnings=explain.in_loops(derivative.primal),
             obstacles=list(dict.fromkeys(describe(x.site, x.why) for x in foreign if x and x.site)),
         )
-    return plan, [guard.expected for guard in guards], module.externals
+    return Draft(plan, [guard.expected for guard in guards], module.externals, derivative)
 
 
 def _imported(thing: object) -> str | None:
@@ -100,21 +100,24 @@ def _imported(thing: object) -> str | None:
     return home and f"__import__('sys').modules[{home[0]!r}].{home[1]}"
 
 
-def _settled(request: Request, arguments: Mapping[str, Any]) -> tuple[Request, Derivative]:
+def _settled(
+    request: Request, arguments: Mapping[str, Any], observe: Observe = observed_in_a_run
+) -> tuple[Request, Derivative]:
     """A function that calls the interpreter is run once, on the example, to see what it gets."""
     with _compiling(request):
         derivative = derive(request, arguments)
     if derivative.interface.dynamic:
-        request = replace(request, observed=observed_in_a_run(request, list(arguments.values())))
+        request = replace(request, observed=observe(request, list(arguments.values())), effort=Effort())
         with _compiling(request):
             derivative = derive(request, arguments)
     return request, derivative
 
 
-def explanation(request: Request, arguments: Sequence[Any]) -> str:
+def explanation(request: Request, arguments: Sequence[Any], observe: Observe) -> str:
     """Of the gradient, or if the result is no real number, of the pullback."""
     named = dict(zip(request.signature.parameters, arguments))
-    request, derivative = _settled(request, named)
+    request, derivative = _settled(request, named, observe)
+    request = replace(request, effort=Effort())
     result, whole, memory = derivative.interface.result, derivative, request.memory
     with _compiling(request):
         if isinstance(result, Slot) and not result.type.rank and result.type.dtype.kind == "f":

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.backend.derivative import Derivative
+from adjoin.compiler.base.effort import SHORT_RUN
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.derive.event_counts import count_events
 from adjoin.compiler.driver.cost_model import Footprint
 from adjoin.compiler.frontend.extensions.trees import checked_result
-from adjoin.compiler.frontend.trace import trace
+from adjoin.compiler.frontend.trace import site_of, trace
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
 from adjoin.compiler.ir.types import FLOAT
@@ -27,6 +28,9 @@ from adjoin.runtime.errors import AdjoinError
 
 def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = True) -> Derivative:
     function, interface = trace(request, arguments, speculative)
+    if request.effort.is_large() and Footprint(function, interface.leaves).operations(function.body, 1) < SHORT_RUN:
+        reason = f"its {request.effort.longest:,} operations would take long to compile, and none runs many times"
+        raise refusal(site_of(request.function), reason, 'backend="cpu" compiles it all the same.')
     stages, mode = Stages(request.disabled, interface.on_device, request.memory, request.progress), request.mode
     try:
         interface.result, interface.aux = checked_result(interface.result, mode, request.aux, interface.wrt)
@@ -98,6 +102,7 @@ derive.__code__ = derive.__code__.replace(co_stacksize=1 << 16)
 def _refuse_at_the_end(function: Function, interface: Interface, error: AdjoinError) -> None:
     """The result may be another once a call that has never run has done so. Then this is not reached."""
     if not any(isinstance(op, Call) and op.callee.foreign and op.callee.foreign.unseen for op in function.body.walk()):
+        error.is_misuse = True
         raise error from None
     Builder.at_end_of(function.body).check([], AdjoinError, str(error))
     function.body.yields, interface.result, interface.aux = [filler(FLOAT)], Slot(0, "weak", FLOAT), None

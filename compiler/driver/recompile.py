@@ -1,6 +1,8 @@
 """Runs a variant that calls the interpreter, and has another compiled each time that such a call surprises it."""
 
 import copy
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +18,12 @@ from adjoin.runtime.placement import is_device_array
 
 MOST_OUTCOMES = 24  # of one call
 _warned = set[str]()
+
+
+def _users_level() -> int:
+    """How far out the caller of the derivative is, counted from this function's own."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, name in enumerate(modules, 1) if not name.startswith("adjoin.")), 1)
 
 
 class Recompiler:
@@ -51,7 +59,7 @@ class Recompiler:
         self._check_unchanged(variant)
         for text in (text for text in variant.plan.warnings if text not in _warned):
             _warned.add(text)
-            warnings.warn(text, RuntimeWarning, stacklevel=6)
+            warnings.warn(text, RuntimeWarning, stacklevel=_users_level())
         return found
 
     def _attempt(self, variant: Variant, first: Sequence[Any], fresh: bool) -> Any:

@@ -61,7 +61,7 @@ def _load_natives() -> None:
 def _fallbacks_if_need_be(
     request: Request, arguments: Mapping[str, Any], speculative: bool
 ) -> tuple[Function, Interface]:
-    """The innermost call around what cannot be traced is left to the interpreter, or failing that the next one."""
+    """A call around what cannot be traced is left to the interpreter: the outermost that may be, and then others."""
     fallbacks: Fallbacks = {}
     while True:
         try:
@@ -69,12 +69,9 @@ def _fallbacks_if_need_be(
         except Unsupported as cause:
             first = next((fallbacks[key] for key in cause.calls if key in fallbacks), cause)
             fresh = [key for key in cause.calls if key not in fallbacks]
-            if not fresh:
+            if not fresh or request.effort.is_spent():
                 raise refusal(first.site, first.reason, first.cure) from first.__cause__
-            # The insides of an installed package are not worth trying one by one.
-            fallbacks[next((key for key in fresh if not key[0] or "site-packages" not in key[0].file), fresh[0])] = (
-                first
-            )
+            fallbacks[fresh[-1]] = first
 
 
 def _whole_if_need_be(
@@ -89,6 +86,8 @@ def _whole_if_need_be(
         if lists:
             tries.append(dict.fromkeys(lists, False))
         for whole in tries:
+            if request.effort.is_spent():
+                break
             with contextlib.suppress(Unsupported, AdjoinError):
                 return _specialised_if_need_be(request, arguments, speculative, fallbacks, whole)
         raise
@@ -109,6 +108,8 @@ def _specialised_if_need_be(
             if isinstance(error, limits.Beyond) and not errors:
                 raise
             errors.append(error)
+        if request.effort.is_spent():
+            raise errors[0]
         if len(errors) == 3 and not _is_further(errors[2], errors[0], fallbacks):
             raise errors[0]
     raise errors[2]
@@ -145,14 +146,23 @@ def _settled(
             observed=request.observed,
             fallbacks=fallbacks,
         )
-        t = Tracer(Builder(tracing=True), hooks, settings, heap, derivative, CudaContext(cuda.twins()))
+        builder = Builder(tracing=True, most=request.effort.most_steps())
+        t = Tracer(builder, hooks, settings, heap, derivative, CudaContext(cuda.twins()))
         t.inputs.real_lists = real_lists
         t.inputs.volatile = heap.volatile
         t.inputs.changing = request.varying
         t.inputs.backend = request.backend
         t.inputs.interface.on_device = settings.stages.device
-        with contextlib.suppress(Retrace):
+        try:
             return _trace(t, request, arguments)
+        except Retrace:
+            if request.effort.is_spent():
+                break
+        finally:
+            guards = t.inputs.interface.guards
+            request.effort.note(
+                builder.steps, {x.origin.path: x.expected for x in guards if inspect.iscode(x.expected)}
+            )
     raise refusal(t.site, "the types of what these objects hold do not settle", "Keep such values in arrays.")
 
 

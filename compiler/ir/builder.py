@@ -62,8 +62,9 @@ class Carry:
 
 
 class Builder:
-    def __init__(self, name: str = "", tracing: bool = False) -> None:
-        self._tracing, self._room = tracing, limits.MOST_TRACED if tracing else limits.MOST_DERIVED
+    def __init__(self, name: str = "", tracing: bool = False, most: int | None = None) -> None:
+        self._tracing, self._most = tracing, most or (limits.MOST_TRACED if tracing else limits.MOST_DERIVED)
+        self.steps = 0
         self.function = Function(name)
         self.block = self.function.body
         self.site: Site | None = None
@@ -74,9 +75,9 @@ class Builder:
 
     def spend(self) -> None:
         """Count one step towards the limit on size."""
-        self._room -= 1
-        if self._room < 0:
-            raise limits.too_large(self.site, self._tracing)
+        self.steps += 1
+        if self.steps > self._most:
+            raise limits.too_large(self.site, self._tracing, self._most)
 
     # Scopes
 

@@ -79,8 +79,9 @@ def _keep_out_of_caches() -> None:
 def compiled_call(method: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """A Numba dispatcher that takes such arguments, given by their Numba types."""
     owner, name = getattr(method, "__self__", method), name_of(method)
-    if owner._memory is not None or owner._progress or owner._backend == "cuda":
-        raise AdjoinError(f'{name} has memory=, progress= or backend="cuda", which @njit code cannot use.\n{OUTSIDE}')
+    if owner._memory is not None or owner._progress or owner._backend in ("cuda", "record"):
+        options = 'memory=, progress=, backend="cuda" or backend="record"'
+        raise AdjoinError(f"{name} has {options}, which @njit code cannot use.\n{OUTSIDE}")
     if method is not owner and method.__name__ not in set(MODES) - {"vjp"}:
         raise AdjoinError(f"what {method.__name__} gives has no place in @njit code.\n{OUTSIDE}")
     given = {f"argument_{k + 1}": kind for k, kind in enumerate(args)}

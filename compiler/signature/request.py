@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from adjoin.compiler.base import lock
+from adjoin.compiler.base.effort import Effort
 from adjoin.runtime import entry
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import Outcome
@@ -21,7 +22,7 @@ FORWARD = "jvp", "taylor"
 SECOND = "hvp", "hessian"
 USUAL_ORDER = 4  # of Taylor mode, where the source is asked for with none
 HIGHEST_ORDER = 170  # a float cannot hold a larger factorial
-BACKENDS = "auto", "cpu", "cuda", "python"
+BACKENDS = "auto", "cpu", "cuda", "python", "record"
 Observed = dict[str, tuple[Outcome, ...]]  # what each call that is left to the interpreter has been seen to give
 
 
@@ -94,7 +95,8 @@ class InPlace:
 
 @dataclass(frozen=True)
 class Request:
-    """`single` says that `wrt` was one name, not a tuple. `disabled` names passes to leave out, to test or debug.
+    """`single` says that `wrt` was one name, not a tuple. `disabled` names passes to leave out, to test or debug,
+    or "record" for the recorded path.
 
     `order` is that of Taylor mode. With a `width`, jvp and vjp take and give a tuple of that many directions.
     With `blame`, they raise when a NaN or an infinity reaches their results, and say where it began.
@@ -119,6 +121,7 @@ class Request:
     varying: frozenset[str] = frozenset()  # the paths of what would be a constant, but keeps changing
     disabled: frozenset[str] = field(default_factory=lambda: _listed("ADJOIN_DISABLE"))
     recursion_limit: int = field(default_factory=lock.recursion_limit)
+    effort: Effort = field(default_factory=Effort)
 
     def call(self, arguments: Sequence[Any]) -> Any:
         """The plain function's result, given one value for each parameter."""

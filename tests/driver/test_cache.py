@@ -125,6 +125,7 @@ def test_a_kill_while_writing(run, tmp_path, monkeypatch):
     for folder in ("modules", "__pycache__"):
         assert run.start(PARTS + KILLED.format(folder), "cpu").wait() == -signal.SIGKILL
         assert list((tmp_path / "cache").rglob(f"{folder}/.adjoin_*"))
+    assert run(backend="cpu") == (6, True)  # nothing is served that has not been through its first run
     assert run(backend="cpu") == (6, False)
     monkeypatch.setenv("ADJOIN_CACHE_DIR", str(tmp_path / "cache"))
     cache.clear()

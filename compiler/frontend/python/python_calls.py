@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.base.code import VALUE, call_code, concatenate, template
+from adjoin.compiler.base.code import VALUE, Code, call_code, concatenate, template
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import exposure, float_errors, random_draws
 from adjoin.compiler.frontend.python import attributes, calls, expressions, result_types, sets
@@ -39,10 +39,12 @@ from adjoin.compiler.frontend.state.values import (
     Given,
     Key,
     Number,
+    Object,
     Opaque,
     is_communicator,
     is_list,
     is_number,
+    is_static,
     kind_of,
     number,
     type_of,
@@ -57,6 +59,8 @@ OBJECT_CURE = (
     "If no derivative is meant to pass through it, give it adjoin.stop_gradient(x)."
 )
 LOGS = "logging", "warnings", "tqdm", "time"
+MESSAGES = {"debug", "info", "warning", "warn", "error", "exception", "critical", "log", "write", "update"}
+IF_HEARD = "interpreted.is_heard() and "
 LOOKS_AT_ITS_CALLER = eval, exec, locals, vars, dir, inspect.currentframe, inspect.stack
 # Guesses at what a call will give
 OBJECT = ObjectResult()
@@ -97,15 +101,32 @@ def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[AbstractValu
     )
 
 
-def with_fallback(t: Tracer, call_site: CallSite, trace_call: Callable[[], Any]) -> Any:
-    """Run `trace_call`. If it is refused, add `call_site` to the error, so that the next trace can fall back there."""
+def with_fallback(t: Tracer, call_site: CallSite, trace_call: Callable[[], Any], given: Any = None) -> Any:
+    """Run `trace_call`. If it is refused, add `call_site` to the error, so that the next trace can fall back there.
+
+    That is for the innermost call, and for those around it that are `given` only constant data.
+    """
     try:
         return trace_call()
     except Unsupported as error:
         error.site = error.site or t.site
-        if not t.frame.library:
+        if not t.frame.library and (not error.calls or given is not None and _is_constant(t, given)):
             error.calls.append(call_site)
         raise
+
+
+def _is_constant(t: Tracer, value: Any) -> bool:
+    """Whether it plainly has no derivative."""
+    if isinstance(value, (Number, Array)):
+        leaf = t.inputs.leaves.get(value.ir)
+        return not type_of(value).inexact or leaf is not None and not leaf.active
+    if isinstance(value, Object) and value.origin is not None:
+        return value.origin.captured
+    if is_list(value):
+        value = t.peek(value, Key.ITEMS)
+    if isinstance(value, tuple):
+        return all(_is_constant(t, each) for each in value)
+    return isinstance(value, (Opaque, Given)) or is_static(value)
 
 
 def trace_or_fall_back(
@@ -134,7 +155,8 @@ def trace_or_fall_back(
         return with_fallback(t, key, lambda: method(t, owner, name, args, keywords, failure, unused))
     if failure:
         return with_fallback(t, key, lambda: call(t, function, args, keywords, failure, unused=unused))
-    result = with_fallback(t, key, lambda: calls.invoke(t, function, tuple(args), dict(keywords), unused))
+    given = owner, *args, *keywords.values()
+    result = with_fallback(t, key, lambda: calls.invoke(t, function, tuple(args), dict(keywords), unused), given)
     if not t.frame.library:
         float_errors.after_numpy(t, result)
         result = exposure.converted(t, [*args, *keywords.values()], result)
@@ -197,7 +219,13 @@ def call(
     values = [function, *args, *keywords.values()]
     guess = guess or (UNUSED if unused else COUNT if function is len else drawn)
     guess = guess or (SECONDS if any(function is each for each in CLOCKS) else None)
-    return result_types.interpret(t, label, call_code(args, keywords), values, why, guess, family, failure, shape=shape)
+    code = _if_heard(call_code(args, keywords), family, label, unused)
+    return result_types.interpret(t, label, code, values, why, guess, family, failure, shape=shape)
+
+
+def _if_heard(code: Code, family: str, name: str, unused: bool) -> Code:
+    """A message to a log, like a print, is left out of a run that may be given up."""
+    return concatenate(IF_HEARD, code) if family == "log" and name in MESSAGES and unused else code
 
 
 def method(
@@ -220,7 +248,7 @@ def method(
     why = failure.reason if failure else f"adjoin has no rule for `.{name}` of {kind_of(owner)}"
     values = [owner, *args, *keywords.values()]
     receiver = template("({})") if is_number(owner) else VALUE
-    code = call_code(args, keywords, concatenate(receiver, f".{name}"))
+    code = _if_heard(call_code(args, keywords, concatenate(receiver, f".{name}")), family, name, unused)
     return result_types.interpret(t, name, code, values, why, UNUSED if unused else guess, family, failure, shape=shape)
 
 
