@@ -93,8 +93,8 @@ class Footprint:
         cost, start, stop = map(self.number, op.args[:3])
         return cost * (stop - start)
 
-    def operations(self, block: Block, unknown: float) -> float:
-        """About how many a run makes. A loop whose length is not known is taken to run `unknown` times."""
+    def operations(self, block: Block) -> float:
+        """About how many a run makes. A loop whose length is not known counts once."""
         total = float(len(block.ops))
         for op in block.ops:
             if isinstance(op, Loop) and not op.exits:
@@ -102,9 +102,9 @@ class Footprint:
             elif isinstance(op, Map):
                 times = math.prod(map(self.number, op.args))
             else:
-                times = math.nan if op.repeats else 1
-            times = unknown if math.isnan(times) else max(times, 1)
-            total += sum(times * self.operations(inner, unknown) for inner in op.blocks if inner.ops)
+                times = 1
+            times = 1 if math.isnan(times) else max(times, 1)
+            total += sum(times * self.operations(inner) for inner in op.blocks if inner.ops)
         return total
 
     def range(self, value: Value) -> Range:

@@ -34,7 +34,7 @@ class Dispatcher:
         """`session` is that of a call which this one starts again, without repeating its draws."""
         self.request, self.function, self.session = request, request.function, session
         self.parameters = list(request.signature.parameters)
-        code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
+        self.code = code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
         self.key = request.key(), code and code.co_filename
         self.observed = _observed.setdefault((request.name, code), {})
         self.changes = _changes[request.name, code]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.backend.derivative import Derivative
-from adjoin.compiler.base.effort import SHORT_RUN
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.derive.event_counts import count_events
 from adjoin.compiler.driver.cost_model import Footprint
@@ -28,9 +27,9 @@ from adjoin.runtime.errors import AdjoinError
 
 def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = True) -> Derivative:
     function, interface = trace(request, arguments, speculative)
-    if request.effort.is_large() and Footprint(function, interface.leaves).operations(function.body, 1) < SHORT_RUN:
-        reason = f"its {request.effort.longest:,} operations would take long to compile, and none runs many times"
-        raise refusal(site_of(request.function), reason, 'backend="cpu" compiles it all the same.')
+    if request.effort.is_limited:
+        operations = Footprint(function, interface.leaves).operations(function.body)
+        request.effort.weigh(operations, site_of(request.function))
     stages, mode = Stages(request.disabled, interface.on_device, request.memory, request.progress), request.mode
     try:
         interface.result, interface.aux = checked_result(interface.result, mode, request.aux, interface.wrt)

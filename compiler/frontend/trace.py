@@ -62,7 +62,7 @@ def _fallbacks_if_need_be(
     request: Request, arguments: Mapping[str, Any], speculative: bool
 ) -> tuple[Function, Interface]:
     """A call around what cannot be traced is left to the interpreter: the outermost that may be, and then others."""
-    fallbacks: Fallbacks = {}
+    fallbacks: Fallbacks = request.effort.fallbacks if request.effort.is_limited else {}
     while True:
         try:
             return _whole_if_need_be(request, arguments, speculative, fallbacks)

@@ -110,11 +110,11 @@ class Net:
             return self._compare_values(value, lambda moved: _value_in(request, self.run(moved, self.first)))
         if self._fits_differences(found[0] if request.aux else found):
             return ""
-        request = replace(request, mode="taylor", order=0, single=False, sparsity=None, memory=None, effort=Effort())
+        request = replace(request, mode="jvp", single=False, sparsity=None, memory=None, effort=Effort())
         values, point = Dispatcher(request), self._point(self.arguments)
 
         def evaluate(arguments: Sequence[Any]) -> Numbers:
-            return _value_in(request, values(arguments, point, 0))
+            return _value_in(request, values(arguments, point))
 
         return self._compare_values(_quietly(evaluate, self.arguments), evaluate)
 

@@ -132,5 +132,5 @@ def needs_the_compiler(roots: Iterable[Any]) -> bool:
 
 def is_kernel_class(cls: object) -> bool:
     """Of what `cuda.jit` gives, also in the simulator."""
-    is_numbas = isinstance(cls, type) and cls.__module__.startswith("numba.cuda")
+    is_numbas = isinstance(cls, type) and str(cls.__module__).startswith("numba.cuda")
     return is_numbas and getattr(cls, "__name__", "").endswith(("Dispatcher", "Kernel", "LaunchConfiguration"))

@@ -70,7 +70,7 @@ class Router(Dispatcher):
         super().__init__(request)
         is_open = request.backend in ("auto", "python") and "record" not in request.disabled
         self.may_record = is_open and not needs_whole(request)
-        self.verdicts = Verdicts(request, self.key[1])
+        self.verdicts = Verdicts(request, self.code)
 
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
         if RECORDING in sys.modules and is_recording():

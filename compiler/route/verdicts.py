@@ -34,13 +34,16 @@ class _Verdict:
 
 
 class Verdicts:
-    """Those for one request. `file` tells functions of one name apart."""
+    """Those for one request, whose function has this `code`."""
 
-    def __init__(self, request: Request, file: str | None) -> None:
+    def __init__(self, request: Request, code: CodeType | None) -> None:
         self.function, self.parameters = request.function, list(request.signature.parameters)
         mode = "vjp" if request.mode in ("grad", "value_and_grad") else request.mode
-        self.key = "recorded", replace(request, mode=mode, single=True).key(), file
-        self.known = _all.setdefault(self.key, [])
+        self.key, self.code = replace(request, mode=mode, single=True).key(), code
+        self.known = _all.setdefault((self.key, code), [])
+
+    def _place(self) -> object:
+        return "recorded", self.key, fingerprint(self.code), user_rules.summary()
 
     def in_memory(self, arguments: Sequence[Any]) -> str | None:
         """The reason to record, if there is one."""
@@ -52,11 +55,11 @@ class Verdicts:
         return next((each.reason for each in fitting if each.kinds == kinds), other)
 
     def on_disk(self, arguments: Sequence[Any]) -> str | None:
-        for plan in cache.blueprints((self.key, user_rules.summary())):
+        for plan in cache.blueprints(self._place()):
             follow = follower([test.path for test in plan.tests], self.parameters)
             if plan.entry == _kinds(arguments) and (code := self._followed(follow, arguments)) is not None:
                 if [fingerprint(each) for each in code] == [test.fingerprint for test in plan.tests]:
-                    cache.note_use((self.key, user_rules.summary()), plan)
+                    cache.note_use(self._place(), plan)
                     self._keep(_Verdict(plan.text, plan.entry, follow, code))
                     return plan.text
         return None
@@ -66,7 +69,7 @@ class Verdicts:
         kinds = _kinds(arguments)
         self._keep(_Verdict(reason, kinds, follower(list(code), self.parameters), tuple(code.values())))
         tests = [Test(path, None, fingerprint(each)) for path, each in code.items()]
-        cache.store((self.key, user_rules.summary()), Blueprint(reason, kinds, tests, [], {}))
+        cache.store(self._place(), Blueprint(reason, kinds, tests, [], {}))
 
     def _keep(self, verdict: _Verdict) -> None:
         self.known[:] = [verdict, *self.known[: MOST_VERDICTS - 1]]
