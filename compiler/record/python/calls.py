@@ -29,7 +29,7 @@ def lookup(cls: type, name: str) -> Any:
 def bound(member: Any, owner: Any) -> Any:
     """What recorded code calls in place of a special method that was looked up in the owner's class."""
     if type(member) is FunctionType or hasattr(member, "__objclass__"):
-        return MethodType(callee(member), owner)
+        return MethodType(callee(member), owner) if owner is not None else functools.partial(callee(member), None)
     get = lookup(type(member), "__get__")
     return callee(member if get is MISSING else callee(get)(member, owner, type(owner)))
 
