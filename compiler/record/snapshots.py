@@ -5,7 +5,6 @@ import copy
 import functools
 import itertools
 import random
-import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,6 +18,7 @@ from adjoin.runtime import structures
 
 GENERATORS = np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random
 ABSENT = object()
+DATA_LIBRARIES = "numpy", "scipy", "pandas", "xarray", "sklearn"
 # For classes that keep their state where Python cannot see it: from an object, to what puts it back.
 KEEPERS: dict[type, Callable[[Any], Callable[[], object]]] = {}
 
@@ -70,9 +70,9 @@ class Snapshot:
             return value.func, value.args, value.keywords
         if isinstance(value, (*GENERATORS, types.FunctionType, type, types.CellType)):
             return self._noted_capture(value) if self._captured else ()
-        if cls.__module__.partition(".")[0] in sys.stdlib_module_names and structures.is_trusted(cls):
+        if structures.is_trusted(cls) and cls.__module__.partition(".")[0] not in DATA_LIBRARIES:
             if not isinstance(value, (tuple, list, dict, set, collections.deque, types.SimpleNamespace)):
-                return ()  # such as streams, locks and queues, which other threads may be using
+                return ()  # such as queues, which other threads may be using, and Numba's compiler
         return [*self._noted_contents(value), *self._noted_fields(value)]
 
     def _noted_contents(self, value: Any) -> Iterable[Any]:
