@@ -20,6 +20,9 @@ from numpy.typing import NDArray
 from adjoin.runtime.borrowed import for_reading, is_immutable
 from adjoin.runtime.errors import AdjoinError, Mismatch
 from adjoin.runtime.foreign import has_own_arithmetic, unmasked
+from adjoin.runtime.packing import joined as joined
+from adjoin.runtime.packing import key_order as key_order
+from adjoin.runtime.packing import places as places
 from adjoin.runtime.placement import is_device_array, outline
 from adjoin.runtime.structures import class_of as class_of
 from adjoin.runtime.structures import has_fields, is_trusted

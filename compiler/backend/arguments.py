@@ -71,9 +71,13 @@ class Arguments:
         plain = [each.replace(annotation=each.empty, default=default(each)) for each in parameters]
         return ", ".join([*first, str(inspect.Signature(plain))[1:-1]])
 
+    def code(self, path: str) -> str:
+        """An entry function has the helpers of a path from the runtime."""
+        return re.sub(r"__(class_of|distinct|joined|places|key_order)__\(", rf"{self.entry}.\1(", path)
+
     def source(self, leaf: Leaf) -> str:
         if not leaf.origin.captured:
-            return leaf.origin.path
+            return self.code(leaf.origin.path)
         if self.standalone and leaf.opaque:
             return leaf.origin.path if _is_of_an_argument(leaf.origin.path) else self.module.external(leaf.example)
         if self.standalone:
@@ -125,7 +129,7 @@ class Arguments:
             path, expected = guard.origin.path, guard.expected
             if not (guard.standalone and _is_of_an_argument(path) if self.standalone else not guard.origin.captured):
                 continue
-            code = re.sub(r"__(class_of|distinct)__\(", rf"{self.entry}.\1(", path)
+            code = self.code(path)
             path = quoted(path.replace("__class_of__(", "type(").replace("__distinct__(", "distinct("))
             if self.standalone and (inspect.isroutine(expected) or isinstance(expected, type)):
                 lines.append(self.call("callee", code, path, quoted(identity(expected))))

@@ -21,6 +21,7 @@ from adjoin.compiler.signature.numba_functions import callee_of, frozen, impleme
 from adjoin.compiler.signature.parallel_ufuncs import serial_twin
 from adjoin.compiler.signature.request import Observed
 from adjoin.compiler.signature.user_rules import RULES
+from adjoin.runtime import packing
 from adjoin.runtime.entry import describe, distinct, is_literal
 from adjoin.runtime.foreign import holds_reals
 from adjoin.runtime.structures import class_of, stand_in
@@ -59,6 +60,9 @@ HELPERS = {
     "__overload__": overload,
     "__frozen__": frozen,
     "__serial_twin__": serial_twin,
+    "__joined__": packing.joined,
+    "__places__": packing.places,
+    "__key_order__": packing.key_order,
     "__callee_of__": callee_of,
     "__implementation__": implementation,
 }  # what paths may call

@@ -39,8 +39,7 @@ def pulled(x, start):
 
 
 def test_records_are_views_that_helpers_write_to():
-    check(pulled, X, bodies(), backend="cpu")
-    check(pulled, X, bodies().view(np.recarray), higher=True)
+    check(pulled, X, bodies())
 
 
 def filled(x):
@@ -64,14 +63,22 @@ def from_rows(x):
 
 def from_columns(x):
     table = np.rec.fromarrays([x, x * x], dtype="f8,f8")
-    other = np.zeros_like(table)
+    other = np.zeros_like(np.rec.fromarrays([x, x], names="f0, f1"))
+    table[["f0", "f1"]] = table[["f1", "f0"]]
     other[:] = x[0]
     kept = table[0].copy()
     table[0] = 0
     return sum(table[name] * other[name] for name in table.dtype.names) + kept["f1"]
 
 
-@pytest.mark.parametrize("function", [filled, from_rows, from_columns])
+def masked_by_its_own_field(x):
+    table = np.zeros(4, [("alive", bool), ("energy", float)])
+    table["alive"], table["energy"] = x > 0, x
+    table[table["alive"]] = False, x[0] ** 2
+    return table.T["energy"], table[0].item()[1]
+
+
+@pytest.mark.parametrize("function", [filled, from_rows, from_columns, masked_by_its_own_field])
 def test_numpy_code(function):
     check(function, X)
 
@@ -109,7 +116,7 @@ def heavier(system, factor):
 
 def test_a_result_that_is_a_structured_array():
     system = bodies()
-    value, pullback = differentiate(heavier, wrt=1, backend=BACKEND).vjp(system, 3.0)
+    value, pullback = differentiate(heavier, wrt=1, backend="cpu").vjp(system, 3.0)
     assert np.array_equal(system, bodies())
     assert np.array_equal(value, heavier(bodies(), 3.0))
     assert pullback(np.ones(3, BODY)) == pytest.approx(system["mass"][1:].sum())

@@ -7,7 +7,7 @@ import numpy as np
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.python import attributes, calls, containers, iteration, operators, python_calls
-from adjoin.compiler.frontend.state import control, dict_order, standins, structured, unions
+from adjoin.compiler.frontend.state import control, dict_order, standins, structured, typed_inputs, unions
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
@@ -68,6 +68,8 @@ def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] =
         )
     if isinstance(value, (Number, Array)):
         return slot(value.ir, _kind(value))
+    if typed_inputs.is_packed(value):
+        return None
     if structured.is_structured(value):
         whole, dtype = value if value.cls is records.Records else t.peek(value, "_whole"), value.actual.dtype
         columns = zip(dtype.names, t.peek(whole, "_columns"))
@@ -178,6 +180,8 @@ def flatten(
         )
         found.dtype = dtype
         return found
+    if typed_inputs.is_packed(value):
+        typed_inputs.unpack(t)
     if standins.is_model(value):
         raise Unsupported(f"{kind_of(value)} cannot be {'returned' if strict else 'varied'}", "Use its arrays instead.")
     if is_dict(value) and containers.instances_in(tuple(t.contents(value))):

@@ -7,10 +7,11 @@ from numba import typed
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.python import attributes, calls, iteration, numba_typing
-from adjoin.compiler.frontend.state import typed_items
+from adjoin.compiler.frontend.state import typed_inputs, typed_items
 from adjoin.compiler.frontend.state.natives import native, native_method
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import UNBOUND, Object, as_dtype, kind_of
+from adjoin.compiler.library.numba import packed
 
 
 def _item_type(t: Tracer, given: Any) -> Any:
@@ -49,3 +50,6 @@ def _typeof(t: Tracer, val: Any) -> Any:
     if (kind := numba_typing.numba_type(t, val)) is None:
         raise Unsupported(f"Numba's type for {kind_of(val)} is not known")
     return kind
+
+
+native(packed.unpack)(typed_inputs.unpack)

@@ -32,11 +32,11 @@ from adjoin.compiler.frontend.python import (
     recursion,
     statements,
 )
-from adjoin.compiler.frontend.state import merge, structured, unions
+from adjoin.compiler.frontend.state import merge, structured, typed_inputs, unions
 from adjoin.compiler.frontend.state.control import branch, flag, for_options
 from adjoin.compiler.frontend.state.natives import NESTINGS, Native
 from adjoin.compiler.frontend.state.numba_frames import NumbaFrame, calling, in_numba, is_typed_by_numba
-from adjoin.compiler.frontend.state.standins import is_converted, is_traced
+from adjoin.compiler.frontend.state.standins import is_converted, is_traced, needs_arrays
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
@@ -132,6 +132,8 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
             return t.new_list(result) if type(result) is list else result
     if (result := structured.call(t, function, args, keywords)) is not UNBOUND:
         return result
+    if any(map(typed_inputs.is_packed, args)) and needs_arrays(function):
+        typed_inputs.unpack(t)
     if is_converted(function, args):
         args = call(t, attributes.get(t, args[0], "__array__")), *args[1:]
     label, target = kind_of(function), lookup(function) or function

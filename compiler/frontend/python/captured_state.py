@@ -11,7 +11,7 @@ from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.base.code import template
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.python import python_calls, result_types
-from adjoin.compiler.frontend.state import standins
+from adjoin.compiler.frontend.state import standins, typed_inputs
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.tracer import State, Tracer
 from adjoin.compiler.frontend.state.values import (
@@ -33,6 +33,7 @@ Change = tuple[Any, Any, Any]  # a key, whether there is such an entry, and its 
 
 def write_back(t: Tracer) -> None:
     """At the end of the differentiated function."""
+    typed_inputs.require_unwritten(t)
     site, owners, changes = t.site, list[Any](), list[Change]()
     for owner in list(t.inputs.objects):
         assert owner.origin is not None

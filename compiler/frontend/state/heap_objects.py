@@ -44,6 +44,7 @@ class Heap:
     volatile: set[tuple[int, str]] = field(default_factory=set)  # the globals that it assigns to
     stepped: set[Hashable] = field(default_factory=set)  # the birthplaces of iterators that outlive a loop over them
     hashed: set[Site | None] = field(default_factory=set)  # where typed dicts are made whose keys are computed
+    packs: bool = True  # whether the code only reads the long typed containers that it is given
     real_sets: bool = False  # whether the code changes a set, or depends on the order of one
     raises: bool = False  # whether it tells NumPy to raise for floating-point errors
     clean_ups: dict[Hashable, bool] = field(default_factory=dict)  # with effects; whether the interpreter can run each

@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import Field, replace
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
@@ -21,7 +20,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from adjoin.compiler.base.code import Code, concatenate
 from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.base.spelling import attribute_step, key_text
-from adjoin.compiler.frontend.state import standins, structured
+from adjoin.compiler.frontend.state import standins, structured, typed_inputs
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.values import (
     COMMUNICATOR,
@@ -47,7 +46,7 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Value
-from adjoin.compiler.ir.types import FLOAT, INT, Type, array_type, scalar_type, supported
+from adjoin.compiler.ir.types import FLOAT, INT, Type, array_type, supported
 from adjoin.compiler.library.base.registry import METHODS, RECORDS, lookup
 from adjoin.compiler.library.numba.conversions import on_doubles
 from adjoin.compiler.library.numpy.vectorizing import call_vectorized
@@ -116,7 +115,8 @@ class NeedsDevice(Exception):
 
 
 class Inputs:
-    def __init__(self, builder: Builder, specialise: bool, opaque: set[str]) -> None:
+    def __init__(self, builder: Builder, specialise: bool, opaque: set[str], packs: bool) -> None:
+        self.packs = packs  # whether long typed containers are packed into arrays
         self.volatile = set[tuple[int, Any]]()  # the entries of captured objects that the code assigns to
         self.b, self.specialise, self.opaque = builder, specialise, opaque
         self.changing = frozenset[str]()  # as `Request.varying`
@@ -199,6 +199,8 @@ class Inputs:
             return tuple.__new__(
                 value.__class__, [self.capture(x, at, active, constant) for x, at in zip(value, steps)]
             )
+        elif structures.is_typed(value) and (model := typed_inputs.packed_input(self, value, origin, active)):
+            return model
         elif value.__class__ in (list, dict) or structures.is_instance(value) or structures.is_typed(value):
             return self._object(value, origin, active)
         elif lookup(value) is None and (found := self._callable(value, origin)) is not None:
@@ -340,7 +342,8 @@ class Inputs:
         if active:
             self._active.add(thing)
         if structures.is_typed(value):
-            return self._typed(thing, origin, active)
+            entries |= typed_inputs.entries_of(self, value, origin, active)
+            return thing
         if isinstance(value, list):
             # Whole numbers among floats are real, unless that was refused, as it is for one that is an index.
             real = real or active and structures.is_real_list(value) and self._is_real(value, origin)
@@ -368,30 +371,6 @@ class Inputs:
         # At once, so that what has several paths is known by the one that `Pairing` finds first.
         for key in self._keys(thing) if self.in_place and not origin.captured else ():
             self.entry(thing, key)
-        return thing
-
-    def _typed(self, thing: Object, origin: Origin, active: bool) -> Object:
-        """One of Numba's lists or dicts. One that has never had an item has no type yet."""
-        value, entries = thing.actual, self._entries[thing]
-        self.require_class(value, origin)
-        self._describe(value._typed, origin.global_("._typed"))
-        entries[Key.TYPED] = kind = numba.types.undefined
-        if value._typed:
-            self._describe(value._numba_type_.name, origin.global_("._numba_type_.name"))
-            entries[Key.TYPED] = kind = getattr(value._numba_type_, "item_type" if thing.cls is list else "value_type")
-        if thing.cls is dict:
-            if not all(map(entry.is_literal, value)):
-                raise Unsupported(f"the keys of {origin.name} are not all strings or numbers")
-            self._describe(dict.fromkeys(value), replace(origin, path=f"{{}}.fromkeys({origin.path})"))
-            return thing
-        items, whole = list(value), replace(origin, path=f"[*{origin.path}]")
-        if items and isinstance(kind, numba.types.Number) and not self.in_place:
-            element = scalar_type(np.dtype(kind.name))
-            column = self.leaf(items, whole, array_type(element.dtype, 1), active)
-            entries[Key.ITEMS] = Vector(Hole(element, element in (FLOAT, INT)), column.shape[0], (column,))
-        else:
-            self._describe(items, whole)
-            entries[Key.ITEMS] = Items(self.capture(x, origin.item(k), active) for k, x in enumerate(items))
         return thing
 
     def _is_real(self, numbers: list[Any], origin: Origin) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.state.values import Conflict, Object
-from adjoin.compiler.library.base.registry import ATTRIBUTES, METHODS
+from adjoin.compiler.library.base.registry import ATTRIBUTES, METHODS, lookup
 from adjoin.compiler.library.base.standins import Model
 from adjoin.compiler.signature.interface import Origin
 from adjoin.runtime.structures import is_trusted
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from adjoin.compiler.frontend.state.inputs import Inputs
 
 CONVERSIONS = np.array, np.asarray, np.ascontiguousarray, np.ravel
+NUMERICAL = tuple(f"adjoin.compiler.library.{name}." for name in ("numpy", "linalg", "scipy"))
 
 
 def is_traced(cls: type) -> bool:
@@ -33,6 +34,11 @@ def require_plain_tuple(cls: Any) -> None:
 
 def is_model(value: Any) -> bool:
     return isinstance(value, Object) and issubclass(value.cls, Model)
+
+
+def needs_arrays(function: Any) -> bool:
+    """Whether it is one of the library's functions for NumPy and SciPy, which know no other models than their own."""
+    return isinstance(function, np.ufunc) or str(getattr(lookup(function), "__module__", "")).startswith(NUMERICAL)
 
 
 def is_converted(function: Any, args: Sequence[Any]) -> bool:

@@ -10,11 +10,11 @@ import numpy as np
 from numba.np import numpy_support
 
 from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.frontend.state import standins
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.templates import Copy
 from adjoin.compiler.frontend.state.values import UNBOUND, Key, Object, Vector, is_list, kind_of
 from adjoin.compiler.ir.types import supported
-from adjoin.compiler.library.base.registry import lookup
 from adjoin.compiler.library.numba.record_functions import VERSIONS
 from adjoin.compiler.library.numba.records import Record, Records, Structured
 from adjoin.compiler.signature.interface import Origin
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from adjoin.compiler.frontend.state.tracer import Tracer
 
 DOTTED = np.recarray, np.record
-NUMERICAL = tuple(f"adjoin.compiler.library.{name}." for name in ("numpy", "linalg", "scipy"))
 
 
 def is_structured(value: Any) -> bool:
@@ -81,22 +80,18 @@ def call(t: "Tracer", function: Any, args: Sequence[Any], keywords: dict[str, An
     """The result of one of NumPy's functions that is given records or their dtype. UNBOUND for any other call."""
     has_records = any(_holds_records(t, each) for each in (*args, *keywords.values()))
     if (version := VERSIONS.get(id(function))) is None:
-        if has_records and _is_numerical(function):
+        if has_records and standins.needs_arrays(function):
             unsupported(t, f"{kind_of(function)} of records")
         return UNBOUND
     names = version.__code__.co_varnames[: version.__code__.co_argcount]
     given = dict(zip(names, args)) | keywords
     if (dtype := _structured_dtype(t, given.get("dtype"))) is not None:
         given["dtype"] = dtype
-    elif not has_records:
+    elif not has_records and not (function is np.rec.fromarrays and "names" in given):
         return UNBOUND
     if len(args) > len(names) or not set(keywords) <= {*names, *(version.__kwdefaults__ or ())}:
         unsupported(t, f"{kind_of(function)} of records with these arguments")
     return t.call(version, **given)
-
-
-def _is_numerical(function: Any) -> bool:
-    return isinstance(function, np.ufunc) or str(getattr(lookup(function), "__module__", "")).startswith(NUMERICAL)
 
 
 def _holds_records(t: "Tracer", value: Any) -> bool:

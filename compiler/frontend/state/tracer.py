@@ -109,7 +109,7 @@ class Tracer:
         self.hooks = hooks
         self.settings = settings
         self.heap = heap or heap_objects.Heap()
-        self.inputs = Inputs(builder, settings.specialise, self.heap.opaque)
+        self.inputs = Inputs(builder, settings.specialise, self.heap.opaque, self.heap.packs)
         self.extents = Extents(builder, self.inputs, settings.speculative)
         # What has been found so far
         self.copied: set[int] = set()  # the tokens of every copy

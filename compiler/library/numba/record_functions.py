@@ -82,8 +82,11 @@ def rec_array(obj: Any, dtype: Any = None) -> Any:
 
 
 @for_records(np.rec.fromarrays)
-def from_arrays(arrayList: Any, dtype: Any) -> Any:
+def from_arrays(arrayList: Any, dtype: Any = None, *, names: Any = None) -> Any:
     columns = tuple([np.asarray(each) for each in arrayList])
+    if dtype is None:
+        listed = static(names.split(",") if isinstance(names, str) else names)
+        dtype = np.dtype([(name.strip(), column.dtype) for name, column in zip(listed, columns, strict=True)])
     result = records.zeros(columns[0].shape[: columns[0].ndim - dtype[0].ndim], dtype, True)
     result[...] = columns
     return result

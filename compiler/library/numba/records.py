@@ -89,6 +89,16 @@ class Records(Structured):
     def size(self) -> Any:
         return size_of(self.shape)
 
+    @property
+    def itemsize(self) -> Any:
+        return self._dtype.itemsize
+
+    @property
+    def T(self) -> Any:
+        return self._mapped(
+            lambda column: np.moveaxis(column, tuple(range(self._ndim)), tuple(range(self._ndim))[::-1])
+        )
+
     def __len__(self) -> Any:
         if self._ndim == 0:
             raise TypeError("len() of unsized object")
@@ -139,8 +149,12 @@ class Records(Structured):
         elif _is_names(index):
             self._selection(index)[...] = value
         else:
-            index = _with_ellipsis(index if isinstance(index, tuple) else (index,))
-            for name, part in zip(self._dtype.names, _by_field(value, self._dtype)):
+            index, parts = index if isinstance(index, tuple) else (index,), _by_field(value, self._dtype)
+            # NumPy reads all before it writes any field, but for a tuple that it puts into one record.
+            if not (isinstance(value, tuple) and self._is_element(index)):
+                parts = _read(parts)
+            index = _with_ellipsis(_read(index))
+            for name, part in zip(self._dtype.names, parts):
                 column = self._column(name)
                 column[self._widened(index, column)] = part
 
@@ -180,6 +194,8 @@ class Record(Structured):
             return self[name]
         if name == "copy":
             return lambda: copied(self)
+        if name in ("item", "tolist") and all([self._dtype[each].names is None for each in self._dtype.names]):
+            return lambda: tuple([x if isinstance(x, np.ndarray) else x.item() for x in fields_of(self)])
         if name != "dtype":
             unsupported(f"`.{name}` of a record")
         return self._dtype
@@ -210,6 +226,16 @@ def copied(record: Any) -> Any:
 
 def _is_names(index: Any) -> Any:
     return isinstance(index, list) and len(index) > 0 and isinstance(index[0], str)
+
+
+def _read(items: Any) -> Any:
+    return tuple([_copy(item) for item in items])
+
+
+def _copy(item: Any) -> Any:
+    return (
+        item.copy() if isinstance(item, (np.ndarray, Records)) else copied(item) if isinstance(item, Record) else item
+    )
 
 
 def _with_ellipsis(index: Any) -> Any:
