@@ -21,7 +21,7 @@ from adjoin.compiler.record.python.iteration import unpacked as unpacked
 from adjoin.compiler.record.python.operators import BINARY, IN_PLACE, UNARY, contains, note_key
 from adjoin.compiler.record.python.operators import tested as tested
 from adjoin.compiler.record.python.reach import is_library_class, reachable, reaches
-from adjoin.compiler.record.registry import handles
+from adjoin.compiler.record.registry import handles, unread
 from adjoin.compiler.record.state import ACTIVE
 
 globals().update(BINARY, **UNARY, **{f"i{name}": hook for name, hook in IN_PLACE.items()})
@@ -138,6 +138,7 @@ class _Manager:
     def __enter__(self) -> Any:
         return self.enter() if self.pattern is None else unpacked(self.enter(), self.pattern)
 
+    @unread
     def __exit__(self, *error: Any) -> Any:
         return self.leave(*error)
 

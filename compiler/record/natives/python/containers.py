@@ -20,7 +20,7 @@ import numpy as np
 
 from adjoin.compiler.record.python import hooks
 from adjoin.compiler.record.python.attributes import attribute
-from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, unknown
+from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup
 from adjoin.compiler.record.python.iteration import SAFE, iterate, mapping
 from adjoin.compiler.record.python.operators import BINARY, MIRRORED, note_key, position_of, tested
 from adjoin.compiler.record.python.reach import is_inert, reaches
@@ -42,8 +42,8 @@ REFLECTION = "abc _abc inspect typing re importlib _frozen_importlib _weakref _w
 _native: Any
 _class: Any
 harmless(isinstance, issubclass, callable, id, type, super, vars, dir, locals, globals, len, chr, ord, bin, hex, oct)
-harmless(range, slice, object, property, classmethod, staticmethod, delattr, compile, __import__, memoryview)
-harmless(sys._getframe, sys.exc_info, sys.getrefcount, sys.getsizeof, sys.intern, weakref.ref, weakref.proxy)
+harmless(range, slice, object, property, classmethod, staticmethod, delattr, __import__, memoryview)
+harmless(sys.exc_info, sys.getrefcount, sys.getsizeof, sys.intern, weakref.ref, weakref.proxy)
 harmless(types.MethodType, types.FunctionType, types.SimpleNamespace, types.MappingProxyType, functools.partial)
 harmless(functools.update_wrapper, functools.wraps, functools.lru_cache, functools.cache, functools.cmp_to_key)
 harmless(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.index, operator.is_, operator.is_not)
@@ -298,14 +298,3 @@ handles(memoryview.__setitem__)(lambda view, key, value: hooks.set_item(np.asarr
 handles(memoryview.tolist)(lambda view: callee(np.ndarray.tolist)(np.asarray(view)))
 handles(memoryview.__iter__)(lambda view: (_in_memory(view, k) for k in range(len(view))))
 harmless(memoryview.cast, memoryview.release, memoryview.toreadonly, memoryview.__enter__, memoryview.__exit__)
-handles(eval)(lambda *args: unknown(eval, "it has no text")(*_with_scopes(*args)))
-handles(exec)(lambda *args: unknown(exec, "it has no text")(*_with_scopes(*args)))
-
-
-def _with_scopes(code: Any, globals: Any = None, locals: Any = None) -> tuple[Any, Any, Any]:
-    frame = sys._getframe(2)
-    return (
-        (code, frame.f_globals, frame.f_locals if locals is None else locals)
-        if globals is None
-        else (code, globals, locals)
-    )
