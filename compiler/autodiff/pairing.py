@@ -11,7 +11,7 @@ from adjoin.runtime.entry import describe
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.foreign import unmasked
 from adjoin.runtime.placement import is_array, is_device_array, outline
-from adjoin.runtime.structures import children, class_of, is_real, overlapping, span
+from adjoin.runtime.structures import children, class_of, has_fields, is_keyed, is_real, is_typed, overlapping, span
 
 
 @dataclass
@@ -49,6 +49,11 @@ class Pairing:
 
     def _visit(self, origin: Origin, place: Place) -> None:
         path, value, shadow = origin.path, place.value, place.shadow
+        if isinstance(value, np.void) and has_fields(value):
+            # Only the fields of the array that a record views can be written to.
+            self.places[path] = place
+            mirror = shadow.__array__() if isinstance(shadow, np.void) else shadow
+            return self._visit(Origin(f"{path}.__array__()", origin.name), Place(value.__array__(), mirror, path, None))
         self.places[path], entries = place, children(value)
         if is_array(value) or entries is not None and not isinstance(value, tuple):
             if (first := self._first.setdefault(id(value), path)) != path:
@@ -63,7 +68,7 @@ class Pairing:
             class_of(shadow) is not class_of(value) or mirrored is None or list(mirrored) != list(entries)
         ):
             raise AdjoinError(f"the shadow of {path} is {describe(shadow)}, but {path} is {describe(value)}")
-        step = origin.item if type(value) in (dict, list, tuple) else origin.attribute
+        step = origin.item if is_keyed(value) else origin.attribute
         for key, child in entries.items():
             own = mirrored[key] if mirrored else None
             if shadow is not None and own is None and (is_real(child) or children(child)):
@@ -96,8 +101,14 @@ class Pairing:
         elif self._written and (place.parent is None or isinstance(self.places[place.parent].shadow, tuple)):
             raise AdjoinError(f"the shadow of {path} is a number that cannot be written to. Pass it as Active(...).")
 
+    def _is_made_anew(self, place: Place) -> bool:
+        """Whether its holder may give another array object each time, which a trace would not know for this one."""
+        holder = None if place.parent is None else self.places[place.parent].value
+        return has_fields(holder) or is_typed(holder)
+
     def _share_memory(self) -> InPlace:
-        arrays = {path: self.places[path] for path in self._first.values() if is_array(self.places[path].value)}
+        firsts = {path: self.places[path] for path in self._first.values()}
+        arrays = {path: x for path, x in firsts.items() if is_array(x.value) and not has_fields(x.value)}
         paths = {id(place.value): path for path, place in arrays.items()}
         owners: dict[int, list[str]] = {}
         for path, place in arrays.items():
@@ -112,6 +123,8 @@ class Pairing:
             if own and len(own) < len(group):
                 other = next(owners[id(x)][0] for x in group if id(x) not in paths)
                 raise AdjoinError(f"{own[0]} shares memory with the shadow of {other}")
+            if any(self._is_made_anew(arrays[path]) for path in own):
+                raise AdjoinError(f"{' and '.join(own)} share memory. Pass a copy of one of them.")
             if own:
                 name = f"shared_{len(self.regions)}"
                 self.regions[name], places = _region([arrays[path] for path in own], own)

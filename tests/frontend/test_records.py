@@ -148,3 +148,23 @@ def test_python_gets_a_copy_of_a_record_from_numba():
         return table["mass"] * x
 
     check(changed, 2.0, bodies())
+
+
+def weighed(system, same, body):
+    system["mass"] *= same["size"]
+    same["size"] *= system["mass"]
+    body["mass"] *= body["size"]
+
+
+def test_autodiff_works_in_place():
+    system, body = bodies(), bodies()[0]
+    d_system, d_body = adjoin.shadow((system, body))
+    d_system["size"], d_body["mass"] = 1, 1
+    pairs = [adjoin.Duplicated(system, d_system)] * 2
+    adjoin.autodiff(adjoin.Reverse, weighed, *pairs, adjoin.Duplicated(body, d_body), backend=BACKEND)
+    mass = bodies()["mass"]
+    assert (system["size"], body["mass"]) == (pytest.approx(mass / 4), pytest.approx(mass[0] / 2))
+    assert (d_system["mass"], d_system["size"]) == (pytest.approx(0.25), pytest.approx(mass))
+    assert (d_body["mass"], d_body["size"]) == pytest.approx((0.5, mass[0]))
+    with pytest.raises(adjoin.AdjoinError, match="share memory"):
+        adjoin.autodiff(adjoin.Reverse, weighed, system, system[:], body, backend=BACKEND)

@@ -49,6 +49,10 @@ def is_modelled(value: Any) -> bool:
 
 def structured_input(inputs: "Inputs", value: Any, origin: Origin, active: bool) -> Object:
     """Each field that holds numbers is an input."""
+    if inputs.in_place and not origin.captured:
+        for earlier in inputs.objects:
+            if earlier.actual is value and earlier.origin and not earlier.origin.captured:
+                return earlier
     inputs.require_class(value, origin)
     inputs.capture(value.dtype, origin.global_(".dtype"))
     dtype, dotted = value.dtype, isinstance(value, DOTTED)
