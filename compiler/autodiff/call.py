@@ -5,6 +5,7 @@ The compiled code is that of `vjp` or `jvp`, for a function whose result also te
 """
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,16 +15,17 @@ import numpy as np
 from adjoin.compiler.api import check_backend
 from adjoin.compiler.autodiff.annotations import Active, BatchDuplicated, Const, Duplicated, Mode
 from adjoin.compiler.autodiff.pairing import Pairing, Place
-from adjoin.compiler.driver.dispatch import Dispatcher
+from adjoin.compiler.route.router import Router
 from adjoin.compiler.signature.interface import Origin
 from adjoin.compiler.signature.request import Request, checked_memory, name_of
 from adjoin.compiler.signature.variant import follower
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.foreign import unmasked
+from adjoin.runtime.foreign import holds_reals, unmasked
 from adjoin.runtime.placement import assign, is_array, is_device_array, on_host, outline, zeros_like
 from adjoin.runtime.structures import (
     as_floats,
     children,
+    is_keyed,
     is_real,
     map_leaves,
     numbers_in,
@@ -109,7 +111,10 @@ def autodiff(
             packed([_gradient(lane.holders[name][0]) for lane in lanes]) if isinstance(arg, Active) else None
             for name, arg in given.items()
         )
-    lanes[0].write_back(lanes[0].value_at, *final)
+    if dispatcher.has_recorded:
+        dispatcher.recorded.finish()
+    else:
+        lanes[0].write_back(lanes[0].value_at, *final)
     return (value, result) if with_value else result
 
 
@@ -166,6 +171,18 @@ def _gradient(value: Any) -> Any:
     return map_leaves(lambda leaf: leaf if is_real(leaf) else None, value)
 
 
+class _Router(Router):
+    def __init__(self, request: Request, pairing: Pairing) -> None:
+        super().__init__(request)
+        self.pairing = pairing
+
+    @functools.cached_property
+    def recorded(self) -> Any:
+        from adjoin.compiler.autodiff.recorded import RecordedInPlace  # slow to import
+
+        return RecordedInPlace(self.request, self.pairing)
+
+
 class _Lane:
     """The arguments with one shadow each."""
 
@@ -178,18 +195,22 @@ class _Lane:
                 shadows[name] = arg.shadow if isinstance(arg, Duplicated) else arg.shadows[lane]
                 if shadows[name] is None:
                     raise AdjoinError("a shadow is None. Make one with adjoin.shadow.")
+        for name in shadows:
+            if not is_real(value := given[name].value) and children(value) is None and holds_reals(value):
+                cure = "Pass its numbers as a NumPy array, or use differentiate."
+                raise AdjoinError(f"{name} is a {type(value).__name__}, which can have no shadow.\n{cure}")
         pairs = {name: (arg.value, shadows.get(name)) for name, arg in given.items()}
         self.pairing = Pairing(pairs, set(self.holders), mode is Mode.Reverse)
         self.places, self.function, self.mode = self.pairing.places | self.pairing.regions, function, mode
         self.names = [*given, *self.pairing.regions]
         self.arguments = [self.places[name].value for name in self.names]
 
-    def dispatcher(self, backend: str, width: int, memory: int | None, progress: bool) -> Dispatcher:
+    def dispatcher(self, backend: str, width: int, memory: int | None, progress: bool) -> "_Router":
         signature = inspect.Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in self.names])
         wrt = tuple(name for name in self.names if self.places[name].shadow is not None)
         options = self.mode.value, wrt, True, False, backend, self.pairing.in_place
         request = Request(self.function, name_of(self.function), signature, *options)
-        return Dispatcher(dataclasses.replace(request, width=width, memory=memory, progress=progress))
+        return _Router(dataclasses.replace(request, width=width, memory=memory, progress=progress), self.pairing)
 
     def value_at(self, path: str) -> Any:
         """What the function reaches through its closure or its `self` is not among the places."""
@@ -277,7 +298,7 @@ class _Lane:
 
 
 def _step(owner: Any, path: str, key: Any) -> str:
-    return (Origin(path, "").item(key) if isinstance(owner, dict) else Origin(path, "").attribute(key)).path
+    return (Origin(path, "").item(key) if is_keyed(owner) else Origin(path, "").attribute(key)).path
 
 
 def _seed(adjoint: Any, final: Any) -> Any:

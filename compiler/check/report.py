@@ -13,13 +13,14 @@ from adjoin.compiler.base.errors import Site
 from adjoin.compiler.base.lock import compiling
 from adjoin.compiler.check.differences import DOUBLE, SINGLE, Precision, Vector
 from adjoin.compiler.check.probes import Finding, Indices, Prober, Verdict
-from adjoin.compiler.check.subject import Subject
+from adjoin.compiler.check.subject import Subject, leaves, unflatten
 from adjoin.compiler.derive.nan_origin import NotFinite
 from adjoin.compiler.driver.table import Table, tabulated
 from adjoin.compiler.frontend.trace import trace
 from adjoin.compiler.ir.nodes import TIE, Call
-from adjoin.compiler.signature import pytree
-from adjoin.compiler.signature.request import Request
+from adjoin.compiler.route.reach import Reach
+from adjoin.compiler.signature import pytree, user_rules
+from adjoin.compiler.signature.request import Request, name_of
 from adjoin.runtime.errors import AdjoinError
 
 MOST_SINGLE = 16  # up to so many numbers are each moved alone
@@ -90,6 +91,8 @@ class _Check:
     def _trace(self, what: str, direction: Vector | None = None) -> NoReturn:
         """Runs a derivative that knows where each NaN and infinity began. Forward mode needs a `direction`."""
         subject, headline = self.subject, f"{what} of {self.name} is not finite."
+        if subject.is_recorded:
+            raise AdjoinError(f"{headline}\n{subject.blame_recorded()}")
         try:
             if direction is None or what == "the value" and "vjp" not in subject.refused:
                 subject.reverse(subject.x, self.weights[:1], blame=True)
@@ -104,9 +107,9 @@ class _Check:
         """A point that is off any kink, if the function takes it."""
         x = self.subject.x
         shift = self.precision.top / 10 * self.scales * self.rng.uniform(0.5, 1, x.size)
-        moved = pytree.unflatten(self.subject.point, x + np.copysign(shift, x))
+        moved = unflatten(self.subject.point, x + np.copysign(shift, x))
         try:
-            x = pytree.vector_of(list(pytree.leaves(moved).values()))
+            x = pytree.vector_of(list(leaves(moved).values()))
             prober = Prober(self.subject, x, self.scales, self.weights, self.precision)
         except Exception:  # the function may refuse a point in any way that it likes
             return None
@@ -182,9 +185,17 @@ class _Check:
         if near is not None and near.verdict is Verdict.OK:
             return [*lines, ONLY_HERE]
         kind = RULES.get(finding.culprit(), "rules")
+        if self.subject.is_recorded:
+            names = [name_of(each.function) for each in _rules_reached(self.subject)]
+            return [*lines, f"Look at the {kind} of: {', '.join(names)}" if names else NO_RULE]
         if sites := _lines_with_rules(self.subject):
             return [*lines, f"Look at the {kind} of what is called here:", *(f"  {x.short}: {x.text}" for x in sites)]
         return [*lines, NO_RULE]
+
+
+def _rules_reached(subject: Subject) -> list[user_rules.Rules]:
+    reach = Reach([subject.request.function, *subject.arguments])
+    return [each for each in user_rules.RULES if id(each.function) in reach.things or not reach.is_whole()]
 
 
 def _lines_with_rules(subject: Subject) -> list[Site]:

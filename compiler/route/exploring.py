@@ -75,9 +75,9 @@ class Explorer(Recompiler):
             if conduct.obstacle and not self._is_bound_to_compile:
                 raise AdjoinError(conduct.obstacle)
             if self._restore is None:
-                from adjoin.compiler.record.snapshots import Snapshot  # slow to import
+                from adjoin.compiler.route.undo import restorer  # slow to import
 
-                self._restore = Snapshot([self.request.function, *self.arguments]).restore
+                self._restore = restorer(self.request.function, self.arguments)
             self._acting |= conduct.acting
             session.is_muted = conduct.speaks_early and self._may_mute and not self._is_bound_to_compile
         return super()._attempt(variant, first, fresh)

@@ -71,6 +71,7 @@ class Router(Dispatcher):
         is_open = request.backend in ("auto", "python") and "record" not in request.disabled
         self.may_record = is_open and not needs_whole(request)
         self.verdicts = Verdicts(request, self.code)
+        self.has_recorded = False
 
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
         if RECORDING in sys.modules and is_recording():
@@ -113,6 +114,7 @@ class Router(Dispatcher):
             raise AdjoinError(
                 f"{what} cannot be used inside a function that is recorded.\nUse the other derivatives there."
             )
+        self.has_recorded = True
         try:
             return self.recorded(arguments, *first)
         except AdjoinError as error:

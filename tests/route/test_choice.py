@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from statistics import mean
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
@@ -232,13 +232,13 @@ def test_a_derivative_inside_recorded_code_is_recorded_whatever_its_back_end():
 
 
 def many_obstacles(x):
-    return x * mean([1, 2]) * mean([1, 3]) * mean([0, 1]) * mean([3, 5]) * mean([0, 1])
+    return x * median_low([1, 2]) * median_low([3, 4]) * median_low([2, 5]) * median_low([0.5, 1])
 
 
 def test_tracing_gives_up_within_its_budget(monkeypatch, traces):
-    monkeypatch.setattr(effort, "PATIENCE", 5 * effort.START)
+    monkeypatch.setattr(effort, "PATIENCE", 2 * effort.START)
     assert adjoin.grad(many_obstacles, backend=BACKEND)(1.0) == 3.0
-    assert traces(many_obstacles) <= 5
+    assert traces(many_obstacles) == 2
     assert is_recorded(many_obstacles, 1.0)
 
 
