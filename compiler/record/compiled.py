@@ -51,6 +51,8 @@ class Arguments:
         self.text = ", ".join(texts)
 
     def _spelled(self, value: Any) -> str:
+        if value is ...:
+            return "..."
         if value is None or type(value) in (bool, str) or type(value) is int and self.fixes_integers:
             return repr(value)
         if type(value) is tuple or type(value) is list and not all(type(x) is int for x in value):

@@ -193,9 +193,11 @@ class _Call:
         return self.result, _Pullback(pullback)
 
     def jvp(self, tangent: Any) -> tuple[Any, Any]:
-        tangents = self._tangents(tangent, "tangent")
-        found = self.recorded().pushforward(tangents)
-        return self.result, _derivative(self.result, self.outputs, found)
+        """With a `width`, the tangent is a tuple of them, and so is the derivative."""
+        lanes = [self._tangents(each, "tangent") for each in (tangent if self.request.width else [tangent])]
+        run = self.recorded()
+        found = [_derivative(self.result, self.outputs, run.pushforward(each)) for each in lanes]
+        return self.result, tuple(found) if self.request.width else found[0]
 
     def hvp(self, v: Any) -> tuple[Any]:
         tangents = self._tangents(v, "v")

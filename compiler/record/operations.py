@@ -59,6 +59,8 @@ def elementwise(tape: Recording, name: str, operands: Sequence[Any], result: Any
         return result
     if name in SINGULAR or name in ("hypot", "arctan2"):
         note_singular(tape, name, operands, inputs)
+    if tape.nests and name in ("maximum", "minimum"):  # sharing a tie is right only to first order
+        tape.edges.compared(tape, operands[0], operands[1], is_order=False)
     result_is_complex, shape = is_complex(result), shape_of(result)
     rule = rule_of(name, result_is_complex and name != "complex" or name in ("real", "imag"))
     if None in rule.partials:

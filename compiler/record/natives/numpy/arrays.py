@@ -231,7 +231,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     np.copyto(np.empty(0, target.dtype), source if type(source) is not ndarray else np.empty(0, source.dtype), casting)
     if where is True:
         return store(target, ..., source)
-    mask = np.broadcast_to(np.asarray(where), target.shape)
+    mask = np.broadcast_to(np.asarray(where, bool), target.shape)
     if type(source) is ndarray:
         source = operations.item(ACTIVE.tape, np.broadcast_to(source, target.shape), mask)
     return store(target, mask, source)
@@ -255,6 +255,8 @@ def _where(condition: Any, /, *choices: Any) -> Any:
 def _concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, **keywords: Any) -> Any:
     tape = ACTIVE.tape
     given = [x if isinstance(x, ndarray) else callee(np.asarray)(x) for x in prepared(arrays, None)]
+    if out is not None:
+        keywords["dtype"] = out.dtype
     result, start = np.concatenate._implementation(given, axis, **keywords), 0  # type: ignore[attr-defined]
     for part in map(bare, given):
         part = callee(ndarray.ravel)(part) if axis is None else part
@@ -391,10 +393,14 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any 
 
 @handles(np.flatiter.__getitem__)
 def _flat_item(flat: Any, key: Any) -> Any:
-    array = flat.base
-    if isinstance(key, (int, np.integer)) and -array.size <= key < array.size:
-        return operations.item(ACTIVE.tape, bare(array), np.unravel_index(key % array.size, array.shape))
-    return moves(lambda x: x.flat[key], array)
+    array, result = flat.base, flat[key]  # which also rewinds it
+    if not ACTIVE.tape.holds(array):
+        return result
+    return _at_position(array, key) if isinstance(key, (int, np.integer)) else moves(lambda x: x.flat[key], array)
+
+
+def _at_position(array: Any, position: Any) -> Any:
+    return operations.item(ACTIVE.tape, bare(array), np.unravel_index(position % array.size, array.shape))
 
 
 @handles(np.flatiter.__setitem__)
@@ -410,7 +416,7 @@ def _set_flat_item(flat: Any, key: Any, value: Any) -> None:
 def _next_flat(flat: Any) -> Any:
     position = flat.index
     next(flat)
-    return _flat_item(flat, position)
+    return _at_position(flat.base, position)
 
 
 @handles(np.flatiter.copy, np.flatiter.__array__)

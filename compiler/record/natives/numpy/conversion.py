@@ -13,12 +13,13 @@ from adjoin.compiler.record.operations import NUMBERS, bare, is_complex, is_inex
 from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, unknown
 from adjoin.compiler.record.python.iteration import iterate
 from adjoin.compiler.record.python.reach import holds, note_text
-from adjoin.compiler.record.registry import handles, unread
+from adjoin.compiler.record.registry import handles, harmless, unread
 from adjoin.compiler.record.state import ACTIVE, Recording
 from adjoin.compiler.record.tape.entries import Pack
 
 ndarray = np.ndarray
 SCALARS = float, int, complex, np.generic, str, bytes, types.NoneType
+CONVERTER = vars(np._core._multiarray_umath)["_array_converter"]  # type: ignore[attr-defined]
 FROM_TEXT = "the result depends on differentiated data that was turned into text or bytes, and parsed"
 TEXT_CURE = "Keep the numbers as numbers, or give them to adjoin.stop_gradient first."
 
@@ -277,3 +278,24 @@ def _field(record: Any, key: Any) -> Any:
 @handles(np.void.__setitem__)
 def _set_field(record: Any, key: Any, value: Any) -> None:
     store(np.asarray(record), key if isinstance(key, str) else record.dtype.names[key], value)
+
+
+@handles(CONVERTER)
+def _converter(*likes: Any) -> Any:
+    """NumPy's own functions make their arrays with this."""
+    sources = list(map(prepared, likes))
+    converter = CONVERTER(*sources)
+    for position, source in enumerate(sources):
+        followed(ACTIVE.tape, source, converter[position])
+    return converter
+
+
+@handles(CONVERTER.wrap)
+def _wrap(converter: Any, array: Any, /, to_scalar: Any = None) -> Any:
+    result = converter.wrap(array, to_scalar)
+    if isinstance(result, ndarray):
+        return followed(ACTIVE.tape, array, result)
+    return ACTIVE.tape.copied(bare(array), result) if is_inexact(result) else result
+
+
+harmless(CONVERTER.as_arrays, CONVERTER.result_type, CONVERTER.__getitem__)

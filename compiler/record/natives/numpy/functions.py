@@ -105,7 +105,7 @@ def _converted(value: Any) -> Any:
     """As the function is about to, if it is an array in another form."""
     if isinstance(value, (np.ndarray, type, np.generic)):
         return value
-    if isinstance(value, (list, tuple)) and all(type(x) is int or isinstance(x, np.integer) for x in value):
+    if isinstance(value, (list, tuple)) and all(x is ... or isinstance(x, (int, np.integer)) for x in value):
         return value
     if isinstance(value, tuple) and any(isinstance(x, np.ndarray) for x in value):
         return value

@@ -154,7 +154,7 @@ def _own(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str
         where, casting = keywords.pop("where", True), keywords.pop("casting", "same_kind")
         options = {key: x for key, x in keywords.items() if x is not None and key != "subok"}
         with np.errstate(**({} if where is True else {"all": "ignore"})):  # type: ignore[arg-type]
-            result = _computed(tape, ufunc, operands, options | ({"casting": casting} if options else {}))
+            result = _computed(tape, ufunc, operands, options | ({"casting": casting} if "dtype" in options else {}))
     else:
         casting, result = "unsafe", _reduced(tape, ufunc, method, operands, keywords)
     results = list(result) if ufunc.nout > 1 else [result]
@@ -269,6 +269,9 @@ def _reduced(tape: Recording, ufunc: np.ufunc, method: str, operands: list[Any],
         return getattr(np.frompyfunc(function, 2, 1, identity=None), method)(*operands, **keywords)
     if not (tape.holds(array) or is_tracked(tape, initial)):
         return getattr(ufunc, method)(*operands, **keywords)
+    if tape.nests and ufunc in (np.maximum, np.minimum) and method == "reduce" and array.size:
+        extreme = compiled(ufunc, operands, {"axis": keywords.get("axis", 0), "keepdims": True}, method)
+        tape.edges.compared(tape, array, extreme, is_order=False)
     if ufunc is not np.add or method != "reduce" or initial is not None or keywords.get("where", True) is not True:
         return compiled(
             ufunc, operands, {key: x for key, x in keywords.items() if x is not None or key == "axis"}, method
