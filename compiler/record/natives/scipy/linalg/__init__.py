@@ -1,0 +1,1 @@
+"""`scipy.linalg`, LAPACK and BLAS."""
