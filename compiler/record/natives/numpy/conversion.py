@@ -286,16 +286,24 @@ def _converter(*likes: Any) -> Any:
     sources = list(map(prepared, likes))
     converter = CONVERTER(*sources)
     for position, source in enumerate(sources):
-        followed(ACTIVE.tape, source, converter[position])
+        if isinstance(array := converter[position], ndarray):
+            followed(ACTIVE.tape, source, array)
     return converter
+
+
+@handles(CONVERTER.as_arrays)
+def _as_arrays(converter: Any, /, **keywords: Any) -> Any:
+    """It keeps Python's numbers as they are until now."""
+    found = converter.as_arrays(**keywords)
+    return tuple(followed(ACTIVE.tape, x, y) if isinstance(y, ndarray) else y for x, y in zip(converter, found))
 
 
 @handles(CONVERTER.wrap)
 def _wrap(converter: Any, array: Any, /, to_scalar: Any = None) -> Any:
-    result = converter.wrap(array, to_scalar)
+    result = converter.wrap(array, to_scalar=to_scalar)
     if isinstance(result, ndarray):
         return followed(ACTIVE.tape, array, result)
     return ACTIVE.tape.copied(bare(array), result) if is_inexact(result) else result
 
 
-harmless(CONVERTER.as_arrays, CONVERTER.result_type, CONVERTER.__getitem__)
+harmless(CONVERTER.result_type, CONVERTER.__getitem__)
