@@ -3,7 +3,7 @@
 import collections
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,23 @@ from adjoin.compiler.record.registry import unread
 from adjoin.runtime import structures
 
 Path = tuple[Any, ...]
-# For classes whose numbers come with labels: their arrays by key, and a new object like one with other arrays.
-Parts = Callable[[Any], dict[Any, Any]]
-Assembled = Callable[[Any, dict[Any, Any]], Any]
-LABELLED: dict[type, tuple[Parts, Assembled]] = {}
 
 
-def _labelled(value: Any) -> tuple[Parts, Assembled] | None:
+class Labelled(NamedTuple):
+    """For a class whose numbers come with labels."""
+
+    parts: Callable[[Any], dict[Any, Any]]  # its arrays, by key
+    assembled: Callable[[Any, dict[Any, Any]], Any]  # a new object like one, with other arrays
+    aligned: Callable[[Any, Any], Any] = lambda value, like: value  # in another's order. Raises LookupError
+
+
+LABELLED: dict[type, Labelled] = {}
+
+
+def _labelled(value: Any) -> Labelled | None:
     if isinstance(value, np.ndarray):
-        return (_fields, _with_fields) if value.dtype.names else None
-    return next((LABELLED[base] for base in type(value).__mro__ if base in LABELLED), None)
+        return Labelled(_fields, _with_fields) if value.dtype.names else None
+    return next((Labelled(*LABELLED[base]) for base in type(value).__mro__ if base in LABELLED), None)
 
 
 def _fields(array: Any) -> dict[Any, Any]:
@@ -45,7 +52,7 @@ def children(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, (list, tuple, collections.deque)):
         return dict(zip(getattr(value, "_fields", range(len(value))), value))
     if kind := _labelled(value):
-        found: dict[Any, Any] = callee(kind[0])(value)
+        found: dict[Any, Any] = callee(kind.parts)(value)
         return found
     return structures.children(value)
 
@@ -89,7 +96,7 @@ def replaced(value: Any, new: Mapping[Path, Any], is_derivative: bool = False) -
             base.__setitem__(made, key, child)
         return made
     if kind := _labelled(value):
-        return callee(kind[1])(value, entries)
+        return callee(kind.assembled)(value, entries)
     cls: Any = structures.class_of(value)
     made = object.__new__(cls) if structures.is_instance(value) and cls.__module__ != "types" else cls()
     for key, child in entries.items():
@@ -103,6 +110,10 @@ def part(value: Any, like: Any, path: Path) -> Any:
     for key in path:
         if isinstance(value, (tuple, list)) and isinstance(like, (tuple, list)) and len(value) != len(like):
             raise LookupError(key)
+        if (kind := _labelled(like)) and _labelled(value):
+            if type(like) is not type(value) and not isinstance(like, (type(value), np.ndarray)):
+                raise LookupError(key)
+            value = callee(kind.aligned)(value, like)
         entries, expected = children(value), children(like) or {}
         if entries is None and _labelled(like) and isinstance(value, np.ndarray):  # the numbers, without their labels
             entries = dict(zip(expected, [value] if value.shape == np.shape(expected[key]) else value.T))
