@@ -52,7 +52,7 @@ class Recompiler:
                 raise AdjoinError("\n".join([*variant.plan.obstacles, str(error)])) from None
             try:
                 self._check_unchanged(variant)
-                variant, fresh = self.recompile(variant, *self._lessons(variant, surprise)), True
+                variant, fresh = self._successor(variant, surprise), True
             except BaseException as error:
                 self.session.unwind(error)
                 raise
@@ -71,6 +71,9 @@ class Recompiler:
             # Once it has been handed out, a pullback cannot be compiled again. Rules have no effects.
             found[1]((found[0],) * request.width or found[0])
         return found
+
+    def _successor(self, variant: Variant, surprise: Surprise) -> Variant:
+        return self.recompile(variant, *self._lessons(variant, surprise))
 
     def _lessons(self, variant: Variant, surprise: Surprise) -> tuple[Observed, Observed]:
         """All outcomes so far; and, in case those do not fit together, the ones that this call has had."""

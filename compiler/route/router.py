@@ -6,29 +6,25 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any
 
 from adjoin.compiler.base.effort import Effort
 from adjoin.compiler.base.lock import LOCK
 from adjoin.compiler.driver.changing import Draft
 from adjoin.compiler.driver.dispatch import Dispatcher, observed_in_a_run
 from adjoin.compiler.driver.table import Table
-from adjoin.compiler.route.exploring import Explorer
+from adjoin.compiler.route.exploring import NEW, Explorer
 from adjoin.compiler.route.reach import needs_the_compiler
 from adjoin.compiler.route.verdicts import Verdicts
 from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Variant
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
-
-if TYPE_CHECKING:
-    from adjoin.compiler.route.conduct import Conduct
+from adjoin.runtime.interpreted import Session
 
 RECORDING = "adjoin.compiler.record.state"  # until it is imported, nothing is being recorded
 # What these refuse while code runs, recording would not mend: a wrong tangent or pattern, a point with no derivative.
 JUDGES = {f"adjoin.runtime.{name}" for name in ("entry", "jacobians", "mpi", "singular")}
 AFTER_EFFECTS = 'The call had effects by then, so it was not made again. With backend="record" it is made only once.'
-_new = WeakKeyDictionary[Variant, "Conduct"]()  # the variants that have not finished a run
 
 
 class _Known(AdjoinError):
@@ -70,7 +66,6 @@ class Router(Dispatcher):
         super().__init__(request)
         is_open = request.backend in ("auto", "python") and "record" not in request.disabled
         self.may_record = is_open and not needs_whole(request)
-        self.verdicts = Verdicts(request, self.code)
         self.has_recorded = False
 
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
@@ -103,6 +98,10 @@ class Router(Dispatcher):
         return True
 
     @functools.cached_property
+    def verdicts(self) -> Verdicts:
+        return Verdicts(self.request, self.code)
+
+    @functools.cached_property
     def recorded(self) -> Any:
         from adjoin.compiler.record.methods import Recorded  # slow to import
 
@@ -110,10 +109,10 @@ class Router(Dispatcher):
 
     def _record(self, reason: str, arguments: Sequence[Any], *first: Any) -> Any:
         if what := needs_whole(self.request):
+            if is_recording():
+                reason = f"{what} needs the outermost function compiled whole, and that is recorded"
+                sys.modules[RECORDING].ACTIVE.tape.refuse(reason, "Its `explain` says why.")
             refuse_recording(self.request, what)
-            raise AdjoinError(
-                f"{what} cannot be used inside a function that is recorded.\nUse the other derivatives there."
-            )
         self.has_recorded = True
         try:
             return self.recorded(arguments, *first)
@@ -183,13 +182,13 @@ class Router(Dispatcher):
         if not (draft.plan.dynamic or conduct.is_pure):
             self._end_effort()
             return super()._built(draft)
-        _new[variant := self._loaded(draft)] = conduct
+        NEW[variant := self._loaded(draft)] = conduct
         return variant
 
     def _run_variant(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any], fresh: bool) -> Any:
         if variant.plan.dynamic and self.may_record:
             return self._explore(variant, arguments, first, fresh)
-        if (conduct := _new.get(variant)) is None:
+        if (conduct := NEW.get(variant)) is None:
             return super()._run_variant(variant, arguments, first, fresh)
         from adjoin.compiler.route.net import Net, Unlike  # slow to import
 
@@ -206,9 +205,9 @@ class Router(Dispatcher):
             self._settle(variant)
 
     def _explore(self, variant: Variant, arguments: Sequence[Any], first: Sequence[Any], fresh: bool) -> Any:
-        explorer = Explorer(self.request, arguments, functools.partial(self._recompile, arguments), _new)
+        explorer = Explorer(self.request, arguments, functools.partial(self._recompile, arguments), Session())
         try:
-            found = explorer.run(variant, first, fresh)
+            found = explorer.explore(variant, first, fresh)
         except AdjoinError as error:
             if not (isinstance(error, (Mismatch, TapeTooLarge)) or _is_judgement(error)):
                 self._drop(explorer.variant)
@@ -217,14 +216,14 @@ class Router(Dispatcher):
         return found
 
     def _settle(self, variant: Variant) -> None:
-        if _new and _new.pop(variant, None) is not None:
+        if NEW.pop(variant, None) is not None:
             self._store(variant.plan)
             self._end_effort()
 
     def _drop(self, variant: Variant) -> None:
         """If it is new."""
         with LOCK:
-            if _new.pop(variant, None) is not None:
+            if NEW.pop(variant, None) is not None:
                 self.variants[:] = [each for each in self.variants if each is not variant]
 
     def _end_effort(self) -> None:
