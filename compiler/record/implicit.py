@@ -1,0 +1,177 @@
+"""Gives a solution that was found unrecorded its derivatives, by the implicit function theorem.
+
+With the Jacobian J at the solution held constant, each step `x - J⁻¹ residual(x)` makes one more order right.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.record import runs
+from adjoin.compiler.record.callbacks import Solve, lost
+from adjoin.compiler.record.natives.numpy.arrays import graft
+from adjoin.compiler.record.operations import renewed
+from adjoin.compiler.record.python.calls import callee
+from adjoin.compiler.record.registry import unread
+from adjoin.compiler.record.runs import record, typed
+from adjoin.compiler.record.state import ACTIVE, Recording, plain
+from adjoin.runtime.singular import TIE
+
+Function = Callable[[Any], Any]
+# The distance to the exact solution, relative to its size: what counts as noise, and what a solver may leave.
+NOISE, LOOSE = 1e-5, 1e-3
+MOST_CONDITION = 1e13
+CURE = "Tighten its tolerances or start it nearer, and see that the solution is isolated and the function smooth there."
+
+
+@unread
+def order() -> int:
+    """How many derivatives are being taken of the code that is running."""
+    count, frame = 0, sys._getframe()
+    while frame.f_back is not None and frame is not ACTIVE.tape.outermost:
+        count, frame = count + (frame.f_code is runs._run.__code__), frame.f_back
+    return count
+
+
+@unread
+def recorded(function: Function, x: Any) -> runs.Run:
+    return record(lambda point: [callee(function)(point)], [x])
+
+
+def gradient(function: Function, x: Any) -> Any:
+    return typed(recorded(function, x).pullback([1.0])[0], x)
+
+
+def jacobian(run: runs.Run) -> Any:
+    """Of a function from a vector to a vector."""
+    return np.stack([typed(run.pushforward([unit])[0], run.values[0]) for unit in np.eye(run.points[0].size)], -1)
+
+
+def flat(x: Any, is_complex: bool = False) -> Any:
+    x = np.asarray(x).ravel()
+    return np.concatenate([x.real, x.imag]) if is_complex else x.astype(float)
+
+
+def shaped(vector: Any, like: Any) -> Any:
+    if np.iscomplexobj(like):
+        vector = vector[: vector.size // 2] + 1j * vector[vector.size // 2 :]
+    return typed(vector.reshape(np.shape(like)), like)
+
+
+def _inverse(matrix: Any) -> Any:
+    """NaN if it is singular, whatever the units of its rows and columns."""
+    scaled = matrix / abs(matrix).max(1, keepdims=True)
+    scaled = scaled / abs(scaled).max(0)
+    is_regular = np.isfinite(scaled).all() and np.linalg.cond(scaled, 1) < MOST_CONDITION
+    return np.linalg.inv(matrix) if is_regular else np.full_like(matrix, np.nan)
+
+
+class Root:
+    """Of a function of a real vector. It is made unrecorded. `inverse` is a vector if the equations are separate."""
+
+    def __init__(self, residual: Function, point: Any) -> None:
+        self.residual, self.point = residual, point
+        run = record(lambda x: [callee(residual)(x)], [point], tape := Recording())
+        self.inverse: Any = None
+        if point.size > 3:
+            probes = np.random.default_rng(0).uniform(1, 2, (2, point.size))
+            first, second = (typed(run.pushforward([v])[0], point) / v for v in probes)
+            self.inverse = 1 / first if np.allclose(first, second, 1e-12, 0, equal_nan=True) else None
+        if self.inverse is None:
+            self.inverse = _inverse(jacobian(run))
+        self.error = self.step(run.values[0])
+        self.has_tie = any(kind == TIE for kind, _ in tape.edges.events(tape, tape.inputs))
+
+    def step(self, residual: Any) -> Any:
+        return self.inverse * residual if self.inverse.ndim == 1 else self.inverse @ residual
+
+    def is_near(self, count: int, is_converged: bool) -> Any:
+        """Whether each of the first unknowns is close to a simple root, in which case Newton's method closes in."""
+
+        def sizes(x: Any) -> Any:
+            return abs(x[:count]) if np.ndim(self.inverse) == 1 else np.full(count, abs(x[:count]).max())
+
+        size, error = sizes(self.point), sizes(self.error)
+        is_near = error <= NOISE * size + 1e-11
+        is_loose = error <= (LOOSE if is_converged else NOISE) * np.maximum(size, 1)
+        if (is_loose & ~is_near).any():
+            is_near |= is_loose & (sizes(self.step(self.residual(self.point - self.error))) <= 0.1 * error)
+        return is_near
+
+    def solution(self, rewind: Callable[[], None] = lambda: None) -> Any:
+        x = self.point
+        if self.has_tie:  # the Jacobian may be that of a shortcut
+            _note_tie()
+        for _ in range(order()):
+            rewind()
+            x = graft(self.point.copy(), x - self.step(self.residual(x.copy())))
+        return x
+
+
+@unread
+def _note_tie() -> None:
+    ACTIVE.tape.edges.note_always(ACTIVE.tape)
+
+
+def _checked(solve: Solve, root: Root, like: Any, is_converged: bool) -> Any:
+    count = flat(like, np.iscomplexobj(like)).size
+    is_near = solve.aside(root.is_near, count, is_converged)
+    x = root.solution(solve.rewind)[:count]
+    if not is_near.all():
+        reason = f"the result depends on {solve.name}, which has not ended at a regular solution"
+        x = np.where(is_near | plain(np.isnan, x), x, lost(x, reason, CURE))
+    return graft(plain(renewed, like), shaped(x, like))
+
+
+def root(solve: Solve, residual: Function, x: Any, is_converged: bool = True) -> Any:
+    """A copy of `x` that follows the zero of `residual`."""
+    is_complex = np.iscomplexobj(x)
+    found = solve.aside(Root, lambda z: flat(residual(shaped(z, x)), is_complex), plain(flat, x, is_complex))
+    return _checked(solve, found, x, is_converged)
+
+
+def minimum(solve: Solve, objective: Function, slacks: Function, x: Any, is_converged: bool = True) -> Any:
+    """Likewise for a minimum. `slacks` gives two rows: how far each constraint is from its lower and upper limit."""
+
+    def total(z: Any) -> Any:
+        return np.sum(objective(shaped(z, x)))
+
+    found = solve.aside(_stationary, solve, total, lambda z: slacks(shaped(z, x)), plain(flat, x))
+    return _checked(solve, found, x, is_converged)
+
+
+def _stationary(solve: Solve, objective: Function, slacks: Function, point: Any) -> Root:
+    """Of the Karush-Kuhn-Tucker conditions. Solvers stop short of limits, so a Newton step tells which bind."""
+    slack, count = slacks(point), point.size
+    is_equality = slack.sum(0) == 0
+    active = (slack <= LOOSE * max(abs(point).max(), 1)) & (np.arange(2)[:, None] == slack.argmin(0))
+    for _ in range(10):
+        found = _with_active(solve, objective, slacks, point, active)
+        better = found.point - found.error
+        if not (slack.size and np.isfinite(better).all()):
+            return found
+        wanted = (slacks(better[:count]) < 0) & ~is_equality
+        wanted[active] = better[count:] >= 0
+        wanted |= active & is_equality
+        if (wanted == active).all():
+            return found
+        active = wanted
+    found.error[:] = np.nan
+    return found
+
+
+def _with_active(solve: Solve, objective: Function, slacks: Function, point: Any, active: Any) -> Root:
+    solve.rewind()
+    if not active.any():
+        return Root(lambda x: gradient(objective, x), point)
+
+    def conditions(z: Any) -> Any:
+        x, multipliers = z[: point.size], z[point.size :]
+        slope = gradient(lambda y: objective(y) - multipliers @ slacks(y)[active], x)
+        return np.concatenate([slope, slacks(x)[active]])
+
+    slopes = np.nan_to_num(jacobian(recorded(lambda x: np.append(slacks(x)[active], objective(x)), point)))
+    solve.rewind()
+    return Root(conditions, np.concatenate([point, np.linalg.lstsq(slopes[:-1].T, slopes[-1])[0]]))

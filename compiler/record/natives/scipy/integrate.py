@@ -1,0 +1,397 @@
+"""Integrals and differential equations. SciPy gives the value, and a fixed rule that is recorded gives the derivative.
+
+The rule's mesh comes from an unrecorded run, so step control has no derivative. That run sees only the values, which
+may be flat where their derivatives are not, so the mesh is refined until the derivative of its error is small too.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import integrate
+from scipy.integrate import DOP853
+
+from adjoin.compiler.record import implicit
+from adjoin.compiler.record.callbacks import Solve, arguments, lost
+from adjoin.compiler.record.implicit import Function, Root, flat, shaped
+from adjoin.compiler.record.natives.numpy.arrays import graft
+from adjoin.compiler.record.operations import renewed
+from adjoin.compiler.record.registry import stands_in, unread
+from adjoin.compiler.record.state import ACTIVE, plain
+from adjoin.compiler.record.tape.sweeps import Sweep
+
+Slope = Callable[[Any, Any], Any]
+REFINEMENTS = 5
+RESOLVED = 1e-4  # for an estimate of the error by a rule of much lower order
+CURE = "Split the range where the function is not smooth, or tighten the tolerances."
+
+
+@unread
+def _position() -> int:
+    return len(ACTIVE.tape.entries)
+
+
+@unread
+def _is_resolved(start: int, parts: Any, errors: Any) -> bool:
+    """Whether the errors' derivatives are small beside the parts', in all that was on the tape before `start`."""
+    tape, sizes = ACTIVE.tape, []
+    for array in (parts, errors):
+        sweep = Sweep(tape.entries, careful=False, is_recorded=False)
+        if (node := tape.node(array)) is not None:
+            sweep.add(node, np.random.default_rng(0).normal(size=array.shape).astype(array.dtype))
+            with np.errstate(all="ignore"):
+                plain(sweep.reverse, start, len(tape.entries))
+        sizes.append({k: np.max(abs(x), initial=0) for k, x in sweep.derivatives.items() if not isinstance(x, dict)})
+    noise = 1e-13 * max(sizes[0].values(), default=0)
+    return not any(error > RESOLVED * sizes[0].get(node, 0) + noise for node, error in sizes[1].items())
+
+
+def _unsettled(solve: Solve, value: Any) -> Any:
+    return lost(value, f"the result depends on {solve.name}, whose derivative cannot be found accurately", CURE)
+
+
+def _extra(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
+def _constant(x: Any) -> Any:
+    return plain(np.array, x, float)
+
+
+# Integrals
+
+NODES, WEIGHTS = legendre.leggauss(20)
+NULL_RULES = (WEIGHTS[:, None] * legendre.legvander(NODES, 19)[:, -2:]).T
+WEIGHT_FUNCTIONS = {"cos": lambda x, w: np.cos(w * x), "sin": lambda x, w: np.sin(w * x)}
+
+
+def _finite(function: Function, low: Any, high: Any, points: list[Any]) -> tuple[Function, list[Any]]:
+    """The same integral over a finite range, and the places where that is cut."""
+    if np.isfinite(low) and np.isfinite(high):
+        return function, [low, *points, high]
+    origin = float(_constant(low if np.isfinite(low) else high if np.isfinite(high) else 0.0))
+
+    def mapped(t: Any) -> Any:
+        return function(origin + t / (1 - t * t)) * ((1 + t * t) / (1 - t * t) ** 2)
+
+    def place(x: Any) -> Any:
+        return np.sign(_constant(x)) if np.isinf(x) else 2 * (x - origin) / (1 + np.sqrt(1 + 4 * (x - origin) ** 2))
+
+    return mapped, [place(x) for x in (low, *points, high)]
+
+
+def _piece(function: Function, low: Any, high: Any, power: int) -> Function:
+    """Over [0, 1]. A `power` above 1 crowds the nodes at both ends, which smooths a singularity there."""
+
+    def mapped(t: Any) -> Any:
+        if power == 1:
+            return function(low + (high - low) * t) * (high - low)
+        near, far = t**power, (1 - t) ** power
+        slope = power * (t * (1 - t)) ** (power - 1) / (near + far) ** 2
+        x = low + (high - low) * (near / (near + far)) if t < 0.5 else high - (high - low) * (far / (near + far))
+        return function(x) * (high - low) * slope
+
+    return mapped
+
+
+def _panels(function: Function, low: Any, high: Any, seen: Any) -> tuple[int, Any] | None:
+    """The power and the edges of a rule that converges. `seen` has edges at which SciPy has found detail."""
+    seen = [x for x in (seen - low) / (high - low) if 0.02 < x < 0.98]
+    for power in (1, 2, 4, 8):
+        try:
+            piece, points = _piece(function, low, high, power), seen if power == 1 else None
+            *_, report = integrate.quad_vec(piece, 0, 1, epsrel=1e-9, limit=400, points=points, full_output=True)
+        except (ArithmeticError, ValueError):  # at a singular end
+            continue
+        edges = np.unique(report.intervals)
+        if report.status in (0, 2) and min(edges[1], 1 - edges[-2]) > (0.01 if power == 1 else 2e-4):
+            return power, edges[::2] if edges.size == 3 and not points else edges  # it always bisects once
+    return None
+
+
+def _by_panels(solve: Solve, function: Function, low: Any, high: Any, seen: Any) -> Any:
+    start, stop = float(_constant(low)), float(_constant(high))
+    found = (1, np.arange(2.0)) if start == stop else solve.aside(_panels, function, start, stop, seen)
+    if found is None:
+        return None
+    power, edges = found
+    for _ in range(REFINEMENTS):
+        position, parts = _position(), []
+        for left, right in itertools.pairwise(edges.tolist()):
+            ends = low, high
+            if power == 1:  # only the outer panels move with the limits, so no node crosses a step of the integrand
+                inner = start + (stop - start) * left, start + (stop - start) * right
+                ends, left, right = (low if left == 0 else inner[0], high if right == 1 else inner[1]), 0.0, 1.0
+            piece, half = _piece(function, *ends, power), (right - left) / 2
+            parts.append([half * np.asarray(piece(t)) for t in (left + half * (NODES + 1)).tolist()])
+        samples = np.array(parts).reshape(len(parts), NODES.size, -1)
+        # At a singular end, the derivatives in the limit and in the integrand converge only when they are added.
+        if power > 1 or _is_resolved(position, samples, NULL_RULES @ samples):
+            return np.sum(WEIGHTS @ samples, 0)
+        edges = np.interp(np.arange(2 * edges.size - 1) / 2, np.arange(edges.size), edges)
+    return None
+
+
+def _integral(solve: Solve, function: Function, given: dict[str, Any], value: Any, error: Any, seen: Any) -> Any:
+    sign, (low, high) = (-1, (given["b"], given["a"])) if given["b"] < given["a"] else (1, (given["a"], given["b"]))
+    points = [] if given["points"] is None else sorted([x for x in given["points"] if low < x < high])
+    mapped, cuts = _finite(function, low, high, points)
+    seen = seen if mapped is function else seen[:0]
+    parts = [_by_panels(solve, mapped, left, right, seen) for left, right in itertools.pairwise(cuts) if left <= right]
+    if any([part is None for part in parts]):
+        return _unsettled(solve, value)
+    total = sign * sum(parts)
+    if not plain(lambda: np.max(abs(total - np.ravel(value))) <= 10 * abs(error) + 1e-6 * np.max(abs(total)) + 1e-300):
+        return _unsettled(solve, value)
+    return graft(plain(renewed, value), total)
+
+
+def _quadrature(routine: Any, /, *args: Any, **keywords: Any) -> Any:
+    given, solve = arguments(routine, args, keywords), Solve(f"scipy.integrate.{routine.__name__}", [args, keywords])
+    integrand, extra, weight = next(iter(given.values())), _extra(given["args"]), given.get("weight")
+    result = solve.run(routine, *args, **keywords)
+    if not callable(integrand) or weight is not None and weight not in WEIGHT_FUNCTIONS:
+        return solve.unknown(result) if solve.is_reached or callable(integrand) else result
+
+    def function(x: Any) -> Any:
+        found = integrand(x, *extra)
+        return found if weight is None else found * WEIGHT_FUNCTIONS[weight](x, given["wvar"])
+
+    low, high = sorted([float(_constant(given[key])) for key in "ab"])
+    inside = low + 0.382 * (high - low) if np.isfinite(high - low) else float(np.clip(0.382, low + 1, high - 1))
+    if not solve.is_reached and not solve.returns_tracked(function, inside):
+        return result
+    seen = np.zeros(0)
+    if routine is integrate.quad and not (weight or given["complex_func"] or low == high):
+        report = solve.aside(lambda: integrate.quad(**given | {"full_output": 1})[2])
+        seen = report["alist"][: report["last"]]
+    return solve.replay(_integral, solve, function, given, *result[:2], seen), *solve.unknown(result[1:])
+
+
+for _routine in (integrate.quad, integrate.quad_vec):
+    stands_in(_routine)(functools.partial(_quadrature, _routine))
+
+
+# Differential equations
+
+RADAU_NODES = np.array([4 - 6**0.5, 4 + 6**0.5, 10]) / 10
+RADAU_MATRIX = RADAU_NODES[:, None] ** [1, 2, 3] / [1, 2, 3] @ np.linalg.inv(RADAU_NODES[:, None] ** [0, 1, 2])
+MOST_EXPLICIT_STEPS = 400  # in a problem that may be stiff
+
+
+def _basis(s: Any, count: int) -> Any:
+    """That of DOP853's dense output: s, s (1 - s), s² (1 - s), s² (1 - s)² and so on."""
+    terms = [s]
+    for k in range(1, count):
+        terms.append(terms[-1] * (1 - s if k % 2 else s))
+    return np.stack(terms, -1)
+
+
+RADAU_TERMS = np.linalg.inv(_basis(RADAU_NODES, 3))
+
+
+class Path:
+    """A piecewise polynomial. `times` are constants, and `start` is the first of them with its derivative."""
+
+    def __init__(self, times: Any, start: Any, states: Any, terms: Any) -> None:
+        self.sign, self.inner = np.sign(times[-1] - times[0]), times[1:-1]
+        self.times, self.states, self.terms = np.append(start, times[1:]), states, terms
+
+    def __call__(self, t: Any) -> Any:
+        """The state is along the last axis."""
+        k = plain(lambda: np.searchsorted(self.sign * self.inner, self.sign * t))
+        s = (t - self.times[k]) / (self.times[k + 1] - self.times[k])
+        return self.states[k] + np.sum(_basis(s, self.terms.shape[1])[..., None] * self.terms[k], -2)
+
+
+def _explicit(slope: Slope, times: Any, start: Any, y: Any) -> Path | None:
+    position, states, terms, errors = _position(), [y], [], []
+    weights, nodes = [*DOP853.A, DOP853.B, *DOP853.A_EXTRA], [*DOP853.C.tolist(), 1.0, *DOP853.C_EXTRA.tolist()]
+    last = slope(start, y.copy())
+    for t, end in itertools.pairwise([start, *times[1:].tolist()]):
+        h, stages = end - t, np.zeros((len(nodes), y.size))
+        stages[0] = last
+        for k in range(1, len(nodes)):
+            stages[k] = slope(t + nodes[k] * h, y + h * (weights[k][:k] @ stages[:k]))
+        change, last = h * (DOP853.B @ stages[:12]), stages[12]
+        low_order = [change, h * stages[0] - change, 2 * change - h * (stages[0] + last)]
+        terms.append(np.concatenate([low_order, h * (DOP853.D @ stages)]))
+        errors.append(h * (DOP853.E5 @ stages[:13]))
+        states.append(y := y + change)
+    path = Path(times, start, np.array(states), np.array(terms))
+    return path if _is_resolved(position, path.states[1:], np.array(errors)) else None
+
+
+def _collocation(slope: Slope, t: Any, h: Any, y: Any, z: Any) -> Any:
+    stages = z.reshape(3, -1)
+    slopes = np.array([slope(t + node * h, stages[k].copy()) for k, node in enumerate(RADAU_NODES.tolist())])
+    return (stages - y - h * (RADAU_MATRIX @ slopes)).ravel()
+
+
+def _stiff_steps(slope: Slope, span: Any, y: Any, options: dict[str, Any]) -> tuple[Any, list[Root]] | None:
+    found, roots = integrate.solve_ivp(slope, span, y, "Radau", dense_output=True, **options), []
+    if not found.success:
+        return None
+    for t, h, state, dense in zip(found.t, np.diff(found.t), found.y.T, found.sol.interpolants):
+        roots.append(Root(functools.partial(_collocation, slope, t, h, state), dense(t + h * RADAU_NODES).T.ravel()))
+    return found.t, roots
+
+
+def _implicit(slope: Slope, start: Any, y: Any, times: Any, roots: list[Root]) -> Path:
+    states, terms = [y], []
+    for (t, end), root in zip(itertools.pairwise([start, *times[1:].tolist()]), roots):
+        root.residual = functools.partial(_collocation, slope, t, end - t, y)
+        stages = root.solution().reshape(3, -1)
+        terms.append(RADAU_TERMS @ (stages - y))
+        states.append(y := stages[2])
+    return Path(times, start, np.array(states), np.array(terms))
+
+
+def _explicit_steps(slope: Slope, span: Any, y: Any, options: dict[str, Any], most: float) -> Any:
+    solver, times = DOP853(slope, span[0], y, span[1], **options), [span[0]]
+    while solver.status == "running" and len(times) < most:
+        solver.step()
+        times.append(solver.t)
+    return np.array(times) if solver.status == "finished" else None
+
+
+def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: Any, given: dict[str, Any]) -> Any:
+    """One that passes through SciPy's real `states` at its `times`, or None."""
+    span, initial, scale = (float(_constant(start)), float(times[-1])), _constant(y), abs(states).max(0)
+    rtol, atol, length = np.max(given["rtol"]), np.max(given["atol"]), abs(span[1] - span[0])
+    allowed, longest = np.clip(1e3 * rtol, 1e-5, 0.3) * scale + 1e3 * atol, given["max_step"] or length
+    for refinement in range(REFINEMENTS):
+        tolerance = max(float(np.clip(rtol, 1e-10, 1e-8)) / 10**refinement, 1e-13)
+        options = {"rtol": tolerance, "atol": tolerance * np.where(scale > 0, 1e-2 * scale, 1), "max_step": longest}
+        most = MOST_EXPLICIT_STEPS * 2**refinement + length / longest if given["may_be_stiff"] else 1e6
+        if (mesh := solve.aside(_explicit_steps, slope, span, initial, options, most)) is not None:
+            path = _explicit(slope, mesh, start, y)
+        else:
+            options |= {"rtol": 100 * tolerance, "atol": 100 * options["atol"], "max_step": min(longest, length / 50)}
+            if (steps := solve.aside(_stiff_steps, slope, span, initial, options)) is None:
+                return None
+            mesh, path = steps[0], _implicit(slope, start, y, *steps)
+        if path is not None and plain(lambda: (abs(path(times) - states) <= allowed).all()):
+            return path
+        longest = abs(np.diff(mesh)).max() / 3
+    return None
+
+
+def _trajectory(solve: Solve, function: Slope, start: Any, y0: Any, times: Any, states: Any, **given: Any) -> Any:
+    """The state as a function of time, or None. SciPy's `states` have a row for each of its `times`."""
+    is_complex, like = np.iscomplexobj(states), states[0]
+
+    def slope(t: Any, y: Any) -> Any:
+        return flat(function(t, shaped(y, like) if is_complex else y), is_complex)
+
+    y0, real_states = flat(y0, is_complex), np.hstack([states.real, states.imag]) if is_complex else states
+    if times[-1] == _constant(start):
+        path: Any = lambda t: y0 + np.multiply.outer(t - start, slope(start, y0.copy()))  # noqa: E731
+    elif (path := solve.replay(_path, solve, slope, start, y0, times, real_states, given)) is None:
+        return None
+    return (lambda t: (y := path(t))[..., : like.size] + 1j * y[..., like.size :]) if is_complex else path
+
+
+def _along(solve: Solve, path: Any, t: Any, states: Any) -> Any:
+    return _unsettled(solve, states) if path is None else graft(plain(renewed, states), path(t))
+
+
+@stands_in(integrate.odeint)
+def _odeint(*args: Any, **keywords: Any) -> Any:
+    given, solve = arguments(integrate.odeint, args, keywords), Solve("scipy.integrate.odeint", [args, keywords])
+    result = solve.run(integrate.odeint, *args, **keywords)
+    states, times = result[0] if given["full_output"] else result, np.asarray(given["t"], float)
+
+    def function(t: Any, y: Any) -> Any:
+        return given["func"](*((t, y) if given["tfirst"] else (y, t)), *given["args"])
+
+    if not solve.is_reached and not solve.returns_tracked(function, float(times[0]), states[0].copy()):
+        return result
+    options = {key: 1.5e-8 if given[key] is None else given[key] for key in ("rtol", "atol")}
+    options |= {"max_step": given["hmax"], "may_be_stiff": True}
+    path = _trajectory(solve, function, times[0], given["y0"], _constant(times), states, **options)
+    states = _along(solve, path, times, states)
+    return (states, solve.unknown(result[1])) if given["full_output"] else states
+
+
+@stands_in(integrate.ode.integrate)
+def _integrate(self: Any, t: Any, step: bool = False, relax: bool = False) -> Any:
+    start, y0, method = self.t, self._y, self._integrator
+    solve = Solve("scipy.integrate.ode", [self.f, self.jac, self.f_params, self.jac_params, start, t, y0])
+    self._y = plain(np.array, y0)
+    state = solve.run(integrate.ode.integrate, self, t, step, relax)
+
+    def function(time: Any, y: Any) -> Any:
+        return self.f(time, y, *self.f_params)
+
+    if not solve.is_reached and not solve.returns_tracked(function, start, plain(np.array, y0, state.dtype)):
+        return state
+    options = {"rtol": method.rtol, "atol": method.atol, "max_step": method.max_step, "may_be_stiff": True}
+    times, states = _constant([start, self.t]), plain(np.array, [y0, state])
+    path = _trajectory(solve, function, start, y0, times, states, **options)
+    self.t = graft(float(times[1]), t) if times[1] == _constant(t) else float(times[1])
+    self._y = _along(solve, path, self.t, state)
+    return self._y
+
+
+class _Dense(integrate.DenseOutput):  # type: ignore[misc]
+    """One of SciPy's interpolants, with the derivatives of the path."""
+
+    def __init__(self, solve: Solve, own: Any, path: Any) -> None:
+        super().__init__(own.t_old, own.t)
+        self.solve, self.own, self.path = solve, own, path
+
+    def _call_impl(self, t: Any) -> Any:
+        return _along(self.solve, self.path, t, plain(self.own, t).T).T
+
+
+def _event_time(solve: Solve, event: Any, extra: Any, path: Any, t: Any) -> Any:
+    return implicit.root(solve, lambda s: event(s, path(s), *extra), t)
+
+
+@stands_in(integrate.solve_ivp)
+def _solve_ivp(*args: Any, **keywords: Any) -> Any:
+    given, solve = arguments(integrate.solve_ivp, args, keywords), Solve("scipy.integrate.solve_ivp", [args, keywords])
+    found = solve.run(integrate.solve_ivp, *args, **keywords)
+    extra, (start, stop) = () if given["args"] is None else given["args"], given["t_span"]
+    events = [given["events"]] if callable(given["events"]) else given["events"] or []
+    y0 = np.asarray(given["y0"]) * 1.0
+
+    def function(t: Any, y: Any) -> Any:
+        return given["fun"](t, y[:, None] if given["vectorized"] else y, *extra)
+
+    if not solve.is_reached and not solve.returns_tracked(function, float(start), y0.copy()):
+        return found
+    first = float(_constant(start))
+    known = [(first, plain(np.array, y0)), *zip(found.t, np.transpose(found.y))]
+    known += [pair for k in range(len(events)) for pair in zip(found.t_events[k], found.y_events[k])]
+    if found.sol is not None:
+        known.append((end := found.sol.ts[-1], found.sol(end)))
+    known.sort(key=lambda pair: abs(pair[0] - first))
+    times, states = (np.array(column) for column in zip(*known))
+    options = {"rtol": 1e-3, "atol": 1e-6, "max_step": 0.0} | given["options"]
+    options["may_be_stiff"] = given["method"] not in ("RK23", "RK45", "DOP853")
+    path = _trajectory(solve, function, start, y0, times, states, **options)
+    if path is None:
+        return _unsettled(solve, found)
+    # The times that step control chooses are constants.
+    moving = {first: start} | ({float(_constant(stop)): stop} if found.status == 0 else {})
+    for k, event in enumerate(events):
+        if len(found.t_events[k]):
+            roots = [solve.replay(_event_time, solve, event, extra, path, t) for t in found.t_events[k]]
+            moving |= dict(zip(found.t_events[k].tolist(), roots)) if found.status == 1 else {}
+            found.t_events[k] = np.array(roots)
+            found.y_events[k] = _along(solve, path, found.t_events[k], found.y_events[k])
+    if len(found.t):
+        if given["t_eval"] is None:
+            found.t = np.array([moving.get(t, t) for t in found.t.tolist()], float)
+        else:
+            found.t = graft(found.t.astype(float), np.asarray(given["t_eval"], float)[: len(found.t)])
+        found.y = _along(solve, path, found.t, found.y.T).T
+    if found.sol is not None:
+        found.sol.interpolants = [_Dense(solve, own, path) for own in found.sol.interpolants]
+        found.sol.t_min, found.sol.t_max = [moving.get(t, t) for t in (found.sol.t_min, found.sol.t_max)]
+    return found

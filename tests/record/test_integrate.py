@@ -1,0 +1,92 @@
+"""SciPy's integrals and differential equations, in their functions, their limits and their initial values."""
+
+import numpy as np
+import pytest
+from checks import check
+from scipy import integrate as si
+
+from adjoin import AdjoinError, differentiate
+
+P = np.array([1.3, 0.7])
+TIGHT = {"rtol": 1e-11, "atol": 1e-12}
+
+
+def pendulum(t, y, p):
+    return [y[1], -p[0] * np.sin(y[0]) + 0.1 * t]
+
+
+def landing(t, y, p):
+    return y[0] - 0.1 * p[1]
+
+
+landing.terminal = True
+
+
+def with_event(p):
+    found = si.solve_ivp(pendulum, (0, 9), [p[1], 0], events=landing, args=(p,), dense_output=True, **TIGHT)
+    return found.t_events[0], found.y_events[0], found.t[-1], found.y[:, -1], found.sol(p / 3)
+
+
+def stepped(p):
+    solver = si.ode(pendulum).set_integrator("dopri5", **TIGHT).set_initial_value(p, 0.0).set_f_params(p)
+    return solver.integrate(0.5) + solver.integrate(p[0])
+
+
+CASES = {
+    "limits": lambda p: si.quad(lambda x, a: np.exp(-a * x * x), p[0], p[1] - 1, p[0])[0],
+    "infinite": lambda p: si.quad(lambda x: np.exp(-p[0] * x) * x, p[1], np.inf)[0],
+    "whole line": lambda p: si.quad(lambda x: 1 / (p[0] + (x - p[1]) ** 2), -np.inf, np.inf)[0],
+    "singular end": lambda p: si.quad(lambda x: np.cos(p[1] * x) / np.sqrt(p[0] - x), 0, p[0], epsabs=1e-11)[0],
+    "logarithm": lambda p: si.quad(lambda x: np.log(x) * x ** (p[1] - 0.7), 0, p[0])[0],
+    "moving step": lambda p: si.quad(lambda x: x if x < p[1] else p[0], 0, 2, points=[p[1]])[0],
+    "fixed step": lambda p: si.quad(lambda x: x if x < 0.5 else p[1], 0, p[0], epsabs=1e-12, epsrel=1e-12)[0],
+    "flat value": lambda p: si.quad(lambda x: (p[0] - 1.3) * np.cos(60 * x), 0, 2, epsabs=1e-13)[0],
+    "weight": lambda p: si.quad(np.exp, 0, p[1], weight="cos", wvar=p[0])[0],
+    "dblquad": lambda p: si.dblquad(lambda y, x: np.exp(p[0] * x * y), 0, 1, 0, lambda x: p[1] * x)[0],
+    "quad_vec": lambda p: si.quad_vec(lambda x: np.exp(1j * p * x), 0, p[0])[0],
+    "odeint": lambda p: si.odeint(pendulum, p, [p[1], 1, 2 * p[0]], (p,), tfirst=True, **TIGHT),
+    "equilibrium": lambda p: si.odeint(lambda y, t: [y[1], p[0] - 1.3 - 9 * y[0]], [0, 0], [0, 3], **TIGHT),
+    "backwards": lambda p: si.solve_ivp(pendulum, (2, 0), p, "LSODA", p, args=(p,), **TIGHT).y,
+    "complex": lambda p: si.solve_ivp(lambda t, y: 1j * p * y, (0, p[0]), p + 0j, "DOP853", **TIGHT).y[:, -1],
+    "event": with_event,
+    "ode": stepped,
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_differences(name):
+    check(CASES[name], P, backend="record", higher=False, step=3e-3)
+
+
+def test_a_stiff_equation_against_its_solution():
+    def final(k):
+        return si.solve_ivp(lambda t, y: k[0] * 1e5 * (k[1] * t - y), (0, 1), [0.0], "BDF").y[0, -1]
+
+    expected = [P[1] / P[0] ** 2 / 1e5, 1 - 1e-5 / P[0]]
+    np.testing.assert_allclose(differentiate(final, backend="record").grad(P), expected, rtol=1e-6)
+
+
+def test_second_derivatives_are_accurate_at_default_tolerances():
+    def decayed(p):
+        return si.solve_ivp(lambda t, y: -p[0] * y, (0, p[1]), [1.0]).y[0, -1]
+
+    def area(p):
+        return 1 - si.quad(lambda x: p[0] * np.exp(-p[0] * x), 0, p[1])[0]
+
+    a, t = P
+    expected = np.exp(-a * t) * np.array([[t * t, a * t - 1], [a * t - 1, a * a]])
+    for function in (decayed, area):
+        np.testing.assert_allclose(differentiate(function, backend="record").hessian(P), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: si.quad(lambda x: x if x < p[1] else p[0], 0, 2)[0],
+        lambda p: si.odeint(lambda y, t: -y + (t < p[1]), 1.0, [0, 2], **TIGHT)[-1, 0],
+        lambda p: si.quad(lambda x: p[0] * x, 0, 1, weight="cauchy", wvar=0.3)[0],
+    ],
+)
+def test_what_has_no_fixed_rule_is_refused(function):
+    with pytest.raises(AdjoinError):
+        differentiate(function, backend="record").grad(P)
