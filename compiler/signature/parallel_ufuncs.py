@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.errors import NumbaError
 
 
 @functools.cache
@@ -22,21 +23,25 @@ def serial_twin(ufunc: np.ufunc) -> Any:
     """What the same decorator gives with `target="cpu"`. None if that cannot be known for sure."""
     if not any(type(each).__name__ == "_UFuncCleaner" for each in gc.get_referents(ufunc)):
         return None
+    try:
+        return _made_again(ufunc)
+    except (NameError, AttributeError, NumbaError):  # the module has changed its globals since
+        return None
+
+
+def _made_again(ufunc: np.ufunc) -> Any:
     name = ufunc.__name__
     holders = [x for x in list(sys.modules.values()) if isinstance(x, ModuleType) and vars(x).get(name) is ufunc]
     found = {id(module): definition for module in holders if (definition := _definition(module, name))}
     if len(found) != 1:
         return None
-    ((function, signatures),) = found.values()
-    if ufunc.signature is None:
-        twin = numba.vectorize(signatures, identity=ufunc.identity)(function)
-    else:
-        twin = numba.guvectorize(signatures, ufunc.signature)(function)
+    ((function, decorator, args),) = found.values()
+    twin = decorator(*args, identity=ufunc.identity)(function)
     return twin if twin.types == ufunc.types else None
 
 
-def _definition(module: ModuleType, name: str) -> tuple[FunctionType, Any] | None:
-    """The function and its signatures, if the module binds the name only by decorating it."""
+def _definition(module: ModuleType, name: str) -> tuple[FunctionType, Any, list[Any]] | None:
+    """The function, its decorator and that one's arguments, if the module binds the name only by decorating it."""
     file = Path(getattr(module, "__file__", None) or "")
     if file.suffix != ".py" or not file.is_file() or not _is_older_than_this_process(file):
         return None
@@ -53,9 +58,9 @@ def _definition(module: ModuleType, name: str) -> tuple[FunctionType, Any] | Non
         return eval(compile(ast.Expression(node), str(file), "eval"), dict(vars(module)))
 
     match nodes[0].decorator_list:
-        case [ast.Call(func=decorator, args=[signatures, *_])]:
-            if any(evaluated(decorator) is each for each in (numba.vectorize, numba.guvectorize)):
-                return FunctionType(codes[0], vars(module)), evaluated(signatures)
+        case [ast.Call(func=callee, args=args)] if args:
+            if (decorator := evaluated(callee)) is numba.vectorize or decorator is numba.guvectorize:
+                return FunctionType(codes[0], vars(module)), decorator, list(map(evaluated, args))
     return None
 
 

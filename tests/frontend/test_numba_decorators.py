@@ -89,6 +89,11 @@ def accumulate(a, x, out):
             out[i] += a[i, j] * x[j]
 
 
+@guvectorize(["f8, i8, f8[:]"], "(),()->()")
+def raised(x, n, out):
+    out[0] = x**n
+
+
 def accumulated(a, x):
     out = np.ones((3, a.shape[0]))
     return accumulate(a, x, out=out)
@@ -115,6 +120,7 @@ def into_its_own_input(x):
         (lambda x: smoothed(x, 0.5), (X.astype(np.float32),)),
         (lambda m: smoothed(np.arange(4), m), (0.7,)),
         (lambda x: smoothed(x, 0.5, axis=0), (U,)),
+        (lambda x: (raised(x, 2), raised(x[0], 3)), (X,)),
         (accumulated, (U, normal(3, 5))),
         (smoothed_in_numba, (U, 0.7)),
         (into_its_own_input, (X,)),

@@ -7,7 +7,7 @@ from numba.core.ccallback import CFunc
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.python import calls, numba_calls
-from adjoin.compiler.frontend.state.natives import Native, native_method
+from adjoin.compiler.frontend.state.natives import Native, native, native_method
 from adjoin.compiler.frontend.state.numba_frames import in_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Bound, Object
@@ -24,15 +24,22 @@ def _call(t: Tracer, function: CFunc, /, *args: Any, **keywords: Any) -> Any:
 
 @native_method(CFunc, "_machine_code")
 def _machine_code(t: Tracer, function: CFunc, /, *args: Any) -> Any:
-    for value, kind in zip(args, function._sig.args):
-        is_pointer = isinstance(value, Object) and value.cls is pointers.Pointer
-        if isinstance(kind, numba.types.CPointer) and is_pointer:
-            calls.call(t, pointers.require_type, value, kind.dtype)
-        elif isinstance(kind, numba.types.CPointer) or is_pointer and kind != numba.types.voidptr:
-            reason = f"{function.__name__} takes {kind}, and compiled code has no addresses as numbers"
-            raise Unsupported(reason, "Declare a CPointer, and pass an array's `.ctypes`.")
+    if len(args) != len(function._sig.args):
+        t.fail(TypeError, f"{function.__name__} takes {len(function._sig.args)} arguments")
+    given = [_as_passed(t, function, *pair) for pair in zip(args, function._sig.args)]
     plain = numba_calls.python_function(t, function)
-    return numba_calls.declared(t, plain, [function._sig], function._compiler.locals, *args)
+    return numba_calls.declared(t, plain, [function._sig], function._compiler.locals, *given)
+
+
+def _as_passed(t: Tracer, function: CFunc, value: Any, kind: Any) -> Any:
+    is_address = isinstance(value, Object) and issubclass(value.cls, pointers.Address)
+    if isinstance(kind, numba.types.CPointer) and is_address:
+        return calls.call(t, pointers.typed, value, kind.dtype)
+    if isinstance(kind, numba.types.CPointer) or is_address and kind != numba.types.voidptr:
+        reason = f"{function.__name__} takes {kind}, and compiled code has no addresses as numbers"
+        raise Unsupported(reason, "Declare a CPointer, and pass an array's `.ctypes`.")
+    return value
 
 
 ATTRIBUTES[CFunc, "ctypes"] = Native(lambda t, function: Bound(METHODS[CFunc, "_machine_code"], (function,)))
+native(pointers.Address.data_as)(lambda t, address, kind: address)

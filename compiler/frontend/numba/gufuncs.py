@@ -8,7 +8,6 @@ import numba
 import numpy as np
 from numba.np import numpy_support
 from numba.np.ufunc.gufunc import GUFunc
-from numba.np.ufunc.sigparse import parse_signature
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import arithmetic, indexing, layout
@@ -50,7 +49,7 @@ def _apply(t: Tracer, function: GUFunc, /, *args: Any, out: Any = None, axis: An
     kernel = numba_calls.python_function(t, function)
     for name in others:
         raise Unsupported(f"the keyword {name!r} of {kind_of(function)} is not supported")
-    cores, output_cores = parse_signature(function.signature)
+    cores, output_cores = function.gufunc_builder.sin, function.gufunc_builder.sout
     inputs = [arithmetic.operand(t, each) for each in args[: len(cores)]]
     given = [*args[len(cores) :], *(out if isinstance(out, tuple) else () if out is None else [out])]
     given += [None] * (len(output_cores) - len(given))

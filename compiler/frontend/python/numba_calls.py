@@ -107,9 +107,10 @@ def declared(
     t: Tracer, function: Any, signatures: Sequence[Any], variables: Any, /, *args: Any, **keywords: Any
 ) -> Any:
     """A call of a function that was compiled for these signatures, if any, with `variables` as its `locals=`."""
-    if not isinstance(function, (Closure, types.FunctionType)):
-        if variables:
-            raise Unsupported(f"locals= is not supported for {kind_of(function)}", "Apply it to a plain function.")
+    is_plain = isinstance(function, (Closure, types.FunctionType))
+    if variables and not is_plain:
+        raise Unsupported(f"locals= is not supported for {kind_of(function)}", "Apply it to a plain function.")
+    if not is_plain or not variables and not t.numba.locals:
         return _with_signatures(t, function, signatures, *args, **keywords)
     # The text that is written for a function without source has other names for its variables.
     syntax = function.syntax if isinstance(function, Closure) else source.syntax_of(function, is_numbas=not variables)

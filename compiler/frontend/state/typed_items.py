@@ -75,9 +75,10 @@ def as_stored(t: Tracer, container: Object, item: Any) -> Any:
         return _converted(t, item, kind)
     if not is_number(item) or (dtype := _dtype_so_far(t, container)) is None:
         return item
+    own = type_of(item).dtype
     # Which item Numba's inference takes for the first is not known, so none may lose anything.
-    if np.promote_types(type_of(item).dtype, dtype) != dtype and not (is_integer(item) and dtype.kind in "fc"):
-        reason = f"this puts {type_of(item).dtype} into a typed container that has {dtype} so far"
+    if np.promote_types(own, dtype) != dtype and not (is_integer(item) and dtype.kind in "fc"):
+        reason = f"this puts {own} into a typed container that has {dtype} so far"
         raise Unsupported(reason, "Declare its type, with List.empty_list or Dict.empty.")
     return _converted(t, item, numba.from_dtype(dtype))
 

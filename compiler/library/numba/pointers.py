@@ -6,14 +6,14 @@ import numba
 import numpy as np
 
 from adjoin.compiler.library.base.common import as_shape, size_of
-from adjoin.compiler.library.base.core import allocate, refuse
+from adjoin.compiler.library.base.core import allocate, intrinsic, refuse
 from adjoin.compiler.library.base.registry import attribute, implements
 from adjoin.compiler.library.base.standins import Model
 from adjoin.compiler.library.numpy.addresses import order_of
 
 
-class Pointer(Model):
-    """Stands for `array.ctypes` too, and for the address in that."""
+class Address(Model):
+    """Stands for `array.ctypes`, and for what is made of that. Only a callback's signature says how it is read."""
 
     def __init__(self, elements: Any) -> None:
         self._elements = elements
@@ -22,10 +22,12 @@ class Pointer(Model):
     def data(self) -> Any:
         return self
 
+    @intrinsic
     def data_as(self, kind: Any) -> Any:
-        """The callback's own signature says how it is read."""
-        return self
+        """The same address. It is not traced, since `kind` is an object of the interpreter's."""
 
+
+class Pointer(Address):
     def __getitem__(self, index: Any) -> Any:
         return self._elements[_not_negative(index)]
 
@@ -40,21 +42,22 @@ def _not_negative(index: Any) -> Any:
 
 
 @attribute("ctypes")
-def pointer_to(array: Any) -> Any:
-    return Pointer((array if order_of(array) == "C" else array.T).reshape(-1))
+def address_of(array: Any) -> Any:
+    return Address((array if order_of(array) == "C" else array.T).reshape(-1))
 
 
-def require_type(pointer: Any, kind: Any) -> None:
-    if pointer._elements.dtype != allocate((0,), kind).dtype:
+def typed(address: Any, kind: Any) -> Any:
+    if address._elements.dtype != allocate((0,), kind).dtype:
         refuse("this reads the bytes of an array as numbers of another type", "Convert the array with astype.")
+    return Pointer(address._elements)
 
 
 @implements(numba.carray)
 def carray(ptr: Any, shape: Any, dtype: Any = None) -> Any:
+    if isinstance(ptr, Address) and dtype is not None:
+        ptr = typed(ptr, dtype)
     if not isinstance(ptr, Pointer):
-        refuse("what this pointer points to is not known", "Pass an array's `.ctypes`.")
-    if dtype is not None:
-        require_type(ptr, dtype)
+        refuse("what this pointer points to is not known", "Pass an array's `.ctypes`, and give the dtype.")
     extents = as_shape(shape)
     return ptr._elements[: size_of(extents)].reshape(extents)
 
