@@ -18,8 +18,8 @@ from adjoin.compiler.library.base.core import differentiate
 from adjoin.compiler.library.python.flatten import reals_in
 from adjoin.compiler.record import trees
 from adjoin.compiler.record.operations import NUMBERS, bare, is_inexact, is_tracked, renewed
-from adjoin.compiler.record.python.calls import callee
-from adjoin.compiler.record.registry import unread
+from adjoin.compiler.record.python.calls import callee, usual
+from adjoin.compiler.record.registry import handles, unread
 from adjoin.compiler.record.runs import record, typed
 from adjoin.compiler.record.sites import site_of
 from adjoin.compiler.record.state import ACTIVE, Recording, is_recording, plain
@@ -121,6 +121,19 @@ def _by_reading(
     run = record(lambda *points: routine.read(points, fixed), reals)
     found, likes = (run.pullback(seeds), reals) if mode == "vjp" else (run.pushforward(seeds), run.values)
     return [callee(typed)(x, like) for x, like in zip(found, likes)]
+
+
+class Reader:
+    """Stands for a function that the compiler has refused."""
+
+    def __init__(self, implementation: Any) -> None:
+        self.implementation = implementation
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return usual(self.implementation)(*args, **keywords)
+
+
+handles(Reader.__call__)(Reader.__call__)
 
 
 class Call(Entry):

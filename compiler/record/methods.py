@@ -92,6 +92,7 @@ class _Call:
         kept = [x for x, old in zip(arguments, self.arguments) if x is old and not is_inexact(x)]
         for k, argument in zip(self.positions, trees.replaced(self.point, dict(zip(self.leaves, leaves)))):
             arguments[k] = argument
+        tape.outermost_code = tape.outermost_code or getattr(request.function, "__code__", None)
         snapshot = Snapshot([request.function, *kept], captured=False)
         try:
             if self.is_positional:

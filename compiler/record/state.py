@@ -4,9 +4,10 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from adjoin.compiler.record.heat import Sampler, name_of
 from adjoin.compiler.record.registry import unread
 from adjoin.compiler.record.sites import Stack
 from adjoin.compiler.record.tape.edges import Edges
@@ -45,9 +46,18 @@ class Recording(Tape):
         self.compiled: Counter[Any] = Counter()
         self.uncompiled: dict[Any, str] = {}
         self.recorded: dict[CodeType, None] = {}
+        self.outermost_code: CodeType | None = None  # which is always recorded
+        self._sampler = Sampler()
+
+    def sample(self) -> None:
+        if len(self.entries) > 1 and (hot := self._sampler.sample(self.outermost)):
+            for key, (function, _) in list(self.callees.items()):
+                if type(function) is FunctionType and name_of(function.__code__) in hot:
+                    del self.callees[key]
 
     def close(self) -> None:
         super().close()
+        self._sampler = Sampler()
         self.getters, self.setters, self.methods, self.holders, self.exposed = {}, {}, {}, {}, []
 
 

@@ -164,6 +164,9 @@ class Trial:
 
         with mock.patch.dict(os.environ, ADJOIN_DISABLE=",".join(program.disabled)):
             assert_close(self.gradient(self.derivative()), gradient, ROUNDING, "optimisations off against on")
+        recorded = self.derivative(backend="record")
+        assert_close(self.gradient(recorded), gradient, ROUNDING, "the recorded gradient against the compiled one")
+        assert_close(self.tangent(recorded, "recorded"), tangent, ROUNDING, "the recorded tangent")
         for sample in self.samples:
             if sample == "numba":  # and so are the modes that follow
                 self.backend = "cpu"
@@ -177,6 +180,8 @@ class Trial:
                 self.in_place(gradient)
             else:
                 self.higher(f, sample, tangent)
+                if sample != "taylor":
+                    self.higher(recorded, sample, tangent)
 
     def checkpointed(self, gradient):
         """The bound that a refusal asks for is tight, and must be enough."""

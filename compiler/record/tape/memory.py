@@ -15,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.record import sites
+from adjoin.compiler.record.heat import INTERVAL
 from adjoin.compiler.record.tape.entries import Addition, Copy, Entry, Form, Layout, Like, Lost, Node, Read, Write
 from adjoin.runtime.errors import AdjoinError
 
@@ -183,8 +184,14 @@ class Tape:
     # Writing
 
     def append(self, entry: Entry) -> int:
+        node = len(self.entries)
         self.entries.append(entry)
-        return len(self.entries) - 1
+        if not node % INTERVAL:
+            self.sample()
+        return node
+
+    def sample(self) -> None:
+        """Called after every so many entries."""
 
     def define(self, value: Any, entry: Entry) -> Any:
         """A new number or array, as the result of an entry."""
@@ -198,8 +205,7 @@ class Tape:
         return value
 
     def define_number(self, value: Any, entry: Entry) -> Any:
-        self.numbers[id(value)] = len(self.entries)
-        self.entries.append(entry)
+        self.numbers[id(value)] = self.append(entry)
         self._alive.append(value)
         return value
 

@@ -344,7 +344,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 def _general_dot(a: Any, b: Any) -> Any:
     if not np.ndim(a) or not np.ndim(b):
-        return np.multiply(a, b)
+        return np.multiply(np.asarray(a), np.asarray(b))
     return np.matmul(a, b) if b.ndim <= 2 else np.tensordot(a, b, (-1, -2))
 
 
@@ -377,6 +377,12 @@ def _arange(*args: Any, **keywords: Any) -> Any:
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     ends = {name: as_array(end) for name, end in (("left", left), ("right", right)) if end is not None}
     return compiled(np.interp, [as_array(x), as_array(xp), as_array(fp)], ends)
+
+
+@handles(*of_numpy("sinc"))
+def _sinc(x: Any) -> Any:
+    """NumPy's own text takes a shortcut at zero."""
+    return compiled(np.sinc, [as_array(x)], {})
 
 
 @handles(*of_numpy("isclose"))
@@ -419,11 +425,8 @@ def _next_flat(flat: Any) -> Any:
     return _at_position(flat.base, position)
 
 
-@handles(np.flatiter.copy, np.flatiter.__array__)
-def _flat_copy(flat: Any, *args: Any, **keywords: Any) -> Any:
-    return callee(ndarray.flatten)(flat.base)
-
-
+handles(np.flatiter.copy)(lambda flat: callee(ndarray.flatten)(flat.base))
+handles(np.flatiter.__array__)(lambda flat, *args, **keywords: callee(ndarray.ravel)(bare(flat.base)))
 harmless(np.flatiter.__iter__, np.flatiter.__len__)
 harmless(*methods("__iter__ __next__ __enter__ __exit__ __getitem__ __len__ iternext reset close", np.nditer))
 

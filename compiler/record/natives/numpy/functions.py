@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.base.registry import lookup as library_version
-from adjoin.compiler.record.compiled import Arguments, compiled
+from adjoin.compiler.record.compiled import Arguments, Reader, compiled
 from adjoin.compiler.record.natives.numpy.conversion import as_array
 from adjoin.compiler.record.operations import NUMBERS, PLAIN
 from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, unless_inert, usual
@@ -110,16 +110,3 @@ def _converted(value: Any) -> Any:
     if isinstance(value, tuple) and any(isinstance(x, np.ndarray) for x in value):
         return value
     return as_array(value) if isinstance(value, (list, tuple)) or hasattr(type(value), "__array__") else value
-
-
-class Reader:
-    """Stands for a function that the compiler has refused."""
-
-    def __init__(self, implementation: Any) -> None:
-        self.implementation = implementation
-
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return usual(self.implementation)(*args, **keywords)
-
-
-handles(Reader.__call__)(Reader.__call__)
