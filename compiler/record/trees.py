@@ -11,6 +11,7 @@ from adjoin.compiler.record.operations import bare, is_inexact
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.registry import unread
 from adjoin.runtime import structures
+from adjoin.runtime.errors import AdjoinError
 
 Path = tuple[Any, ...]
 
@@ -120,7 +121,29 @@ def part(value: Any, like: Any, path: Path) -> Any:
         elif isinstance(value, (tuple, list)) and isinstance(like, (tuple, list)):
             entries = dict(zip(expected, value))
         value, like = (entries or {})[key], expected[key]
-    return bare(value)
+    return _numbers(value, like)
+
+
+def _numbers(seed: Any, like: Any) -> Any:
+    """Of a tangent or a cotangent whose class may say more than its memory does."""
+    if type(seed) is np.ndarray or not isinstance(seed, np.ndarray):
+        return seed
+    if isinstance(seed, np.ma.MaskedArray):
+        is_alike = seed.shape == np.shape(like) and not np.any(seed.mask & ~np.ma.getmaskarray(like))
+        return bare(callee(seed.filled)(0)) if is_alike else seed
+    for name in ("unit", "units"):
+        if hasattr(seed, name) and hasattr(like, name) and getattr(seed, name) != getattr(like, name):
+            given, wanted = getattr(seed, name), getattr(like, name)
+            raise AdjoinError(f"a derivative is given in {given}, for numbers that are in {wanted}.\nConvert it.")
+    return bare(seed)
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether it is one real number, with or without labels."""
+    if is_labelled(value) and getattr(value, "ndim", None) == 0:
+        found = list(all_leaves(value).values())
+        return len(found) == 1 and is_scalar(found[0])
+    return is_inexact(value) and not np.ndim(value) and not np.iscomplexobj(value)
 
 
 def is_labelled(value: Any) -> bool:
