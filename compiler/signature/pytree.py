@@ -45,15 +45,6 @@ def replaced(value: Any, new: Mapping[Path, Any]) -> Any:
     return result
 
 
-def spelled(value: Any, path: Path) -> str:
-    """The path as Python has it, such as `.layers[0]["w"]`."""
-    text = ""
-    for key in path:
-        text += f"[{key!r}]" if structures.is_keyed(value) or isinstance(key, int) else f".{key}"
-        value = (structures.children(value) or {})[key]
-    return text
-
-
 def as_real(value: Any) -> Any:
     """Integers that are differentiated directly, or that stand in lists among floats, are taken as real."""
     if isinstance(value, (int, np.integer)) and not isinstance(value, bool):

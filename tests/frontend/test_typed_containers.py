@@ -7,7 +7,7 @@ from checks import BACKEND, THOROUGH, check, normal, refused
 from numba import njit, types
 from numba.typed import Dict, List
 
-from adjoin import AdjoinError, differentiate
+from adjoin import AdjoinError, Duplicated, Reverse, autodiff, differentiate, shadow
 
 X = normal(6)
 ROW = types.float64[:]
@@ -163,3 +163,17 @@ def test_a_long_list_whose_arrays_are_written():
     rows[1] = rows[0]
     with pytest.raises(AdjoinError, match="shares its memory"):
         differentiate(doubled, backend=BACKEND).jvp((2.0, rows), 1.0)
+
+
+def test_autodiff_works_in_place():
+    def squared(parameters, weights):
+        parameters["rate"] **= 2
+        weights[0] *= weights[1]
+
+    parameters, weights = Dict(), List([2.0, 5.0])
+    parameters["rate"] = 3.0
+    d_parameters, d_weights = shadow((parameters, weights))
+    d_parameters["rate"] = d_weights[0] = 1.0
+    autodiff(Reverse, squared, Duplicated(parameters, d_parameters), Duplicated(weights, d_weights), backend=BACKEND)
+    assert (parameters["rate"], list(weights)) == (9.0, [10.0, 5.0])
+    assert (d_parameters["rate"], list(d_weights)) == (6.0, [5.0, 2.0])
