@@ -42,10 +42,11 @@ def _function(name: str) -> Callable[..., Any]:
         result = call_c(builder, f"adjoin_special_{name}", ir.DoubleType(), *wide, ir.IntType(32)(0))
         return context.cast(builder, result, types.float64, signature.return_type)
 
-    # SciPy is slow to import, so the interpreter's version waits for its first call.
-    return native(lambda first, *rest: first, codegen)(
-        lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args)
-    )
+    def interpreted(*args: Any) -> Any:
+        """SciPy is slow to import, so that waits for the first call. Only the last argument can be complex."""
+        return getattr(importlib.import_module("scipy.special"), name)(*[x.real for x in args[:-1]], args[-1])
+
+    return native(lambda first, *rest: first, codegen)(interpreted)
 
 
 erfcx, erfinv, erfcinv, ndtri, log_ndtr, logit = map(_function, "erfcx erfinv erfcinv ndtri log_ndtr logit".split())
@@ -54,3 +55,9 @@ gammainc, gammaincc, betainc, exp1, expi = map(_function, "gammainc gammaincc be
 j0, j1, jv, y0, y1, yv = map(_function, "j0 j1 jv y0 y1 yv".split())
 i0, i1, iv, i0e, i1e, ive = map(_function, "i0 i1 iv i0e i1e ive".split())
 k0, k1, kv, k0e, k1e, kve = map(_function, "k0 k1 kv k0e k1e kve".split())
+erfi, dawsn, owens_t, wrightomega, ellipk, ellipe = map(
+    _function, "erfi dawsn owens_t wrightomega ellipk ellipe".split()
+)
+gammaincinv, gammainccinv, betaincc = map(_function, "gammaincinv gammainccinv betaincc".split())
+betaincinv, betainccinv, hyp1f1, hyp2f1, hyperu = map(_function, "betaincinv betainccinv hyp1f1 hyp2f1 hyperu".split())
+wofz, hankel1, hankel2 = map(_function, "wofz hankel1 hankel2".split())  # complex, so for the recorded path alone

@@ -155,6 +155,7 @@ chain = function("chain")
 # Rounding, signs and choices
 for _name in ("floor", "ceil", "trunc"):
     define(_name, f"np.{_name}", None, brittle=True)
+floor, minimum = function("floor"), function("minimum")
 rint = define("rint", "np.rint", None, brittle=True)
 sign = define("sign", "np.sign", None, brittle=True)
 absolute = define("abs", ("abs", abs), lambda x, r: sign(x))
@@ -180,10 +181,10 @@ sqrt = define("sqrt", "np.sqrt", lambda x, r: 0.5 / r, cost=SLOW, brittle=True)
 define("cbrt", "cbrt", lambda x, r: 1 / (3 * r**2), cost=COSTLY)
 hypot = define("hypot", "np.hypot", lambda x, y, r: _over(x, r), lambda x, y, r: _over(y, r), cost=COSTLY)
 exp = define("exp", "exp", lambda x, r: r, cost=COSTLY)
-define("exp2", "np.exp2", lambda x, r: math.log(2) * r, cost=COSTLY)
+exp2 = define("exp2", "np.exp2", lambda x, r: math.log(2) * r, cost=COSTLY)
 define("expm1", "np.expm1", lambda x, r: exp(x), cost=COSTLY)
 log = define("log", "log", lambda x, r: 1 / x, cost=COSTLY)
-define("log2", "np.log2", lambda x, r: 1 / (math.log(2) * x), cost=COSTLY)
+log2 = define("log2", "np.log2", lambda x, r: 1 / (math.log(2) * x), cost=COSTLY)
 define("log10", "np.log10", lambda x, r: 1 / (math.log(10) * x), cost=COSTLY)
 log1p = define("log1p", "np.log1p", lambda x, r: 1 / (1 + x), cost=COSTLY)
 expit = define("expit", "expit", lambda x, r: r * expit(-x), cost=COSTLY)
@@ -226,6 +227,45 @@ def _no_rule(argument: str) -> Partial:
     return refuse
 
 
+def _by_differences(function: Callable[[Term], Term], x: Term, scale: Term) -> Term:
+    """For a parameter whose derivative has no closed form. Where the function is smooth on the `scale`, the error of
+    these differences of eighth order is about 1e-12. The step is a power of two, so that the points are exact.
+    """
+    h = exp2(floor(log2(scale))) / 64
+    a, b, c, d = (function(x + k * h) - function(x - k * h) for k in (1, 2, 3, 4))
+    return (4 / 5 * a - 1 / 5 * b + 4 / 105 * c - 1 / 280 * d) / h
+
+
+def _in_shape(lower: Callable[[Term], Term], upper: Callable[[Term], Term], a: Term, ratio: Term) -> Term:
+    """Of a distribution function, from its smaller tail. It varies as `ratio` to the power of `a`."""
+    rate = minimum(absolute(log(ratio)), 750) + 1 / minimum(a, sqrt(a))
+    return select(lower(a) < 0.5, _by_differences(lower, a, 1 / rate), -_by_differences(upper, a, 1 / rate))
+
+
+def _gamma_shape(a: Term, x: Term) -> Term:
+    return _in_shape(lambda s: gammainc(s, x), lambda s: gammaincc(s, x), a, x / a)
+
+
+def _beta_first(a: Term, b: Term, x: Term) -> Term:
+    return _in_shape(lambda s: betainc(s, b, x), lambda s: betaincc(s, b, x), a, x * (a + b) / a)
+
+
+def _beta_second(a: Term, b: Term, x: Term) -> Term:
+    return _in_shape(lambda s: betainc(a, s, x), lambda s: betaincc(a, s, x), b, (1 - x) * (a + b) / b)
+
+
+def _beta_density(a: Term, b: Term, x: Term) -> Term:
+    return exp(chain(a - 1, log(x)) + chain(b - 1, log1p(-x)) - betaln(a, b))
+
+
+def _bessel(name: str, slope: Partial) -> Callable[..., Term]:
+    def in_order(v: Term, x: Term, r: Term) -> Term:
+        rate = 2 + minimum(log1p((2 * absolute(v) + 2) / absolute(x)), 750)
+        return _by_differences(lambda s: function(name)(s, x), v, 1 / rate)
+
+    return _special(name, in_order, slope)
+
+
 def _erfcx(x: Term, r: Term) -> Term:
     """The closed form cancels for large x, where the asymptotic series is exact to rounding."""
     z = 0.5 / x**2
@@ -250,13 +290,21 @@ def _gamma_density(a: Term, x: Term) -> Term:
 
 # Error functions and the normal distribution
 ROOT_PI = math.sqrt(math.pi)
-define("erf", "erf", lambda x, r: 2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
+erf = define("erf", "erf", lambda x, r: 2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
 define("erfc", "erfc", lambda x, r: -2 / ROOT_PI * exp(-(x**2)), cost=COSTLY)
 erfcx = _special("erfcx", _erfcx)
 _special("erfinv", lambda x, r: ROOT_PI / 2 * exp(r**2))
 _special("erfcinv", lambda x, r: -ROOT_PI / 2 * exp(r**2))
 _special("ndtri", lambda x, r: math.sqrt(2 * math.pi) * exp(0.5 * r**2))
 _special("log_ndtr", lambda x, r: math.sqrt(2 / math.pi) / erfcx(-math.sqrt(0.5) * x))
+_special("erfi", lambda x, r: 2 / ROOT_PI * exp(x**2))
+_special("dawsn", lambda x, r: 1 - 2 * x * r)
+_special("wofz", lambda x, r: 2j / ROOT_PI - 2 * x * r)
+_special(
+    "owens_t",
+    lambda h, a, r: -exp(-0.5 * h**2) * erf(math.sqrt(0.5) * a * h) / math.sqrt(8 * math.pi),
+    lambda h, a, r: exp(-0.5 * h**2 * (1 + a**2)) / (2 * math.pi * (1 + a**2)),
+)
 _special("logit", lambda x, r: 1 / (x * (1 - x)))
 
 # The gamma function and its relatives
@@ -273,35 +321,58 @@ _special(
     lambda n, k, r: r * digamma(n + 1) + _binom(n, n - k + 1, k + 1, r),
     lambda n, k, r: _binom(n, k + 1, n - k + 1, r) - _binom(n, n - k + 1, k + 1, r),
 )
-_special("gammainc", _no_rule("the first argument of gammainc"), lambda a, x, r: _gamma_density(a, x))
-_special("gammaincc", _no_rule("the first argument of gammaincc"), lambda a, x, r: -_gamma_density(a, x))
-_special(
-    "betainc",
-    _no_rule("the first argument of betainc"),
-    _no_rule("the second argument of betainc"),
-    lambda a, b, x, r: exp(chain(a - 1, log(x)) + chain(b - 1, log1p(-x)) - betaln(a, b)),
-)
+gammainc = _special("gammainc", lambda a, x, r: _gamma_shape(a, x), lambda a, x, r: _gamma_density(a, x))
+gammaincc = _special("gammaincc", lambda a, x, r: -_gamma_shape(a, x), lambda a, x, r: -_gamma_density(a, x))
+for _name, _sign in (("", 1), ("c", -1)):
+    _special(
+        f"gammainc{_name}inv",
+        lambda a, p, r: -_gamma_shape(a, r) / _gamma_density(a, r),
+        lambda a, p, r, sign=_sign: sign / _gamma_density(a, r),
+    )
+    _special(
+        f"betainc{_name}",
+        lambda a, b, x, r, sign=_sign: sign * _beta_first(a, b, x),
+        lambda a, b, x, r, sign=_sign: sign * _beta_second(a, b, x),
+        lambda a, b, x, r, sign=_sign: sign * _beta_density(a, b, x),
+    )
+    _special(
+        f"betainc{_name}inv",
+        lambda a, b, p, r: -_beta_first(a, b, r) / _beta_density(a, b, r),
+        lambda a, b, p, r: -_beta_second(a, b, r) / _beta_density(a, b, r),
+        lambda a, b, p, r, sign=_sign: sign / _beta_density(a, b, r),
+    )
+betainc, betaincc = function("betainc"), function("betaincc")
 _special("exp1", lambda x, r: -exp(-x) / x)
 _special("expi", lambda x, r: exp(x) / x)
 
 # Bessel functions
-_order = _no_rule("the order of a Bessel function")
 j0 = _special("j0", lambda x, r: -j1(x))
 j1 = _special("j1", lambda x, r: 0.5 * (j0(x) - jv(2, x)))
-jv = _special("jv", _order, lambda v, x, r: 0.5 * (jv(v - 1, x) - jv(v + 1, x)))
+jv = _bessel("jv", lambda v, x, r: 0.5 * (jv(v - 1, x) - jv(v + 1, x)))
 y0 = _special("y0", lambda x, r: -y1(x))
 y1 = _special("y1", lambda x, r: y0(x) - r / x)
-yv = _special("yv", _order, lambda v, x, r: 0.5 * (yv(v - 1, x) - yv(v + 1, x)))
+yv = _bessel("yv", lambda v, x, r: 0.5 * (yv(v - 1, x) - yv(v + 1, x)))
 i0 = _special("i0", lambda x, r: i1(x))
 i1 = _special("i1", lambda x, r: 0.5 * (i0(x) + iv(2, x)))
-iv = _special("iv", _order, lambda v, x, r: 0.5 * (iv(v - 1, x) + iv(v + 1, x)))
+iv = _bessel("iv", lambda v, x, r: 0.5 * (iv(v - 1, x) + iv(v + 1, x)))
 i0e = _special("i0e", lambda x, r: i1e(x) - sign(x) * r)
 # SciPy's ive gives up on huge arguments, and the quotient is singular at zero.
 i1e = _special("i1e", lambda x, r: select(absolute(x) > 1, i0e(x) - r / x, 0.5 * (i0e(x) + ive(2, x))) - sign(x) * r)
-ive = _special("ive", _order, lambda v, x, r: 0.5 * (ive(v - 1, x) + ive(v + 1, x)) - sign(x) * r)
+ive = _bessel("ive", lambda v, x, r: 0.5 * (ive(v - 1, x) + ive(v + 1, x)) - sign(x) * r)
 k0 = _special("k0", lambda x, r: -k1(x))
 k1 = _special("k1", lambda x, r: -k0(x) - r / x)
-kv = _special("kv", _order, lambda v, x, r: -0.5 * (kv(v - 1, x) + kv(v + 1, x)))
+kv = _bessel("kv", lambda v, x, r: -0.5 * (kv(v - 1, x) + kv(v + 1, x)))
 k0e = _special("k0e", lambda x, r: r - k1e(x))
 k1e = _special("k1e", lambda x, r: r - k0e(x) - r / x)
-kve = _special("kve", _order, lambda v, x, r: r - 0.5 * (kve(v - 1, x) + kve(v + 1, x)))
+kve = _bessel("kve", lambda v, x, r: r - 0.5 * (kve(v - 1, x) + kve(v + 1, x)))
+hankel1 = _bessel("hankel1", lambda v, x, r: 0.5 * (hankel1(v - 1, x) - hankel1(v + 1, x)))
+hankel2 = _bessel("hankel2", lambda v, x, r: 0.5 * (hankel2(v - 1, x) - hankel2(v + 1, x)))
+
+# Hypergeometric functions and elliptic integrals
+_fixed = _no_rule("a parameter of a hypergeometric function")
+hyp1f1 = _special("hyp1f1", _fixed, _fixed, lambda a, b, x, r: chain(a / b, hyp1f1(a + 1, b + 1, x)))
+hyperu = _special("hyperu", _fixed, _fixed, lambda a, b, x, r: -chain(a, hyperu(a + 1, b + 1, x)))
+hyp2f1 = _special("hyp2f1", *[_fixed] * 3, lambda a, b, c, x, r: chain(a * b / c, hyp2f1(a + 1, b + 1, c + 1, x)))
+_special("ellipk", lambda m, r: math.pi / 8 * hyp2f1(1.5, 1.5, 2, m))  # the usual forms cancel near zero
+_special("ellipe", lambda m, r: -math.pi / 8 * hyp2f1(0.5, 1.5, 2, m))
+_special("wrightomega", lambda x, r: r / (1 + r))

@@ -1,9 +1,5 @@
-"""Gives a solution that was found unrecorded its derivatives, by the implicit function theorem.
+"""Derivatives of the roots and minima of callbacks, which a solver has found unrecorded, and whether they are such."""
 
-With the Jacobian J at the solution held constant, each step `x - J⁻¹ residual(x)` makes one more order right.
-"""
-
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +7,13 @@ import numpy as np
 
 from adjoin.compiler.record import runs
 from adjoin.compiler.record.callbacks import Solve, lost
+from adjoin.compiler.record.equations import confirm, settled
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import renewed
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.registry import unread
 from adjoin.compiler.record.runs import record, typed
-from adjoin.compiler.record.state import ACTIVE, Recording, plain
+from adjoin.compiler.record.state import Recording, plain
 from adjoin.runtime.singular import TIE
 
 Function = Callable[[Any], Any]
@@ -24,15 +21,6 @@ Function = Callable[[Any], Any]
 NOISE, LOOSE = 1e-5, 1e-3
 MOST_CONDITION = 1e13
 CURE = "Tighten its tolerances or start it nearer, and see that the solution is isolated and the function smooth there."
-
-
-@unread
-def order() -> int:
-    """How many derivatives are being taken of the code that is running."""
-    count, frame = 0, sys._getframe()
-    while frame.f_back is not None and frame is not ACTIVE.tape.outermost:
-        count, frame = count + (frame.f_code is runs._run.__code__), frame.f_back
-    return count
 
 
 @unread
@@ -101,18 +89,13 @@ class Root:
         return is_near
 
     def solution(self, rewind: Callable[[], None] = lambda: None) -> Any:
-        x = self.point
-        if self.has_tie:  # the Jacobian may be that of a shortcut
-            _note_tie()
-        for _ in range(order()):
+        def improved(x: Any) -> Any:
             rewind()
-            x = graft(self.point.copy(), x - self.step(self.residual(x.copy())))
-        return x
+            return x - self.step(self.residual(x.copy()))
 
-
-@unread
-def _note_tie() -> None:
-    ACTIVE.tape.edges.note_always(ACTIVE.tape)
+        if self.has_tie:  # the Jacobian may be that of a shortcut
+            confirm()
+        return settled(self.point, improved)
 
 
 def _checked(solve: Solve, root: Root, like: Any, is_converged: bool) -> Any:

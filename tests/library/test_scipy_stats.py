@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from checks import BACKEND, assert_same, fails_alike, normal, positive, refused, table
+from checks import BACKEND, assert_same, check, fails_alike, normal, positive, refused, table
 from scipy import stats
 from values import compiled_value, values
 
@@ -80,10 +80,13 @@ def test_a_change_of_distribution_is_seen():
         assert_same(f.value_and_grad(0.3, logpdf)[0], logpdf(0.3), 1e-12)
 
 
+def test_a_distribution_function_in_its_shape():
+    check(lambda a: stats.gamma.cdf(1.0, a), 2.0)
+
+
 def test_errors_and_refusals():
     fails_alike(lambda x: stats.dirichlet.logpdf(x, x), X)
     fails_alike(lambda c: stats.multivariate_normal.logpdf(V, V, -c), COVARIANCE)
-    refused(lambda a: stats.gamma.cdf(1.0, a), 2.0, match="gammainc")
     refused(lambda q: stats.gamma.ppf(q, 2.0), 0.5, match="ppf")
 
 

@@ -9,16 +9,17 @@ A, V, P, Q = normal(3, 4), normal(5), positive(5), positive(5, seed=1)
 UNIT = P - 0.5
 
 ON_THE_LINE = "erf erfc erfcx ndtr log_ndtr expit log_expit softplus rgamma exprel expm1 exp2 exp10 i0 i1 i0e i1e j0 j1"
-ON_THE_UNIT_INTERVAL = "erfinv erfcinv ndtri logit"
+ON_THE_LINE += " erfi dawsn wrightomega"
+ON_THE_UNIT_INTERVAL = "erfinv erfcinv ndtri logit ellipk ellipe"
 ON_THE_RIGHT = "gamma gammaln loggamma gammasgn psi entr log1p cbrt y0 y1 k0 k1 k0e k1e exp1 expi factorial"
-BINARY = "beta betaln binom xlogy xlog1py rel_entr kl_div huber pseudo_huber boxcox boxcox1p"
+BINARY = "beta betaln binom xlogy xlog1py rel_entr kl_div huber pseudo_huber boxcox boxcox1p owens_t"
 WITH_AN_ORDER = "gammainc gammaincc jv yv iv ive kv kve"
 CASES = {
     **dict.fromkeys(ON_THE_LINE.split(), (np.append(V, 0.01),)),
     **dict.fromkeys(ON_THE_UNIT_INTERVAL.split(), (0.1 + 0.8 * UNIT,)),
     **dict.fromkeys(ON_THE_RIGHT.split(), (P,)),
     **dict.fromkeys(BINARY.split(), (P, Q)),
-    **dict.fromkeys(WITH_AN_ORDER.split(), (np.arange(1, 6), Q)),
+    **dict.fromkeys(WITH_AN_ORDER.split(), (np.arange(1.0, 6.0), Q)),
 }
 
 
@@ -34,6 +35,10 @@ test_arguments = table(
     (lambda v: sp.gamma(v) + sp.gammaln(v) + sp.digamma(v), np.array([-2.5, -0.3, 0.4, 3.0])),
     (lambda v: sp.polygamma(2, v) + sp.polygamma(np.arange(5), v), P),
     (lambda v: sp.betainc(2.0, 3.5, v), 0.1 + 0.8 * UNIT),
+    (lambda a, b: sp.betainc(a, b, 0.3) * sp.betaincc(b, 9 * a, 0.1), P, Q),
+    (lambda a, p: sp.gammaincinv(a, p) + sp.gammainccinv(a, p), P, 0.1 + 0.8 * UNIT),
+    (lambda a, b, p: sp.betaincinv(a, b, p) + 2 * sp.betainccinv(a, b, p), 1.4, 0.8, 0.3),
+    (lambda v: sp.hyp2f1(0.3, 1.2, 2.5, -v) + sp.hyp1f1(0.3, 1.2, v) + sp.hyperu(0.3, 1.2, v), P),
     (lambda v: sp.comb(v + 2, np.arange(5)) + sp.comb(5, 2), P),
     (lambda x, n: x * sp.comb(n, 2, exact=True) * sp.factorial(n, exact=True) + sp.factorial(n), 0.3, 5),
     (lambda v: sp.expit(v, out=np.empty(5)), V),
@@ -72,6 +77,7 @@ test_softmax = table(
         (sp.exprel, 1e-12, 0.5),
         (sp.gammaln, 1e300, np.log(1e300)),
         (sp.digamma, 1e-8, 1e16),
+        (sp.ellipk, 0.0, np.pi / 8),
     ],
 )
 def test_extreme_arguments(function, x, slope):
@@ -87,9 +93,20 @@ def test_edges_of_the_domain(name):
     np.testing.assert_allclose(f.vjp(edges)[0], function(edges[:, None], edges))
 
 
+@pytest.mark.parametrize("x", [1e-30, 0.3, 40.0])
+def test_slopes_in_an_order_against_closed_forms(x):
+    def slope(function, at):
+        return differentiate(lambda v: function(v, x), backend=BACKEND).grad(at)
+
+    assert slope(sp.jv, 0.0) == pytest.approx(np.pi / 2 * sp.y0(x), rel=1e-10)
+    assert slope(sp.kv, 0.5) == pytest.approx(np.sqrt(np.pi / 2 / x) * sp.exp1(2 * x) * np.exp(x), rel=1e-10, abs=0)
+    if x > 0.1:
+        expected = np.exp(-x) * (np.log(x) + np.euler_gamma) + sp.exp1(x)
+        assert slope(sp.gammaincc, 1.0) == pytest.approx(expected, rel=1e-10, abs=0)
+
+
 def test_refusals():
-    refused(lambda a: sp.gammainc(a, 2.0), 1.5, match="first argument of gammainc")
-    refused(lambda v: sp.jv(v, 2.0), P, match="order of a Bessel")
+    refused(lambda a: sp.hyp1f1(a, 2.0, 0.5), 1.5, match="parameter of a hypergeometric")
     refused(lambda x: sp.erf(x * 1j).imag, 0.5, match="real arguments only")
 
 

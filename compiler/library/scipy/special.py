@@ -40,6 +40,8 @@ for _names in (
     "erf erfc erfcx erfinv erfcinv ndtri log_ndtr expit logit cbrt exp1 expi",
     "gamma digamma rgamma gammasgn beta betaln binom gammainc gammaincc betainc",
     "j0 j1 jv y0 y1 yv i0 i1 iv i0e i1e ive k0 k1 kv k0e k1e kve",
+    "erfi dawsn owens_t wrightomega ellipk ellipe hyp1f1 hyp2f1 hyperu",
+    "gammaincinv gammainccinv betaincc betaincinv betainccinv",
 ):
     for _name in _names.split():
         kernel(getattr(special, _name))(_primitive_kernel(_name))

@@ -168,7 +168,8 @@ def _quadrature(routine: Any, /, *args: Any, **keywords: Any) -> Any:
     if routine is integrate.quad and not (weight or given["complex_func"] or low == high):
         report = solve.aside(lambda: integrate.quad(**given | {"full_output": 1})[2])
         seen = report["alist"][: report["last"]]
-    return solve.replay(_integral, solve, function, given, *result[:2], seen), *solve.unknown(result[1:])
+    value, error, *rest = result
+    return solve.replay(_integral, solve, function, given, value, error, seen), error, *solve.unknown(rest)
 
 
 for _routine in (integrate.quad, integrate.quad_vec):
