@@ -13,6 +13,7 @@ import numpy as np
 from adjoin.compiler.record.operations import is_inexact, is_tracked, renewed
 from adjoin.compiler.record.python.calls import IMMUTABLE_TYPE, MISSING, bound, callee, lookup, unknown
 from adjoin.compiler.record.python.reach import is_library_class, reaches
+from adjoin.compiler.record.python.unknown import CYTHON_FUNCTIONS
 from adjoin.compiler.record.registry import ATTRIBUTES, handles, harmless
 from adjoin.compiler.record.state import ACTIVE, IDLE
 
@@ -87,8 +88,9 @@ def _native_getter(cls: type, name: str) -> Getter | None:
     if cls in weakref.ProxyTypes:
         return lambda owner, name: attribute(owner.__repr__.__self__, name)
     member = lookup(cls, name)
-    if member is MISSING and not is_library_class(lookup(cls, "__getattribute__").__objclass__):
-        return unknown(lookup(cls, "__getattribute__"))
+    usual = lookup(cls, "__getattribute__")
+    if member is MISSING and not is_library_class(getattr(usual, "__objclass__", object)):
+        return unknown(usual)
     if type(member) is property and member.fget is not None:
         return lambda owner, _: callee(member.fget)(owner)
     if not _is_active(member):
@@ -99,7 +101,8 @@ def _native_getter(cls: type, name: str) -> Getter | None:
 def _is_active(member: Any) -> bool:
     if type(member) in FIELDS:
         return id(member) in ATTRIBUTES or _has_native_fields(member.__objclass__)
-    return type(member) not in PASSIVE and lookup(type(member), "__get__") is not MISSING
+    is_passive = type(member) in PASSIVE or type(member).__name__ in CYTHON_FUNCTIONS
+    return not is_passive and lookup(type(member), "__get__") is not MISSING
 
 
 def _has_native_fields(cls: type) -> bool:

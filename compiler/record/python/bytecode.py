@@ -28,7 +28,7 @@ OPERATORS: dict[str, list[Any]] = {
     "BINARY_SUBSCR": [hooks.item],
 }
 SIGNS = {"UNARY_POSITIVE": UNARY["pos"], "UNARY_NEGATIVE": UNARY["neg"], "UNARY_INVERT": UNARY["invert"]}
-TESTS = "UNARY_NOT", *(name for name in dis.opmap if "IF_TRUE" in name or "IF_FALSE" in name)
+TESTS = "UNARY_NOT", *(name for name in dis.opmap if name.endswith(("IF_TRUE", "IF_FALSE")))
 ITERATIONS = "GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"
 # These stay, but first the operand at this depth of the stack goes through a hook.
 PREPARED: dict[str, tuple[int, Any]] = {
@@ -40,8 +40,8 @@ PREPARED: dict[str, tuple[int, Any]] = {
     **dict.fromkeys(("MATCH_MAPPING", "MATCH_SEQUENCE"), (1, hooks.matched)),
     "MATCH_CLASS": (3, hooks.matched),
     "BEFORE_WITH": (1, hooks.managed),
-    "SET_ADD": (1, hooks.hashed),
-    "MAP_ADD": (2, hooks.hashed),
+    "SET_ADD": (1, hooks.keyed),
+    "MAP_ADD": (2, hooks.keyed),
 }
 # CPython puts NULL beneath a callable that is not a method. No hook can be given that, so this takes its place.
 NO_METHOD: Step = "LOAD_CONST", operator.call
@@ -112,10 +112,15 @@ def _steps(instruction: dis.Instruction, constants: list[Any]) -> list[Step]:
         case "CALL_FUNCTION_EX":
             null = [("PUSH_NULL", 0), ("SWAP", number + 4), ("POP_TOP", 0)]
             return [*_through(number + 1, hooks.iterate), *_through(number + 2, hooks.callee), *null, itself]
+        case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
+            jump = f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", instruction.argval
+            return [("COPY", 1), *_call(hooks.tested, 1), jump, ("POP_TOP", 0)]
         case "BUILD_MAP":
-            return [*(step for k in range(number) for step in _through(2 * k + 2, hooks.hashed)), itself]
+            return [*(step for k in range(number) for step in _through(2 * k + 2, hooks.keyed)), itself]
         case "BUILD_SET":
             return [("BUILD_LIST", number), *_call(hooks.set_of, 1)]
+        case "BUILD_STRING":
+            return [("BUILD_TUPLE", number), *_call(lambda texts: hooks.joined(*texts), 1)]
         case "FORMAT_VALUE":
             conversion, has_format = ("", "!s", "!r", "!a")[number & 3], number & 4
             template = "{0" + conversion + (":{1}}" if has_format else "}")

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
-from adjoin.compiler.record.python.reach import is_inert
+from adjoin.compiler.record.python.reach import is_inert, is_library_class
 from adjoin.compiler.record.python.twins import is_rewritten, twin
-from adjoin.compiler.record.python.unknown import Unknown, acts_outside, note_effect
+from adjoin.compiler.record.python.unknown import IMMUTABLE_TYPE as IMMUTABLE_TYPE
+from adjoin.compiler.record.python.unknown import Unknown, acts_outside, note_effect, passes_files_on
 from adjoin.compiler.record.registry import CLAIMS, HANDLERS, STAND_INS, Handler, handles, unread
 from adjoin.compiler.record.state import ACTIVE, IDLE
 from adjoin.runtime.structures import is_trusted
 
 MISSING: Any = object()
-IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 
 
 def lookup(cls: type, name: str) -> Any:
@@ -32,6 +32,16 @@ def bound(member: Any, owner: Any) -> Any:
         return MethodType(callee(member), owner) if owner is not None else functools.partial(callee(member), None)
     get = lookup(type(member), "__get__")
     return callee(member if get is MISSING else callee(get)(member, owner, type(owner)))
+
+
+def special(value: Any, *names: str) -> Any:
+    """The first of these special methods that it has, bound and recorded, if that is Python code of the user's."""
+    cls = type(value)
+    if not cls.__flags__ & IMMUTABLE_TYPE and not is_library_class(cls):
+        for name in names:
+            if (member := lookup(cls, name)) is not MISSING:
+                return bound(member, value) if type(member) is FunctionType else None
+    return None
 
 
 @unread
@@ -107,9 +117,12 @@ def _is_library_function(function: FunctionType) -> bool:
 def unless_inert(function: Any, handler: Callable[[], Handler]) -> Handler:
     """The handler is found only once a call could meet differentiated data."""
     found, has_effects = functools.cache(handler), acts_outside(function)
+    passes_on = has_effects and passes_files_on(function)
 
     def call(*args: Any, **keywords: Any) -> Any:
         tape = ACTIVE.tape
+        if passes_on and tape.fed:
+            tape.has_leaked = True
         if is_inert(tape, args) and (not keywords or is_inert(tape, keywords.values())):
             if has_effects:
                 note_effect(tape)

@@ -11,14 +11,15 @@ from adjoin.compiler.record.operations import NUMBERS
 from adjoin.compiler.record.python.attributes import attribute as attribute
 from adjoin.compiler.record.python.attributes import method as method
 from adjoin.compiler.record.python.attributes import set_attribute
-from adjoin.compiler.record.python.calls import MISSING, bound, lookup
+from adjoin.compiler.record.python.calls import MISSING, bound, lookup, special
 from adjoin.compiler.record.python.calls import callee as callee
 from adjoin.compiler.record.python.iteration import each_unpacked as each_unpacked
 from adjoin.compiler.record.python.iteration import iterate as iterate
 from adjoin.compiler.record.python.iteration import mapping as mapping
 from adjoin.compiler.record.python.iteration import repeated as repeated
 from adjoin.compiler.record.python.iteration import unpacked as unpacked
-from adjoin.compiler.record.python.operators import BINARY, IN_PLACE, UNARY, contains, note_key
+from adjoin.compiler.record.python.operators import BINARY, IN_PLACE, UNARY, contains, hashed, note_key
+from adjoin.compiler.record.python.operators import chosen as chosen
 from adjoin.compiler.record.python.operators import tested as tested
 from adjoin.compiler.record.python.reach import is_library_class, reachable, reaches
 from adjoin.compiler.record.registry import handles, unread
@@ -66,14 +67,19 @@ class _Key:
 KEY = _Key()
 
 
+def as_index(value: Any) -> Any:
+    own = special(value, "__index__")
+    return own() if own else value
+
+
 @handles(operator.getitem)
 def item(owner: Any, key: Any, /) -> Any:
     cls = type(owner)
-    if cls is list or cls is tuple or cls is dict and type(key) is int:
-        return owner[key]
+    if cls is list or cls is tuple:
+        return owner[key if type(key) is int or type(key) is slice else as_index(key)]
     if cls is ndarray:
         return operations.item(ACTIVE.tape, owner, key)
-    if cls is dict and type(key) is str and not ACTIVE.tape.digits:
+    if cls is dict and (type(key) is int or type(key) is str and not ACTIVE.tape.holders):
         return owner[key]
     member = lookup(cls, "__getitem__")
     return owner[key] if member is MISSING else bound(member, owner)(key)
@@ -150,9 +156,9 @@ def managed(manager: Any, pattern: Any = None) -> Any:
     return _Manager(bound(enter, manager), bound(leave, manager), pattern)
 
 
-def hashed(key: Any) -> Any:
+def keyed(key: Any) -> Any:
     """A key of a new dict, which may turn out to be another."""
-    note_key(key)
+    note_key(hashed(key))
     return key
 
 
@@ -187,5 +193,12 @@ def formatted(template: str, *values: Any) -> Any:
     return callee(str.format)(template, *values)
 
 
-def joined(*texts: str) -> str:
-    return "".join(texts)
+def joined(*texts: str) -> Any:
+    return callee(str.join)("", texts)
+
+
+def class_option(value: Any) -> Any:
+    """A keyword of a class statement, which C code gives to `__init_subclass__`."""
+    if not isinstance(value, type) and reaches(ACTIVE.tape, value):
+        ACTIVE.tape.refuse("differentiated data is an option of a class", "Give it to the class's instances.")
+    return value

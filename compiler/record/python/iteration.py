@@ -1,6 +1,7 @@
 """Iteration, which makes new numbers of an array's elements, and runs special methods from C."""
 
 import collections
+import gc
 import itertools
 import types
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ import numpy as np
 
 from adjoin.compiler.record import operations
 from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, unknown
+from adjoin.compiler.record.python.reach import note_text
 from adjoin.compiler.record.python.twins import is_rewritten
 from adjoin.compiler.record.registry import handles, unread
 from adjoin.compiler.record.sites import OWN
@@ -43,19 +45,27 @@ SAFE = frozenset(
         type(collections.OrderedDict().values()),
     ]
 )
+CALLING = map, filter, itertools.starmap
+PLAIN = SAFE - {str, *CALLING}
+EARLIER = "it began before the derivative did"
 
 
 @unread
 def iterate(iterable: Any) -> Any:
     """The iterable, or one with the same items, that native code may go through."""
     cls = type(iterable)
-    if cls in SAFE or ACTIVE.tape is IDLE:
+    if cls in PLAIN or (tape := ACTIVE.tape) is IDLE:
+        return iterable
+    if cls is str and id(iterable) in tape.holders:
+        note_text(tape, iterable)
+    if cls in CALLING and any(map(_is_unrecorded, gc.get_referents(iterable))):
+        return _Steps(unknown(cls.__next__, EARLIER), iterable)
+    if cls in SAFE:
         return iterable
     if cls is np.ndarray:
         return elements(iterable) if iterable.ndim and iterable.dtype.kind in "fc" else iterable
     if cls is types.GeneratorType:
-        is_seen = is_rewritten(iterable.gi_code) or iterable.gi_code.co_filename.startswith(OWN)
-        return iterable if is_seen else _Steps(unknown(cls.__next__, "it began before the derivative did"), iterable)
+        return iterable if _is_seen(iterable.gi_code) else _Steps(unknown(cls.__next__, EARLIER), iterable)
     if (start := lookup(cls, "__iter__")) is MISSING:
         is_sequence = type(lookup(cls, "__getitem__")) is types.FunctionType
         return _by_position(iterable) if is_sequence else iterable
@@ -67,6 +77,14 @@ def iterate(iterable: Any) -> Any:
     return _Steps(callee(lookup(type(iterator), "__next__")), iterator)
 
 
+def _is_seen(code: types.CodeType) -> bool:
+    return is_rewritten(code) or code.co_filename.startswith(OWN)
+
+
+def _is_unrecorded(function: Any) -> bool:
+    return type(function) is types.FunctionType and not _is_seen(function.__code__)
+
+
 class _Steps:
     def __init__(self, step: Any, iterator: Any) -> None:
         self.step, self.iterator = step, iterator
@@ -76,6 +94,10 @@ class _Steps:
 
     def __next__(self) -> Any:
         return self.step(self.iterator)
+
+    def __getattr__(self, name: str) -> Any:
+        """`yield from` asks for `send`, `throw` and `close`."""
+        return callee(getattr(self.iterator, name))
 
 
 def elements(array: Any) -> Iterator[Any]:
@@ -150,9 +172,10 @@ def _iter(source: Any, /, *sentinel: Any) -> Any:
 @handles(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
     cls = type(iterator)
-    if cls in SAFE or (step := lookup(cls, "__next__")) is MISSING:
-        return next(iterator, *default)
-    return next(iterate(iterator) if cls is types.GeneratorType else _Steps(callee(step), iterator), *default)
+    if cls in SAFE or cls is types.GeneratorType:
+        return next(iterate(iterator), *default)
+    step = lookup(cls, "__next__")
+    return next(iterator if step is MISSING else _Steps(callee(step), iterator), *default)
 
 
 @handles(types.GeneratorType.__next__)
@@ -164,7 +187,7 @@ def _advance(generator: Any) -> Any:
 def _send(generator: Any, value: Any) -> Any:
     if iterate(generator) is generator:
         return generator.send(value)
-    return unknown(types.GeneratorType.send, "it began before the derivative did")(generator, value)
+    return unknown(types.GeneratorType.send, EARLIER)(generator, value)
 
 
 @handles(reversed)

@@ -9,9 +9,9 @@ import numpy as np
 
 from adjoin.compiler.record import operations
 from adjoin.compiler.record.operations import NUMBERS, PLAIN, is_inexact, is_tracked
-from adjoin.compiler.record.python.calls import MISSING, bound, lookup
-from adjoin.compiler.record.python.iteration import iterate
-from adjoin.compiler.record.python.reach import holds
+from adjoin.compiler.record.python.calls import MISSING, bound, lookup, special
+from adjoin.compiler.record.python.iteration import SAFE, iterate
+from adjoin.compiler.record.python.reach import holds, note_spelled, spells
 from adjoin.compiler.record.registry import handles
 from adjoin.compiler.record.state import ACTIVE, Recording
 from adjoin.compiler.record.tape.entries import Elementwise
@@ -70,7 +70,8 @@ def _arithmetic(name: str) -> Binary:
 def _dispatched(name: str, native: Binary, a: Any, b: Any) -> Any:
     """CPython's order of special methods. A sequence is joined or repeated only if the other operand declines."""
     if type(a) is type(b) and type(a) in SEQUENCES and name == "add":
-        return a + b
+        tape = ACTIVE.tape
+        return note_spelled(tape, a + b) if id(a) in tape.holders or id(b) in tape.holders else a + b
     mirrored = MIRRORED.get(name)
     left, right = lookup(type(a), f"__{name}__"), lookup(type(b), f"__{mirrored}__" if mirrored else f"__r{name}__")
     tries = [(left, a, b), (right, b, a)] if mirrored or type(a) is not type(b) else [(left, a, b)]
@@ -119,8 +120,8 @@ def _comparison(name: str) -> Binary:
 
     def apply(a: Any, b: Any) -> Any:
         if type(a) in SIMPLE and type(b) in SIMPLE:
-            if type(a) in (str, bytes) and not is_order and a == b:
-                note_key(a)
+            if type(a) in (str, bytes) and not is_order and a is not b and a == b:
+                note_key((a, b))
             return native(a, b)
         if type(a) in NUMBERS and type(b) in NUMBERS:
             tape = ACTIVE.tape
@@ -142,8 +143,18 @@ def note_key(key: Any) -> None:
     if isinstance(key, (tuple, frozenset)):
         for each in key:
             note_key(each)
-    elif type(key) is not int and not (type(key) is str and not tape.digits) and holds(tape, key):
+    elif spells(tape, key) if type(key) is str else type(key) is not int and holds(tape, key):
         tape.edges.note_always(tape)
+
+
+def hashed(key: Any) -> Any:
+    """C code is about to ask for its hash. That is asked for here first, so that whatever it keeps is tracked."""
+    if type(key) is tuple:
+        for each in key:
+            hashed(each)
+    elif type(key) not in SIMPLE and (own := special(key, "__hash__")):
+        own()
+    return key
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
@@ -188,23 +199,38 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return BINARY["pow"](base, exp) if mod is None else pow(base, exp, mod)
 
 
+class Decided:
+    """An operand of `and` or `or` whose own method has been asked for its truth."""
+
+    def __init__(self, value: Any, is_true: bool) -> None:
+        self.value, self.is_true = value, is_true
+
+    def __bool__(self) -> bool:
+        return self.is_true
+
+
 def tested(value: Any) -> Any:
-    """Its truth is about to be asked for, which compares it with zero."""
-    if type(value) is not bool:
-        tape = ACTIVE.tape
-        if id(value) in tape.numbers or type(value) is ndarray and value.size == 1 and tape.holds(value):
-            tape.edges.compared(tape, value, 0.0, is_order=False)
+    """Its truth is about to be asked for, which compares a number with zero."""
+    cls = type(value)
+    if cls in SIMPLE or cls in SAFE or cls is Decided:
+        return value
+    tape = ACTIVE.tape
+    if own := special(value, "__bool__", "__len__"):
+        return Decided(value, bool(tested(own())))
+    if id(value) in tape.numbers or isinstance(value, ndarray) and value.size == 1 and tape.holds(value):
+        tape.edges.compared(tape, operations.bare(value), 0.0, is_order=False)
     return value
+
+
+def chosen(operand: Any) -> Any:
+    """The value of `and` or `or`."""
+    return operand.value if type(operand) is Decided else operand
 
 
 @handles(operator.contains)
 def contains(container: Any, value: Any, /) -> bool:
     cls = type(container)
-    if (
-        type(value) in SIMPLE
-        and not (ACTIVE.tape.digits or ACTIVE.tape.has_bytes)
-        and cls in (dict, set, frozenset, str)
-    ):
+    if type(value) in SIMPLE and cls in (dict, set, frozenset, str) and not ACTIVE.tape.holders:
         return value in container
     if (member := lookup(cls, "__contains__")) is not MISSING:
         return bool(bound(member, container)(value))

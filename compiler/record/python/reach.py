@@ -2,6 +2,8 @@
 
 import functools
 import gc
+import io
+import os
 import re
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +17,7 @@ from adjoin.compiler.record.tape.memory import operands_of
 from adjoin.runtime.structures import is_trusted
 
 ndarray = np.ndarray
-ATOMS = frozenset([bool, int, type(None), type(...), range, slice, np.ufunc, np.bool_, np.int64, np.int32, re.Pattern])
+ATOMS = frozenset([bool, int, type(None), type(...), range, np.ufunc, np.bool_, np.int64, np.int32, re.Pattern])
 TEXTS = str, bytes, bytearray
 DIGITS = re.compile(r"\d[\da-fx.]*", re.IGNORECASE)
 MOST_NEAR = 400  # objects, in which a library's own is searched before its code is read instead
@@ -32,33 +34,62 @@ is_library_class: Callable[[Any], bool] = _is_library_class
 
 
 def holds(tape: Recording, value: Any) -> bool:
-    """Whether this very object has differentiated numbers, in any form."""
-    if isinstance(value, ndarray):
+    """Whether this very object has differentiated numbers, in any form.
+
+    Whoever asks of a text may take it apart unseen, so from then on its digits are recognised in any other.
+    """
+    cls = type(value)
+    if issubclass(cls, ndarray):
         return tape.holds(value) or value.dtype.kind in "SU" and _has_text(tape) and holds(tape, str(value.tolist()))
-    if isinstance(value, str):
-        return _has_text(tape) and (tape.has_leaked or not tape.digits.isdisjoint(DIGITS.findall(value)))
-    if isinstance(value, (bytes, bytearray)):
+    if issubclass(cls, str):
+        if id(value) in tape.holders:
+            note_text(tape, value)
+            return True
+        return _has_text(tape) and (spells(tape, value) or tape.has_leaked or os.path.basename(value) in tape.fed)
+    if issubclass(cls, (bytes, bytearray)):
         return tape.has_bytes or _has_text(tape) and holds(tape, value.decode("latin-1")) or _holds_memory(tape, value)
-    if isinstance(value, (memoryview, np.void)):
+    if issubclass(cls, (memoryview, np.void)):
         return _holds_memory(tape, value)
+    if _has_text(tape) and issubclass(cls, io.IOBase) and (tape.has_leaked or file_name(value) in tape.fed):
+        return True
     return id(value) in tape.numbers or id(value) in tape.holders
 
 
+def spells(tape: Recording, text: str) -> bool:
+    return id(text) in tape.holders or bool(tape.digits) and not tape.digits.isdisjoint(DIGITS.findall(text))
+
+
+def file_name(stream: Any) -> str | None:
+    name = getattr(stream, "name", None)
+    return os.path.basename(name) if isinstance(name, (str, os.PathLike)) else None
+
+
 def _has_text(tape: Recording) -> bool:
-    return tape.has_leaked or bool(tape.digits)
+    return tape.has_leaked or tape.has_bytes or bool(tape.digits)
 
 
 def _holds_memory(tape: Recording, value: Any) -> bool:
     return not isinstance(value, bytes) and tape.holds(np.asarray(value))
 
 
+def note_spelled(tape: Recording, text: Any) -> Any:
+    """New text or bytes that were made of differentiated data. Most are only shown, so identity is enough."""
+    if isinstance(text, str):
+        if DIGITS.search(text):
+            tape.holders[id(text)] = text
+    elif isinstance(text, (bytes, bytearray)):
+        tape.has_bytes, tape.holders[id(text)] = True, text
+    elif type(text) in (list, tuple):
+        for each in text:
+            note_spelled(tape, each)
+    return text
+
+
 def note_text(tape: Recording, text: Any) -> Any:
-    """Text or bytes that were made of differentiated data. Numbers that are parsed from them are lost."""
+    """Likewise, where it may be copied unseen. Numbers that are parsed from the same digits are lost."""
     if isinstance(text, str):
         tape.digits.update(DIGITS.findall(text))
-    else:
-        tape.has_bytes = True
-    return text
+    return note_spelled(tape, text)
 
 
 def is_inert(tape: Recording, values: Iterable[Any]) -> bool:
@@ -75,6 +106,9 @@ def is_inert(tape: Recording, values: Iterable[Any]) -> bool:
                 return False
         elif cls is str:
             if holds(tape, value):
+                return False
+        elif cls is slice:
+            if not is_inert(tape, (value.start, value.stop, value.step)):
                 return False
         elif id(value) in tape.busy or not _is_inert_object(tape, value):
             return False
@@ -102,7 +136,7 @@ def _is_inert_object(tape: Recording, value: Any) -> bool:
             is_foreign = not is_library_class(each if isinstance(each, type) else cls)
         is_tracked = not _is_constant(tape, bare(each)) if isinstance(each, ndarray) else holds(tape, each)
         if is_foreign or is_tracked or count > MOST_NEAR:
-            if type(value) not in (tuple, list, dict):  # whose ids are soon used again
+            if type(value) not in (tuple, list, dict, slice):  # whose ids are soon used again
                 tape.busy.add(id(value))
             return False
     return True
@@ -128,9 +162,9 @@ def _referents(value: Any) -> Iterable[Any]:
     cls = type(value)
     if cls is tuple or cls is list:
         return value  # type: ignore[no-any-return]
-    if cls in ATOMS or cls in NUMBERS or isinstance(value, LEAVES):
+    if cls in ATOMS or cls in NUMBERS or issubclass(cls, LEAVES):
         return ()
-    if isinstance(value, ndarray):
+    if issubclass(cls, ndarray):
         array = bare(value)
         elements = array.ravel().tolist() if array.dtype.hasobject else []
         return elements if cls is ndarray else [*elements, *gc.get_referents(value)]
@@ -143,7 +177,7 @@ def _referents(value: Any) -> Iterable[Any]:
     if cls is types.FunctionType:
         variables = [x for _, _, x in named_globals(value)]
         return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__, *variables]
-    if isinstance(value, type):
+    if issubclass(cls, type):
         bases = (base for base in value.__mro__ if not is_trusted(base))
         return [x for base in bases for name, x in vars(base).items() if _is_state(name, x)]
     if cls is types.GeneratorType:

@@ -11,7 +11,7 @@ expression on the line where it was. Functions that it defines are left as they 
 | loops, unpacking, `*`, `**` and `yield from`, which make numbers of an array's elements | `iterate`, `unpacked` |
 | `with` | `managed` |
 | f-strings | `str.format` |
-| keys of dicts and sets, and `match`, which compare | `hashed`, `matched` |
+| keys of dicts and sets, and `match`, which compare | `keyed`, `matched` |
 """
 
 from collections.abc import Sequence
@@ -149,7 +149,8 @@ class Rewriter(cst.CSTTransformer):
 
     def leave_ClassDef(self, original_node: cst.ClassDef, updated_node: cst.ClassDef) -> cst.ClassDef:
         self.owners.pop()
-        return updated_node
+        options = [each.with_changes(value=_call("class_option", each.value)) for each in updated_node.keywords]
+        return updated_node.with_changes(keywords=options)
 
     # Operators
 
@@ -189,9 +190,14 @@ class Rewriter(cst.CSTTransformer):
         return node.with_changes(left=_call("Link", node.left), comparisons=links)
 
     def leave_BooleanOperation(self, original_node: Any, updated_node: cst.BooleanOperation) -> Expression:
-        return updated_node.with_changes(left=self._condition(original_node.left, updated_node.left))
+        left = self._condition(original_node.left, updated_node.left)
+        return _call("chosen", updated_node.with_changes(left=left, lpar=[], rpar=[]), like=updated_node)
 
     def _condition(self, original: Expression, updated: Expression) -> Expression:
+        if isinstance(original, cst.BooleanOperation):  # only its truth is wanted
+            inner = cst.ensure_type(cst.ensure_type(updated, cst.Call).args[0].value, cst.BooleanOperation)
+            right = self._condition(original.right, inner.right)
+            return inner.with_changes(right=right, lpar=updated.lpar, rpar=updated.rpar)
         is_negation = isinstance(original, cst.UnaryOperation) and isinstance(original.operator, cst.Not)
         return updated if is_negation or isinstance(original, cst.Comparison) else _tested(updated)
 
@@ -299,7 +305,7 @@ class Rewriter(cst.CSTTransformer):
 
     def _leave_keyed(self, original_node: Any, updated_node: Any) -> Any:
         key = updated_node.key
-        return updated_node if _is_literal(key) else updated_node.with_changes(key=_call("hashed", key))
+        return updated_node if _is_literal(key) else updated_node.with_changes(key=_call("keyed", key))
 
     leave_DictElement = leave_DictComp = _leave_keyed
 

@@ -15,6 +15,7 @@ import numpy as np
 from adjoin.compiler.record.operations import bare, is_inexact, is_tracked, renewed
 from adjoin.compiler.record.python.reach import (
     MOST_FAR,
+    file_name,
     holds,
     is_inert,
     is_library_class,
@@ -28,30 +29,26 @@ from adjoin.compiler.record.tape.memory import INEXACT, RULE_CURE
 from adjoin.runtime.interpreted import family
 from adjoin.runtime.structures import is_trusted
 
-# The standard library's ways out of the process.
-OUTSIDE = "_io io posix nt pathlib shutil tempfile subprocess _socket socket _sqlite3 sqlite3 _csv urllib http".split()
-QUESTIONS = (
-    "get",
-    "is",
-    "read",
-    "stat",
-    "lstat",
-    "list",
-    "scan",
-    "fspath",
-    "exists",
-    "tell",
-    "seek",
-    "clos",
-    "__",
-    "cpu",
-)
+# The ways out of the process: whole packages, and the functions of others whose names begin so.
+OUTSIDE = "subprocess _posixsubprocess _socket socket _ssl _sqlite3 sqlite3 http mpi4py zmq".split()
+FILES = "posix nt os pathlib shutil tempfile".split()
+CHANGES = *"mk make rm remove unlink rename replace copy move touch link symlink ch trunc ftrunc".split(), "put"
+PROCESSES = "system", "fork", "exec", "spawn", "posix_spawn", "popen", "kill", "copy", "move", "rename"
 WRITERS = "save", "dump", "write", "tofile", "to_csv", "to_netcdf", "to_hdf", "to_pickle", "to_parquet", "to_excel"
+CYTHON_FUNCTIONS = "cython_function_or_method", "fused_cython_function"  # each version has classes of its own
+LARGEST_STATUS = 1 << 16
+IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
+
+
+def _definer(function: Any) -> Any:
+    """The class of a method that is written in C, or else the function itself."""
+    if type(function) is types.BuiltinFunctionType and isinstance(function.__self__, type):
+        return function.__self__
+    return getattr(function, "__objclass__", function)
 
 
 def package_of(function: Any) -> str:
-    owner = getattr(function, "__objclass__", function)
-    module = getattr(owner, "__module__", None) or type(function).__module__
+    module = getattr(_definer(function), "__module__", None) or type(function).__module__
     return str(module).partition(".")[0]
 
 
@@ -63,8 +60,16 @@ def name_of(function: Any) -> str:
 
 def acts_outside(function: Any) -> bool:
     """Whether a library's function may do what cannot be undone, as writing to a file."""
-    name = str(getattr(function, "__name__", ""))
-    return name.startswith(WRITERS) or package_of(function) in OUTSIDE and not name.startswith(QUESTIONS)
+    name, package = str(getattr(function, "__name__", "")), package_of(function)
+    if package in FILES and name.startswith(CHANGES) or name.startswith(WRITERS) and name != "dumps":
+        return True
+    return passes_files_on(function)
+
+
+def passes_files_on(function: Any) -> bool:
+    """Whether what has been written to any file may then be elsewhere."""
+    name, package = str(getattr(function, "__name__", "")), package_of(function)
+    return package in OUTSIDE or package in FILES and name.startswith(PROCESSES)
 
 
 def note_effect(tape: Recording) -> None:
@@ -80,27 +85,38 @@ class Unknown:
     def __init__(self, function: Any, callee: Callable[[Any], Any], why: str = "") -> None:
         self.function, self.callee, self.why = function, callee, why
         self.by_address = family(function) == "native" and type(function).__name__ != "fortran"
-        is_known = is_trusted(getattr(function, "__objclass__", function)) or type(function).__name__ == "fortran"
+        is_known = is_trusted(_definer(function)) or type(function).__name__ == "fortran"
         self.is_foreign = self.by_address or not (is_known or is_library_class(type(function)) and _is_object(function))
-        self.has_effects = self.is_foreign or acts_outside(function)
+        self.has_effects, self.passes_files_on = self.by_address or acts_outside(function), passes_files_on(function)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         tape, function = ACTIVE.tape, self.function
-        if self.has_effects and not (args and isinstance(args[0], (io.StringIO, io.BytesIO))):
+        if self.has_effects and not any(isinstance(x, (io.StringIO, io.BytesIO)) for x in args):
             note_effect(tape)
+        tape.has_leaked |= self.passes_files_on and bool(tape.fed)
         is_fed = bool(tape.fed) and package_of(function) in tape.fed
         roots = [function, *args, *keywords.values(), *(tape.exposed if self.by_address else ())]
         if not (is_fed or self.by_address) and is_inert(tape, roots if _is_object(function) else roots[1:]):
-            return function(*args, **keywords)
-        call = _Call(tape, self, roots, is_fed)
-        result = function(*map(call.watched, args), **{key: call.watched(x) for key, x in keywords.items()})
-        return call.finished(result, (*args, *keywords.values())) if call.is_reached else result
+            result = function(*args, **keywords)
+        else:
+            call = _Call(tape, self, roots, is_fed)
+            result = function(*map(call.watched, args), **{key: call.watched(x) for key, x in keywords.items()})
+            result = call.finished(result, (*args, *keywords.values())) if call.is_reached else result
+        if self.is_foreign and result is None and self._changes_hidden_state(args):
+            note_effect(tape)
+        return result
+
+    def _changes_hidden_state(self, args: tuple[Any, ...]) -> bool:
+        """Of a call that returns nothing, and so is made for what it changes."""
+        if getattr(self.function, "__name__", "") == "__init__":
+            return False
+        return bool(args) and _is_native_object(args[0]) or not any(isinstance(x, np.ndarray) for x in args)
 
 
 def _is_object(function: Any) -> bool:
     """Whether a callable may hold data of its own."""
     return not isinstance(function, (type, types.BuiltinFunctionType, types.MethodDescriptorType)) and (
-        type(function).__name__ not in ("wrapper_descriptor", "cython_function_or_method", "fused_cython_function")
+        type(function).__name__ not in ("wrapper_descriptor", *CYTHON_FUNCTIONS)
     )
 
 
@@ -109,10 +125,9 @@ class _Call:
         self.tape, self.native, self.roots = tape, native, roots
         self.before = list(itertools.islice(reachable(roots), MOST_FAR))
         self.is_reached = is_fed or len(self.before) == MOST_FAR or any(holds(tape, x) for x in self.before)
-        self.is_reached |= tape.has_leaked and any(isinstance(x, io.IOBase) for x in self.before)
         arrays = [bare(x) for x in self.before if isinstance(x, np.ndarray)]
         arrays += [np.asarray(x) for x in self.before if isinstance(x, memoryview)]
-        self.arrays = [(x, x.copy()) for x in arrays if x.flags.writeable and not x.dtype.hasobject]
+        self.arrays = [(x, x.copy()) for x in arrays if _is_writable(x) and not x.dtype.hasobject]
         for array in arrays:
             tape.will_write(array)
             if self.is_reached or native.is_foreign:
@@ -145,8 +160,9 @@ class _Call:
         for array, old in self.arrays:
             if array.tobytes() != old.tobytes() or self._may_be_output(array, args, result):
                 self._overwritten(array)
-        if native.has_effects or any(isinstance(x, io.IOBase) for x in self.before):
-            tape.has_leaked = True
+        self._note_leak()
+        if type(result) is int and abs(result) > LARGEST_STATUS:  # a checksum, by which a memo may know the data
+            tape.edges.note_always(tape)
         if native.is_foreign and _is_status(result):
             tape.fed.add(package_of(native.function))
         for each in self.before:
@@ -158,6 +174,16 @@ class _Call:
         for each in itertools.islice(reachable(self.roots), MOST_FAR):  # it may have kept what it computed
             self._lose_if_new(each)
         return result
+
+    def _note_leak(self) -> None:
+        """Data that went to a file comes back from that file. If it went anywhere else, any text may have it."""
+        streams = [x for x in self.before if isinstance(x, io.IOBase)]
+        names = {file_name(x) for x in streams if not isinstance(x, (io.StringIO, io.BytesIO))}
+        if self.native.has_effects and (not streams or None in names or self.native.passes_files_on):
+            self.tape.has_leaked = True
+        elif self.native.has_effects:
+            self.tape.fed.update(filter(None, names))
+            self.tape.digits.add("")  # text is now worth a look
 
     def _may_be_output(self, array: Any, args: tuple[Any, ...], result: Any) -> bool:
         """It may have been given the numbers that it had, if only because its memory has served before."""
@@ -209,6 +235,11 @@ class _Call:
             tape.holders[id(value)] = value
 
 
+def _is_writable(array: Any) -> bool:
+    """Asking a broadcast array for its flag gives a warning."""
+    return not array.__array_interface__["data"][1]
+
+
 def _is_status(result: Any) -> bool:
     return result is None or type(result) is int
 
@@ -218,9 +249,11 @@ def _is_native_object(value: Any) -> bool:
     cls = type(value)
     if isinstance(value, (ctypes.Array, ctypes.Structure, ctypes._SimpleCData, ctypes._Pointer)):
         return True
-    if cls.__module__ in ("builtins", "numpy", "numpy.dtypes", "weakref", "datetime", "collections", "re"):
+    if cls.__module__ in ("builtins", "numpy", "numpy.dtypes", "weakref", "collections", "re"):
         return cls is bytearray or cls.__name__ == "PyCapsule"
     bases = (base for base in cls.__mro__ if base.__module__ not in ("builtins", "numpy", "collections"))
-    return not callable(value) and any(
-        isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in bases
-    )
+    return not callable(value) and any(map(_is_written_in_c, bases))
+
+
+def _is_written_in_c(cls: type) -> bool:
+    return bool(cls.__flags__ & IMMUTABLE_TYPE) or isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)

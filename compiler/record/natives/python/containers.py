@@ -7,6 +7,7 @@ import collections
 import contextvars
 import functools
 import heapq
+import inspect
 import itertools
 import operator
 import re
@@ -20,13 +21,13 @@ import numpy as np
 
 from adjoin.compiler.record.python import hooks
 from adjoin.compiler.record.python.attributes import attribute
-from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup
+from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, special
 from adjoin.compiler.record.python.iteration import SAFE, iterate, mapping
-from adjoin.compiler.record.python.operators import BINARY, MIRRORED, note_key, position_of, tested
+from adjoin.compiler.record.python.operators import BINARY, MIRRORED, SIMPLE, hashed, note_key, position_of, tested
 from adjoin.compiler.record.python.reach import is_inert, reaches
 from adjoin.compiler.record.python.unknown import package_of
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless
-from adjoin.compiler.record.state import ACTIVE
+from adjoin.compiler.record.state import ACTIVE, Recording
 from adjoin.runtime.structures import is_trusted
 
 # The methods of these classes, but for those that are handled below, compute on no number.
@@ -39,15 +40,16 @@ GLUE = SAFE | {
 }
 # Likewise all of these modules, which look at functions and classes but call none that they are given.
 REFLECTION = "abc _abc inspect typing re importlib _frozen_importlib _weakref _weakrefset traceback textwrap gc".split()
+RUNNERS = {id(each) for each in (inspect.getmembers, vars(inspect).get("_getmembers"))}  # but these do
 _native: Any
 _class: Any
-harmless(isinstance, issubclass, callable, id, type, super, vars, dir, locals, globals, len, chr, ord, bin, hex, oct)
-harmless(range, slice, object, property, classmethod, staticmethod, delattr, __import__, memoryview)
-harmless(sys.exc_info, sys.getrefcount, sys.getsizeof, sys.intern, weakref.ref, weakref.proxy)
+harmless(issubclass, callable, id, super, vars, dir, locals, globals, chr, ord, bin, hex, oct)
+harmless(slice, object, property, classmethod, staticmethod, delattr, __import__, memoryview)
+harmless(sys.exc_info, sys.getrefcount, sys.getsizeof, sys.intern, weakref.proxy)
 harmless(types.MethodType, types.FunctionType, types.SimpleNamespace, types.MappingProxyType, functools.partial)
-harmless(functools.update_wrapper, functools.wraps, functools.lru_cache, functools.cache, functools.cmp_to_key)
-harmless(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.index, operator.is_, operator.is_not)
-harmless(object.__new__, type.__new__, list.__new__, dict.__new__, set.__new__, collections.deque.__new__, int.__new__)
+harmless(functools.update_wrapper, functools.wraps, functools.lru_cache, functools.cache)
+harmless(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.is_, operator.is_not)
+harmless(object.__new__, list.__new__, dict.__new__, set.__new__, collections.deque.__new__, int.__new__)
 harmless(itertools.repeat, collections.namedtuple, _operator.length_hint)
 
 
@@ -63,7 +65,7 @@ def _glue(function: Any) -> Handler | None:
         return lambda rows: itertools.chain.from_iterable(map(iterate, iterate(rows)))
     if isinstance(owner, type) and (owner in GLUE and owner is not function or _is_exception(owner)):
         return function  # type: ignore[no-any-return]
-    is_routine = isinstance(function, (types.FunctionType, types.BuiltinFunctionType))
+    is_routine = isinstance(function, (types.FunctionType, types.BuiltinFunctionType)) and id(function) not in RUNNERS
     return function if is_routine and package_of(function) in REFLECTION and is_trusted(function) else None
 
 
@@ -91,7 +93,7 @@ for _name in "islice cycle pairwise tee combinations combinations_with_replaceme
     _iterating(getattr(itertools, _name), 0, 1)
 for _native in (enumerate, collections.deque):
     _iterating(_native, 0, 1)
-for _native in (tuple.__new__, list.__init__, list.extend, list.__iadd__, str.join, collections.deque.__init__):
+for _native in (tuple.__new__, list.__init__, list.extend, list.__iadd__, collections.deque.__init__):
     _iterating(_native, 1, 2)
 for _native in (collections.deque.extend, collections.deque.extendleft, collections.deque.__iadd__):
     _iterating(_native, 1, 2)
@@ -102,7 +104,10 @@ for _native in (functools.reduce, itertools.takewhile, itertools.dropwhile, iter
 handles(list.__setitem__)(
     lambda x, key, value: list.__setitem__(x, key, iterate(value) if type(key) is slice else value)
 )
-handles(filter)(lambda test, items: filter(callee(bool if test is None else test), iterate(items)))
+handles(filter)(lambda test, items: filter(lambda x: tested(x if test is None else callee(test)(x)), iterate(items)))
+handles(range)(lambda *bounds: range(*map(hooks.as_index, bounds)))
+handles(operator.index)(lambda value: operator.index(hooks.as_index(value)))
+handles(len)(lambda x: len(x) if type(x) in SAFE or not (own := special(x, "__len__")) else operator.index(own()))
 handles(any)(lambda items: any(map(tested, iterate(items))))
 handles(all)(lambda items: all(map(tested, iterate(items))))
 handles(itertools.starmap)(lambda function, rows: itertools.starmap(callee(function), map(iterate, iterate(rows))))
@@ -125,17 +130,67 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 # Orders. They choose among references, and a tie either way is a kink at most.
 
 
-def _ordering(native: Any) -> None:
+class _Ranked:
+    """Takes the place of an object, or of a tuple that may hold one, whose comparison is Python code of the user's."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __lt__(self, other: "_Ranked") -> Any:
+        return BINARY["lt"](self.value, other.value)
+
+
+def _has_own_order(value: Any) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return any(map(_has_own_order, value))
+    return special(value, "__lt__") is not None
+
+
+@handles(list.sort)
+def _sort(items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
+    old = list.copy(items)
+    ranks = old if key is None else list(map(callee(key), old))
+    ranks = list(map(_Ranked, ranks)) if any(map(_has_own_order, ranks)) else ranks
+    order = sorted(range(len(old)), key=ranks.__getitem__, reverse=reverse)
+    list.__setitem__(items, slice(None), [old[k] for k in order])
+
+
+@handles(sorted)
+def _sorted(iterable: Any, /, **keywords: Any) -> list[Any]:
+    _sort(items := list(iterate(iterable)), **keywords)
+    return items
+
+
+def _bisecting(search: Any, insert: Any) -> None:
+    @handles(search)
+    def position(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> Any:
+        if key is None and not _has_own_order(x) and not special(a, "__getitem__"):
+            return search(a, x, lo, hi)
+        key = callee(key) if key else lambda each: each
+        return search(range(len(a)), _Ranked(x), lo, hi, key=lambda k: _Ranked(key(hooks.item(a, k))))
+
+    @handles(insert)
+    def put(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+        hooks.method(a, "insert")(position(a, callee(key)(x) if key else x, lo, hi, key=key), x)
+
+
+def _on_heap(native: Any) -> None:
     @handles(native)
-    def call(*args: Any, **keywords: Any) -> Any:
-        if keywords.get("key") is not None:
-            keywords["key"] = callee(keywords["key"])
-        return native(iterate(args[0]), **keywords) if native is sorted else native(*args, **keywords)
+    def call(heap: list[Any], /, *item: Any) -> Any:
+        # Lazy keys are computed by the comparison that first meets an item, which is made here beforehand.
+        for each in heap if native is heapq.heapify else item:
+            if heap and each is not heap[0] and _has_own_order(each):
+                BINARY["lt"](each, heap[0])
+        return native(heap, *item)
 
 
-for _native in (sorted, list.sort, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right):
-    _ordering(_native)
-harmless(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
+_bisecting(bisect.bisect_left, bisect.insort_left)
+_bisecting(bisect.bisect_right, bisect.insort_right)
+for _native in (heapq.heappush, heapq.heapify, heapq.heapreplace, heapq.heappushpop):
+    _on_heap(_native)
+harmless(heapq.heappop)
+handles(functools.cmp_to_key)(lambda mycmp: functools.cmp_to_key(callee(mycmp)))
+harmless(type(functools.cmp_to_key(min)).__call__)
 
 
 # Equality and hashing, by which a number may be recognised
@@ -181,14 +236,15 @@ for _class, _names in ((list, MIRRORED), (tuple, MIRRORED), (dict, ("eq", "ne"))
 def _looking_up(native: Any, contains: Any) -> None:
     @handles(native)
     def call(container: Any, key: Any, /, *args: Any, **keywords: Any) -> Any:
-        tape = ACTIVE.tape
-        if type(key) is not int and (type(key) is not str or tape.digits) and contains(container, key):
+        if type(key) is not int and (type(key) is not str or ACTIVE.tape.holders) and contains(container, hashed(key)):
             note_key(key)
         return native(container, key, *args, **keywords)
 
 
-for _native in (dict.get, dict.__contains__, dict.pop, dict.setdefault):
+for _native in (dict.get, dict.__contains__, dict.pop, dict.setdefault, dict.__setitem__):
     _looking_up(_native, dict.__contains__)
+for _name in ("pop", "setdefault", "__setitem__"):
+    _looking_up(getattr(collections.OrderedDict, _name), dict.__contains__)
 for _native in (set.__contains__, set.add, set.remove, set.discard):
     _looking_up(_native, set.__contains__)
 _looking_up(frozenset.__contains__, frozenset.__contains__)
@@ -197,7 +253,7 @@ _looking_up(type({}.keys()).__contains__, operator.contains)
 
 @handles(dict.__getitem__)
 def _entry(table: Any, key: Any) -> Any:
-    if dict.__contains__(table, key):
+    if dict.__contains__(table, hashed(key)):
         note_key(key)
     elif (missing := lookup(type(table), "__missing__")) is not MISSING:
         return bound(missing, table)(key)
@@ -228,20 +284,32 @@ for _native in (dict.update, collections.OrderedDict.update, collections.Ordered
     _filling(_native, 1)
 
 
-def _set_maker(native: Any, position: int) -> None:
+def _merging(native: Any, position: int) -> None:
+    """It makes one set of the members of the arguments from `position` on, and of those before, or compares them."""
+
     @handles(native)
-    def call(*args: Any) -> Any:
-        groups = [list(iterate(each)) for each in args[position:]]
-        members = [*(args[0] if position and not isinstance(args[0], type) else ()), *itertools.chain(*groups)]
-        if not is_inert(ACTIVE.tape, groups) and len(set(members)) < len(set(map(id, members))):
-            note_key(tuple(members))
-        return native(*args[:position], *groups)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if native.__name__[2:-2] in SET_OPERATORS and not isinstance(args[1], SETS):
+            return native(*args)
+        given = [x if isinstance(x, SETS) else list(iterate(x)) for x in args[position:]]
+        groups = [x for x in args[:position] if isinstance(x, SETS)] + given
+        if ACTIVE.tape.holders or not all(SIMPLE.issuperset(map(type, x)) for x in given):
+            members = list(map(hashed, itertools.chain(*groups)))
+            if len(set(members)) < len(set(map(id, members))):
+                note_key(tuple(members))
+        return native(*args[:position], *given, **keywords)
 
 
+SETS: tuple[Any, ...] = set, frozenset, type({}.keys())
+SET_OPERATORS = "and or sub xor iand ior isub ixor eq ne le ge".split()
+SET_METHODS = "update union intersection difference issubset issuperset isdisjoint".split()
 for _native in (set, frozenset):
-    _set_maker(_native, 0)
-for _native in (set.__init__, frozenset.__new__, set.update, set.union, frozenset.union):
-    _set_maker(_native, 1)
+    _merging(_native, 0)
+for _native in (set.__init__, frozenset.__new__):
+    _merging(_native, 1)
+for _class in SETS:
+    for _name in vars(_class).keys() & {*SET_METHODS, *(f"__{name}__" for name in SET_OPERATORS)}:
+        _merging(vars(_class)[_name], 1)
 
 
 # Callables that call others
@@ -285,7 +353,26 @@ def _memoised(cache: Any, /, *args: Any, **keywords: Any) -> Any:
     tape, function = ACTIVE.tape, cache.__wrapped__
     if is_trusted(function) and is_inert(tape, [args, keywords]) or not reaches(tape, function, args, keywords):
         return cache(*args, **keywords)
-    return callee(function)(*args, **keywords)
+    # A recursion would take exponential time with no memo at all. Numbers that are merely equal differ in this one.
+    memo, given = _memos.setdefault(tape, {}), (*args, *keywords.values())
+    if (key := (cache, *keywords, *map(_by_identity, given))) not in memo:
+        memo[key] = callee(function)(*args, **keywords), given
+    return memo[key][0]
+
+
+def _by_identity(argument: Any) -> Any:
+    return (argument,) if type(argument) in SIMPLE else id(argument)
+
+
+def _forgetting(cache: Any) -> None:
+    memo = _memos.get(ACTIVE.tape, {})
+    for key in [key for key in memo if key[0] is cache]:
+        del memo[key]
+    cache.cache_clear()
+
+
+_memos = weakref.WeakKeyDictionary[Recording, dict[tuple[Any, ...], Any]]()
+handles(type(functools.cache(len)).cache_clear)(_forgetting)
 
 
 @handles(memoryview.__getitem__)

@@ -1,14 +1,10 @@
-"""Text, logs, random draws and other threads."""
+"""Printing, logs, files and random draws."""
 
 import _random
-import concurrent.futures
 import functools
 import io
 import logging
-import multiprocessing.pool
-import multiprocessing.process
 import sys
-import threading
 import time
 import types
 import warnings
@@ -17,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.python.draws import DRAWS
-from adjoin.compiler.record.python.calls import callee, unknown
-from adjoin.compiler.record.python.reach import holds, is_inert, note_text, reaches
+from adjoin.compiler.record.python import hooks
+from adjoin.compiler.record.python.calls import callee, special, unknown
+from adjoin.compiler.record.python.reach import is_inert, note_text, reaches
 from adjoin.compiler.record.python.unknown import note_effect, package_of
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless
 from adjoin.compiler.record.sites import RECORDER
@@ -31,25 +28,6 @@ harmless(warnings.catch_warnings, warnings.catch_warnings.__enter__, warnings.ca
 harmless(warnings.simplefilter, warnings.filterwarnings, logging.getLogger, logging.Logger.isEnabledFor)
 
 
-def _spells(values: Any) -> bool:
-    tape = ACTIVE.tape
-    return not is_inert(tape, values) and reaches(tape, values)
-
-
-def _speller(native: Any) -> None:
-    @handles(native)
-    def spell(*args: Any, **keywords: Any) -> Any:
-        text = native(*args, **keywords)
-        is_new = text is not NotImplemented and _spells([*args, *keywords.values()])
-        return note_text(ACTIVE.tape, text) if is_new else text
-
-
-for _native in (str, repr, format, ascii, bytes, bytearray, str.format, str.format_map, str.__mod__, bytes.__mod__):
-    _speller(_native)
-for _native in (float.__repr__, float.__format__, float.hex, complex.__repr__, complex.__format__, memoryview.tobytes):
-    _speller(_native)
-
-
 def _is_screen(stream: Any) -> bool:
     return any(stream is each for each in (None, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))
 
@@ -57,14 +35,26 @@ def _is_screen(stream: Any) -> bool:
 @handles(print)
 def _print(*values: Any, file: Any = None, **keywords: Any) -> None:
     tape = ACTIVE.tape
-    is_spelled = _spells(values)
-    if is_spelled:
-        note_text(tape, " ".join(map(str, values)))
-    if not _is_screen(file) and not isinstance(file, io.StringIO):
-        note_effect(tape)
-        tape.has_leaked |= is_spelled
-    if not (tape.is_rerun and _is_screen(file)):
-        print(*values, file=file, **keywords)
+    texts = [callee(str)(each) for each in values]
+    stream = sys.stdout if file is None else file
+    if _is_screen(file):
+        if not tape.is_rerun:
+            print(*texts, file=file, **keywords)
+        if isinstance(stream, io.StringIO) and not is_inert(tape, texts):  # the function may read it
+            note_text(tape, " ".join(texts))
+        return
+    print(*texts, file=(line := io.StringIO()), **keywords)
+    text = line.getvalue()
+    hooks.method(stream, "write")(text if is_inert(tape, texts) else note_text(tape, text))
+    if keywords.get("flush"):
+        stream.flush()
+
+
+@handles(open)
+def _open(file: Any, mode: str = "r", *args: Any, **keywords: Any) -> Any:
+    if set(mode) & set("wax+"):
+        note_effect(ACTIVE.tape)
+    return open(file, mode, *args, **keywords)
 
 
 def _to_stream(native: Any) -> None:
@@ -97,8 +87,9 @@ def _levels(count: int) -> int:
 def _log(native: Any) -> None:
     @handles(native)
     def log(*args: Any, stacklevel: int = 1, **keywords: Any) -> None:
-        if numbers := [x for x in args if isinstance(x, (float, np.ndarray, np.inexact)) and holds(ACTIVE.tape, x)]:
-            note_text(ACTIVE.tape, " ".join(map(str, numbers)))
+        for each in args:  # a handler may ask for its text, and that may keep what it computes
+            if (own := special(each, "__str__") or special(each, "__repr__")) and reaches(ACTIVE.tape, each):
+                own()
         if not ACTIVE.tape.is_rerun:
             plain(native, *args, stacklevel=_levels(stacklevel) + 1, **keywords)
 
@@ -152,36 +143,3 @@ for _class, _family in FAMILIES.items():
             _drawing(_native, _name, _family)
 for _name in ("random", "getrandbits"):
     _drawing(vars(_random.Random)[_name], _name, "Random")
-
-
-# Other threads and processes
-
-
-@handles(concurrent.futures.ThreadPoolExecutor.submit)
-def _submit(pool: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    """A tape belongs to one thread, so work that could meet differentiated data is done here and now."""
-    if not reaches(ACTIVE.tape, function, args, keywords):
-        return plain(concurrent.futures.ThreadPoolExecutor.submit, pool, function, *args, **keywords)
-    future = concurrent.futures.Future[Any]()
-    try:
-        future.set_result(callee(function)(*args, **keywords))
-    except Exception as error:
-        future.set_exception(error)
-    return future
-
-
-def _handing_over(native: Any) -> None:
-    @handles(native)
-    def hand_over(*args: Any, **keywords: Any) -> Any:
-        tape = ACTIVE.tape
-        if reaches(tape, args, keywords):
-            reason = "differentiated data is handed to another thread or process, where it cannot be followed"
-            tape.refuse(reason, "Do the work in this thread, or in a concurrent.futures.ThreadPoolExecutor.")
-        return plain(native, *args, **keywords)
-
-
-for _native in (threading.Thread.start, multiprocessing.process.BaseProcess.start):
-    _handing_over(_native)
-for _name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-    _handing_over(getattr(multiprocessing.pool.Pool, _name))
-_handing_over(concurrent.futures.ProcessPoolExecutor.submit)

@@ -1,8 +1,11 @@
 """Conversions of numbers, `math` and `cmath`, and the builtins that add or compare."""
 
 import cmath
+import fractions
 import functools
 import math
+import statistics
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,27 +15,39 @@ from adjoin.compiler.record import operations
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.natives.numpy.conversion import FROM_TEXT, TEXT_CURE
 from adjoin.compiler.record.operations import NUMBERS, is_complex, is_inexact, is_tracked, renewed
-from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup
+from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, special, usual
 from adjoin.compiler.record.python.iteration import iterate
-from adjoin.compiler.record.python.operators import BINARY, note_key, tested
+from adjoin.compiler.record.python.operators import BINARY, hashed, note_key, tested
 from adjoin.compiler.record.python.reach import holds
 from adjoin.compiler.record.registry import handles, harmless, reads, stands_in
 from adjoin.compiler.record.state import ACTIVE, plain
 
 _class: Any
+_function: Any
 INEXACT_TYPES = [cls for cls in NUMBERS if issubclass(cls, np.inexact)]
-harmless(*(cls for cls in NUMBERS if cls not in (bool, float, complex, *INEXACT_TYPES)), float.is_integer)
-harmless(
-    math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite, cmath.isnan, cmath.isinf, cmath.isfinite
-)
-harmless(
-    *(
-        x
-        for cls in (float, *INEXACT_TYPES)
-        for name in ("__int__", "__bool__", "is_integer")
-        if (x := vars(cls).get(name))
-    )
-)
+harmless(*(cls for cls in NUMBERS if cls not in (bool, int, float, complex, *INEXACT_TYPES)), float.is_integer)
+for _class in (float, *INEXACT_TYPES):
+    harmless(*(vars(_class)[name] for name in {"__int__", "__bool__", "is_integer"} & vars(_class).keys()))
+
+
+def _discrete(native: Any, *methods: str) -> None:
+    """Its result has no derivative, but a method that it calls may keep one."""
+
+    @handles(native)
+    def call(*args: Any, **keywords: Any) -> Any:
+        own = len(args) == 1 and type(args[0]) not in NUMBERS and special(args[0], *methods)
+        if not own:
+            return native(*args, **keywords)
+        return own() if native in (math.floor, math.ceil, math.trunc) else native(own())
+
+
+_discrete(int, "__int__")
+for _function in (math.isnan, math.isinf, math.isfinite):
+    _discrete(_function, "__float__")
+for _function in (cmath.isnan, cmath.isinf, cmath.isfinite):
+    _discrete(_function, "__complex__", "__float__")
+for _function in (math.floor, math.ceil, math.trunc):
+    _discrete(_function, f"__{_function.__name__}__")
 
 
 def number_of(value: Any, method: str = "__float__") -> Any:
@@ -127,13 +142,19 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     own = lookup(type(number), "__round__")
     if hasattr(own, "__code__"):
         return bound(own, number)(*([] if ndigits is None else [ndigits]))
-    result = round(number, ndigits)
-    return renewed(result) if result is number and is_inexact(result) else result
+    result, tape = round(number, ndigits), ACTIVE.tape
+    if is_inexact(result) and id(number) in tape.numbers:
+        result = renewed(result)
+        tape.holders[id(result)] = result  # a memo may know the number by it
+    return result
 
 
 @handles(hash)
 def _hash(value: Any, /) -> int:
-    note_key(value)
+    if own := special(value, "__hash__"):
+        whole: int = own()
+        return whole if abs(whole) <= sys.maxsize and whole != -1 else hash(whole)
+    note_key(hashed(value))
     return hash(value)
 
 
@@ -148,6 +169,13 @@ def _as_integers(native: Any) -> None:
 for _class in (float, *INEXACT_TYPES):
     if "as_integer_ratio" in vars(_class):
         _as_integers(vars(_class)["as_integer_ratio"])
+
+
+@handles(fractions.Fraction.__new__)
+def _fraction(cls: Any, numerator: Any = 0, *args: Any, **keywords: Any) -> Any:
+    if isinstance(numerator, str) and holds(ACTIVE.tape, numerator):
+        ACTIVE.tape.refuse(FROM_TEXT, TEXT_CURE)
+    return usual(fractions.Fraction.__new__)(cls, numerator, *args, **keywords)
 
 
 def _elementary(function: Callable[..., Any], name: str, method: str) -> None:
@@ -185,7 +213,7 @@ def _by_formula(function: Callable[..., Any], formula: Callable[..., Any]) -> No
 _by_formula(math.radians, lambda x: float(x) * (math.pi / 180))
 _by_formula(math.degrees, lambda x: float(x) * (180 / math.pi))
 _by_formula(math.hypot, lambda *sides: functools.reduce(np.hypot, map(float, sides), 0.0))
-_by_formula(math.dist, lambda p, q: math.hypot(*[a - b for a, b in zip(p, q)]))
+_by_formula(math.dist, lambda p, q: math.hypot(*[float(a) - float(b) for a, b in zip(p, q)]))
 _by_formula(math.ldexp, lambda x, power: float(x) * 2.0**power)
 _by_formula(math.remainder, lambda x, y: x - y * round(x / y))
 _by_formula(cmath.phase, lambda z: math.atan2(complex(z).imag, complex(z).real))
@@ -193,6 +221,40 @@ _by_formula(cmath.rect, lambda r, phi: r * cmath.exp(1j * phi))
 stands_in(cmath.polar)(lambda z: (abs(complex(z)), cmath.phase(z)))
 stands_in(math.modf)(lambda x: (graft((parts := plain(math.modf, x))[0], float(x)), parts[1]))
 stands_in(math.frexp)(lambda x: (math.ldexp(x, -(power := plain(math.frexp, x)[1])), power))
+
+
+def _statistic(function: Callable[..., Any], formula: Callable[..., Any]) -> None:
+    """It computes with exact fractions."""
+
+    @stands_in(function)
+    def call(data: Any, *args: Any, **keywords: Any) -> Any:
+        data = list(data)
+        result = plain(function, data, *args, **keywords)
+        if not isinstance(result, (float, np.floating)):
+            return result
+        return graft(plain(renewed, result), formula(np.array(data, float), *args, **keywords))
+
+
+def _spread(x: Any, centre: Any, lost: int) -> Any:
+    return np.sum((x - (x.mean() if centre is None else centre)) ** 2) / (len(x) - lost)
+
+
+_statistic(statistics.mean, np.mean)
+_statistic(statistics.harmonic_mean, lambda x, weights=None: 1 / np.average(1 / x, weights=weights))
+_statistic(statistics.variance, lambda x, xbar=None: _spread(x, xbar, 1))
+_statistic(statistics.pvariance, lambda x, mu=None: _spread(x, mu, 0))
+_statistic(statistics.stdev, lambda x, xbar=None: np.sqrt(_spread(x, xbar, 1)))
+_statistic(statistics.pstdev, lambda x, mu=None: np.sqrt(_spread(x, mu, 0)))
+
+
+@stands_in(statistics.NormalDist.inv_cdf)
+def _quantile(self: Any, p: float) -> Any:
+    """Newton's steps from the answer have its derivatives: two have them to the third order."""
+    standard = statistics.NormalDist()
+    z = plain(standard.inv_cdf, p)
+    for _ in range(2):
+        z = z - (standard.cdf(z) - p) / standard.pdf(z)
+    return graft(plain(self.inv_cdf, p), self.mean + self.stdev * z)
 
 
 @handles(math.fsum)

@@ -1,21 +1,46 @@
-"""Code that is made as the program runs, and frames."""
+"""Code that is made as the program runs, frames, and the protocols by which C code calls back."""
 
+import ast
 import builtins
 import inspect
 import sys
+import typing
+import weakref
 from types import CodeType, FrameType
 from typing import Any
 
 from adjoin.compiler.record.natives.numpy.conversion import FROM_TEXT, TEXT_CURE
 from adjoin.compiler.record.python import hooks
-from adjoin.compiler.record.python.calls import unknown
-from adjoin.compiler.record.python.reach import holds
+from adjoin.compiler.record.python.calls import callee, lookup, special, unknown
+from adjoin.compiler.record.python.reach import holds, is_library_class, reaches
 from adjoin.compiler.record.python.twins import rewritten
 from adjoin.compiler.record.registry import handles, harmless, reads
 from adjoin.compiler.record.sites import RECORDER
 from adjoin.compiler.record.state import ACTIVE
+from adjoin.runtime.structures import is_trusted
 
-harmless(builtins.__build_class__)  # the body is rewritten with the code around it
+
+
+@handles(builtins.__build_class__)
+def _class_statement(*args: Any, **keywords: Any) -> Any:
+    """The body is rewritten with the code around it."""
+    return builtins.__build_class__(*args, **{name: hooks.class_option(x) for name, x in keywords.items()})
+
+
+harmless(type.__new__)
+
+
+@handles(type)
+def _type(value: Any, /, *parts: Any, **keywords: Any) -> Any:
+    if not parts:
+        return type(value)
+    bases = (base for given in parts[0] for base in given.__mro__ if not is_library_class(base))
+    if any("__init_subclass__" in vars(base) for base in bases) and reaches(ACTIVE.tape, parts[1:], keywords):
+        return unknown(type, "`__init_subclass__` is called unseen")(value, *parts, **keywords)
+    made = type(value, *parts, **keywords)
+    if "__module__" not in parts[1]:  # it has been taken from this frame
+        type.__setattr__(made, "__module__", _frame().f_globals.get("__name__"))
+    return made
 
 
 @reads(vars(FrameType)["f_back"])
@@ -44,7 +69,7 @@ def _stack(context: int = 1) -> list[inspect.FrameInfo]:
 @handles(compile)
 def _compile(source: Any, *args: Any, **keywords: Any) -> Any:
     code = compile(source, *args, **keywords)
-    if isinstance(code, CodeType) and holds(ACTIVE.tape, source):
+    if holds(ACTIVE.tape, source):
         _lose_constants(code)
     return code
 
@@ -52,6 +77,8 @@ def _compile(source: Any, *args: Any, **keywords: Any) -> Any:
 def _lose_constants(value: Any) -> None:
     if isinstance(value, (float, complex)):
         ACTIVE.tape.lose(value, FROM_TEXT, TEXT_CURE)
+    elif isinstance(value, ast.AST):
+        _lose_constants(tuple(each.value for each in ast.walk(value) if isinstance(each, ast.Constant)))
     elif isinstance(value, (CodeType, tuple, frozenset)):
         for each in value.co_consts if isinstance(value, CodeType) else value:
             _lose_constants(each)
@@ -82,17 +109,55 @@ def _evaluating(native: Any) -> None:
         if space is None:
             frame = _frame()
             space, names = frame.f_globals, frame.f_locals if names is None else names
-        if native is eval and holds(ACTIVE.tape, source):
-            return unknown(eval, "its text spells differentiated numbers")(source, space, names)
         code = source
         if not isinstance(source, CodeType):
             text = source.lstrip(" \t") if native is eval and isinstance(source, str) else source
             code = _compile(text, "<string>", native.__name__)
         if isinstance(found := rewritten(code), str):
             return unknown(native, found)(source, space, names, **keywords)
+        if native is eval and holds(ACTIVE.tape, source):  # even as an integer
+            return unknown(eval, "its text spells differentiated numbers")(found, space, names)
         is_computed = hasattr(getattr(type(names), "__getitem__", None), "__code__")
         return native(found, space, _Names(names) if is_computed else names, **keywords)
 
 
 _evaluating(eval)
 _evaluating(exec)
+
+
+@handles(isinstance)
+def _isinstance(value: Any, kind: Any, /) -> bool:
+    """A protocol asks for each of its attributes, and a property may keep what it computes."""
+    if type(kind) is type(typing.Protocol) and getattr(kind, "_is_runtime_protocol", False):
+        for name in {*vars(kind), *inspect.get_annotations(kind)}:
+            if not name.startswith("_"):
+                callee(hasattr)(value, name)
+    return isinstance(value, kind)
+
+
+@handles(weakref.ref)
+def _weak_reference(value: Any, callback: Any = None, /) -> Any:
+    is_housekeeping = inspect.isroutine(callback) and is_trusted(callback)
+    return weakref.ref(value, callback if is_housekeeping else callee(callback))
+
+
+handles(weakref.finalize)(
+    lambda value, func, /, *args, **keywords: weakref.finalize(value, callee(func), *args, **keywords)
+)
+
+
+@handles(object.__reduce_ex__)
+def _reduced(value: Any, protocol: int) -> Any:
+    """What `copy` takes an object apart with."""
+    if lookup(type(value), "__reduce__") is not vars(object)["__reduce__"]:
+        return hooks.method(value, "__reduce__")()
+    parts = list(object.__reduce_ex__(value, protocol))
+    if protocol >= 2 and hasattr(type(value), "__getnewargs__") and not hasattr(type(value), "__getnewargs_ex__"):
+        parts[1] = type(value), *hooks.method(value, "__getnewargs__")()
+    if parts[2:] and (own := special(value, "__getstate__")):
+        parts[2] = own()
+    return tuple(parts)
+
+
+handles(float.__getnewargs__)(lambda x: (callee(float.__float__)(x),))
+handles(vars(complex)["__getnewargs__"])(lambda z: (hooks.attribute(z, "real"), hooks.attribute(z, "imag")))
