@@ -31,9 +31,9 @@ import weakref
 
 import numpy as np
 import pytest
-from checks import check, refused, table
+from checks import check, table
 
-from adjoin import differentiate
+from adjoin import AdjoinError, differentiate
 
 pytestmark = pytest.mark.filterwarnings("error")
 needs_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="only this bytecode is recorded")
@@ -41,6 +41,12 @@ needs_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="onl
 
 def gradient(function, x=1.5):
     return differentiate(function, backend="record").grad(x)
+
+
+def refused(function, match="differentiated"):
+    with pytest.raises(AdjoinError, match=match) as caught:
+        gradient(function)
+    assert "test_python.py:" in str(caught.value)
 
 
 def made(text, name="f"):
@@ -160,7 +166,7 @@ class Lazy:
         repr,
         inspect.getmembers,
         lambda it: it or 1,
-        lambda it: 1 if it and not it else 0,
+        lambda it: 1 if it and it.x else 0,
         lambda it: {it: 1},
         lambda it: it in {},
         lambda it: [0, 1, 2][it],
@@ -243,7 +249,7 @@ test_standard_library = table(
     ],
 )
 def test_numbers_that_come_back_from_text_are_refused(function):
-    refused(function, 1.5, match="differentiated", backend="record")
+    refused(function)
 
 
 def test_only_the_file_that_was_written_is_suspect(tmp_path):
@@ -254,7 +260,7 @@ def test_only_the_file_that_was_written_is_suspect(tmp_path):
         return x * np.loadtxt(tmp_path / name).sum()
 
     check(f, 1.5, "data.txt", backend="record", higher=False)
-    refused(f, 1.5, "log.txt", match="differentiated", wrt=0, backend="record")
+    refused(lambda x: f(x, "log.txt"))
 
 
 def test_messages_and_reading_are_no_effects(tmp_path):
@@ -274,7 +280,7 @@ def test_a_queue_that_another_thread_reads_is_refused():
     worker = threading.Thread(target=lambda: results.put(jobs.get() ** 2))
     worker.start()
     try:
-        refused(lambda x: jobs.put(x) or results.get() * x, 1.5, match="another thread", backend="record")
+        refused(lambda x: jobs.put(x) or results.get() * x, match="another thread")
     finally:
         jobs.put(0.0)
         worker.join()

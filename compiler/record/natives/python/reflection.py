@@ -20,7 +20,6 @@ from adjoin.compiler.record.state import ACTIVE
 from adjoin.runtime.structures import is_trusted
 
 
-
 @handles(builtins.__build_class__)
 def _class_statement(*args: Any, **keywords: Any) -> Any:
     """The body is rewritten with the code around it."""
@@ -34,13 +33,12 @@ harmless(type.__new__)
 def _type(value: Any, /, *parts: Any, **keywords: Any) -> Any:
     if not parts:
         return type(value)
-    bases = (base for given in parts[0] for base in given.__mro__ if not is_library_class(base))
-    if any("__init_subclass__" in vars(base) for base in bases) and reaches(ACTIVE.tape, parts[1:], keywords):
-        return unknown(type, "`__init_subclass__` is called unseen")(value, *parts, **keywords)
-    made = type(value, *parts, **keywords)
-    if "__module__" not in parts[1]:  # it has been taken from this frame
-        type.__setattr__(made, "__module__", _frame().f_globals.get("__name__"))
-    return made
+    bases, members = parts
+    members = {"__module__": _frame().f_globals.get("__name__"), **members}  # or it is taken from this frame
+    has_hook = any("__init_subclass__" in vars(x) for base in bases for x in base.__mro__ if not is_library_class(x))
+    is_unseen = has_hook and reaches(ACTIVE.tape, members, keywords)
+    make: Any = unknown(type, "`__init_subclass__` is called unseen") if is_unseen else type
+    return make(value, bases, members, **keywords)
 
 
 @reads(vars(FrameType)["f_back"])
