@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas._libs import algos, lib, ops_dispatch, properties
+from pandas._libs import algos, internals, lib, ops_dispatch, properties
 from pandas._libs.arrays import NDArrayBacked
 
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import is_inexact, is_tracked
 from adjoin.compiler.record.python.attributes import attribute
-from adjoin.compiler.record.python.calls import callee, unknown
+from adjoin.compiler.record.python.calls import callee, unknown, usual
 from adjoin.compiler.record.python.reach import holds, is_inert, note_text, reaches
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless, stands_in
 from adjoin.compiler.record.state import ACTIVE, plain
@@ -30,16 +30,17 @@ HARMLESS = {
     # This Python would only take time to read.
     "core.base": "__len__ ndim shape size",
     "core.dtypes.missing": "isna notna is_valid_na",
-    "core.frame": "__len__ shape axes dtypes _constructor _sliced_from_mgr _box_col",
-    "core.generic": "__finalize__ __init__ __contains__ _from_mgr _get_axis _get_block_ _info_axis ndim flags attrs",
+    "core.frame": "__len__ shape axes dtypes",
+    "core.generic": "__init__ __contains__ _from_mgr _get_axis _get_block_ _info_axis ndim flags attrs",
     "core.internals.blocks": "new_block get_block_type maybe_coerce check_ndim ensure_block_shape dtype shape is_",
     "core.internals.managers": "__len__ __init__ from_blocks from_array shape dtype _block _has_no_ref blk items",
-    "core.series": "__len__ dtype name axes values _values _references _constructor",
+    "core.series": "__len__ dtype name axes values _values _references",
     **dict.fromkeys(("_libs.index", "_libs.indexing", "_libs.internals", "_libs.missing", "_libs.properties"), ""),
     **dict.fromkeys(("_config.config", "compat.numpy.function", "core.flags", "util._validators"), ""),
     **dict.fromkeys(("core.dtypes.common", "core.dtypes.inference"), "is_ needs_ pandas_dtype validate_"),
 }
 harmless(type(lib.is_scalar).__get__)
+handles(internals.get_blkno_placements)(lambda *args, **kw: iter([*internals.get_blkno_placements(*args, **kw)]))
 
 
 def _home(function: Any) -> str:
@@ -60,9 +61,18 @@ def _plumbing(function: Any) -> Handler | None:
     if home.startswith("_libs.tslib"):
         return functools.partial(_of_times, function)
     name = function.__name__
+    if name.startswith(("_constructor", "__finalize__", "_box_col")):
+        return functools.partial(_of_bare_frames, function)
     if type(function) is types.BuiltinFunctionType and name == "__new__" or name.endswith("_object_object"):
         return function  # type: ignore[no-any-return]
     return function if home in HARMLESS and name.startswith(tuple(HARMLESS[home].split()) or "") else None
+
+
+def _of_bare_frames(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """It only moves references, unless it runs a subclass's code or copies `attrs`."""
+    is_bare = all(type(x) in (pd.Series, pd.DataFrame) and not x.attrs for x in args if hasattr(type(x), "attrs"))
+    is_bare = is_bare and keywords.get("method") not in ("concat", "merge")
+    return (function if is_bare else usual(function))(*args, **keywords)
 
 
 def _of_times(function: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -171,8 +171,10 @@ def _forgetting(known: Any, start: Any, com: Any, adjust: bool, ignore_na: bool,
 def exponential_mean(vals: Any, com: Any, normalize: bool = True, **options: Any) -> Any:
     known = ~np.isnan(vals)
     decays, shares, latest = _forgetting(known, com=com, **options)
-    found = _recurrence(1 - shares, shares * vals[known]) if normalize else _recurrence(decays, vals[known])
-    return np.append(found, 0)[latest]
+    if normalize:
+        return np.append(_recurrence(1 - shares, shares * vals[known]), 0)[latest]
+    ages = 0 if options["ignore_na"] else np.arange(len(vals)) - np.append(np.flatnonzero(known), 0)[latest]
+    return np.append(_recurrence(decays, vals[known]), 0)[latest] * (com / (1 + com)) ** ages
 
 
 def exponential_covariance(input_x: Any, input_y: Any, bias: bool, **options: Any) -> Any:
