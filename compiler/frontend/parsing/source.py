@@ -191,7 +191,7 @@ def _find(code: CodeType, text: str) -> Definition | None:
     if not found:
         return None
     # Test runners rewrite assertions, with names that no source can have.
-    rewritten = any(name[0] == "@" for each in _nested(code) for name in each.co_names)
+    rewritten = any(name.startswith("@") for each in _nested(code) for name in each.co_names)
     asserts = [node for node in ast.walk(found[-1]) if isinstance(node, ast.Assert)] if rewritten else []
     skipped = {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
     wanted = _gist(code, skipped)
