@@ -9,15 +9,15 @@ import numpy as np
 
 from adjoin.compiler.base.errors import Site, refusal
 from adjoin.compiler.record import natives, trees
+from adjoin.compiler.record.arguments import Loan, own_copy
 from adjoin.compiler.record.confirming import confirmed
 from adjoin.compiler.record.explain import explanation
-from adjoin.compiler.record.operations import bare, is_inexact
+from adjoin.compiler.record.operations import is_inexact
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.python.reach import reaches
 from adjoin.compiler.record.registry import unread
 from adjoin.compiler.record.runs import Run, record, typed
 from adjoin.compiler.record.sites import definition_site
-from adjoin.compiler.record.snapshots import Snapshot
 from adjoin.compiler.record.state import ACTIVE, Recording, is_recording
 from adjoin.compiler.signature import pytree
 from adjoin.compiler.signature.request import SECOND, Request
@@ -36,6 +36,7 @@ class Recorded:
         self.positions = [list(request.signature.parameters).index(name) for name in request.wrt]
         kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.is_positional = all(each.kind in kinds for each in request.signature.parameters.values())
+        self.unwritten: dict[int, bool] = {}
 
     @unread
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
@@ -55,7 +56,7 @@ class _Call:
     def __init__(self, recorded: Recorded, arguments: Sequence[Any]) -> None:
         natives.load()
         self.request, self.positions, self.arguments = recorded.request, recorded.positions, list(arguments)
-        self.is_positional = recorded.is_positional
+        self.is_positional, self.unwritten = recorded.is_positional, recorded.unwritten
         self.point = [_as_real(arguments[k]) for k in self.positions]
         self.leaves = self._real_leaves()
         self.result: Any = None
@@ -88,24 +89,23 @@ class _Call:
     def _function(self, *leaves: Any, is_first: bool = True) -> list[Any]:
         """The real results. The arguments are left as they were."""
         request, tape = self.request, ACTIVE.tape
-        arguments = [x if k in self.positions else _own_copy(tape, x) for k, x in enumerate(self.arguments)]
-        kept = [x for x, old in zip(arguments, self.arguments) if x is old and not is_inexact(x)]
-        for k, argument in zip(self.positions, trees.replaced(self.point, dict(zip(self.leaves, leaves)))):
-            arguments[k] = argument
+        own = dict(zip(self.positions, trees.replaced(self.point, dict(zip(self.leaves, leaves)))))
+        loan = Loan(tape, request.function, self.arguments, own, self.unwritten)
         tape.outermost_code = tape.outermost_code or getattr(request.function, "__code__", None)
-        snapshot = Snapshot([request.function, *kept], captured=False)
         try:
             if self.is_positional:
-                result = callee(request.function)(*arguments)
+                result = callee(request.function)(*loan.given)
             else:
-                named = OrderedDict(zip(request.signature.parameters, arguments))
+                named = OrderedDict(zip(request.signature.parameters, loan.given))
                 bound = inspect.BoundArguments(request.signature, named)
                 result = callee(request.function)(*bound.args, **bound.kwargs)
-            if snapshot:  # the result may be a part of what is put back
-                result = trees.replaced(result, {path: _own_copy(tape, x) for path, x in trees.leaves(result).items()})
+            if loan.is_shared():
+                result = trees.replaced(result, {path: own_copy(tape, x) for path, x in trees.leaves(result).items()})
         finally:
-            snapshot.restore()
-        self._require_apart([*zip(self.leaves.values(), leaves), *zip(self.arguments, arguments)])
+            loan.end()
+        if loan.writes_overlap(list(zip(self.leaves.values(), leaves))):
+            reason = "this function writes to an argument that shares its memory with another"
+            self._refuse(reason, "Pass a copy of one of them.")
         aux = None
         if request.aux:
             if not isinstance(result, tuple) or len(result) != 2:
@@ -115,17 +115,6 @@ class _Call:
         if is_first:
             self.result, self.aux, self.outputs = result, aux, outputs
         return list(outputs.values())
-
-    def _require_apart(self, pairs: Sequence[tuple[Any, Any]]) -> None:
-        """Arguments that overlap were given separate copies, which is right only if neither is written to."""
-        arrays = [pair for pair in pairs if isinstance(pair[0], np.ndarray)]
-        arrays = list({id(copy): (bare(old), bare(copy)) for old, copy in arrays}.values())
-        for k, (old, copy) in enumerate(arrays):
-            for other, other_copy in arrays[:k]:
-                if np.may_share_memory(old, other) and np.shares_memory(old, other):
-                    if old.tobytes() != copy.tobytes() or other.tobytes() != other_copy.tobytes():
-                        reason = "this function writes to an argument that shares its memory with another"
-                        self._refuse(reason, "Pass a copy of one of them.")
 
     def _checked_outputs(self, result: Any) -> dict[trees.Path, Any]:
         outputs, is_scalar = {}, is_inexact(result) and not np.ndim(result) and not np.iscomplexobj(result)
@@ -161,7 +150,7 @@ class _Call:
             moved = list(map(_with_class, moved, points))
             return record(lambda *leaves: function(*leaves, is_first=False), moved, tape)
 
-        self.arguments = [_own_copy(ACTIVE.tape, x) for x in self.arguments]  # a pullback may be called much later
+        self.arguments = [own_copy(ACTIVE.tape, x) for x in self.arguments]  # a pullback may be called much later
         return confirmed(run, again, [request.function, self.arguments], 2 if request.mode in SECOND else 1)
 
     # Structures
@@ -239,13 +228,6 @@ def _as_real(value: Any) -> Any:
         parts = trees.all_leaves(value).items()
         return trees.replaced(value, {path: x.astype(float) for path, x in parts if x.dtype.kind in "iu"})
     return pytree.as_real(value)
-
-
-def _own_copy(tape: Recording, value: Any) -> Any:
-    """Of an array, which other threads may be reading."""
-    if type(value) is not np.ndarray or not value.flags.writeable or value.dtype.kind in "OV":
-        return value
-    return tape.copied(value, value.copy(order="K"))
 
 
 def _all_typed(derivatives: Sequence[Any], likes: Sequence[Any]) -> list[Any]:

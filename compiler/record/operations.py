@@ -27,6 +27,7 @@ SINGULAR = {
     **dict.fromkeys(("div", "copysign"), (1, 0.0)),
     **dict.fromkeys(("arcsin", "arccos", "arccosh"), (0, 1.0)),
 }
+HAS_EDGES = {*SINGULAR, "hypot", "arctan2", "maximum", "minimum"}
 
 
 def bare(value: Any) -> Any:
@@ -47,47 +48,62 @@ def is_inexact(value: Any) -> bool:
     return value.dtype.kind in "fc" if isinstance(value, ndarray) else isinstance(value, INEXACT)
 
 
-@functools.cache
-def _wanted(rule: Rule, active: tuple[bool, ...]) -> tuple[bool, ...]:
-    return rule.wanted(active)
-
-
 def elementwise(tape: Recording, name: str, operands: Sequence[Any], result: Any) -> Any:
-    """The result of a primitive."""
-    inputs = [tape.node(x) for x in operands]
-    if inputs.count(None) == len(inputs):
+    """The result of a primitive. Most of a recording's time is spent here."""
+    inputs, active = [], 0
+    for x in operands:
+        inputs.append(node := tape.node(x))
+        active = 2 * active + (node is not None)
+    if not active:
         return result
-    if name in SINGULAR or name in ("hypot", "arctan2"):
-        note_singular(tape, name, operands, inputs)
-    if tape.nests and name in ("maximum", "minimum"):  # sharing a tie is right only to first order
-        tape.edges.compared(tape, operands[0], operands[1], is_order=False)
-    result_is_complex, shape = is_complex(result), shape_of(result)
-    rule = rule_of(name, result_is_complex and name != "complex" or name in ("real", "imag"))
-    if None in rule.partials:
-        inputs = [node if partial else None for node, partial in zip(inputs, rule.partials)]
-        if inputs.count(None) == len(inputs):
-            return result
+    if name in HAS_EDGES:
+        _note_edges(tape, name, operands, inputs)
+    shape, result_is_complex = result.shape if type(result) is ndarray else (), is_complex(result)
+    rule, wanted = _plan(name, result_is_complex, active)
+    if wanted is None:
+        return result
+    saved: list[Any] = [None] * len(wanted)
     likes: list[Like | None] | None = None
-    for position, (x, node) in enumerate(zip(operands, inputs)):
-        if node is not None and (shape_of(x) != shape or result_is_complex and not is_complex(x)):
-            likes = likes or [None] * len(inputs)
-            likes[position] = Like(shape_of(x), result_is_complex and not is_complex(x))
-    wanted = _wanted(rule, tuple([node is not None for node in inputs]))
-    saved = [x if is_wanted else None for x, is_wanted in zip((*operands, result), wanted)]
-    if name != "select":
-        saved = [x if x is None or is_inexact(x) else _as_real(x) for x in saved]
+    for position, x in enumerate(operands):
+        is_array = type(x) is ndarray
+        if wanted[position]:
+            is_whole = x.dtype.kind not in "fc" if is_array else not isinstance(x, INEXACT)
+            saved[position] = _as_real(x) if is_whole and name != "select" else x
+        if rule.partials[position] is None:
+            inputs[position] = None
+        elif inputs[position] is not None:
+            is_real = result_is_complex and not is_complex(x)
+            if is_real or (x.shape if is_array else ()) != shape:
+                likes = likes or [None] * len(inputs)
+                likes[position] = Like(x.shape if is_array else (), is_real)
+    if wanted[-1]:
+        saved[-1] = result
     tape.define(result, Elementwise(rule, inputs, saved, shape, likes))
-    tape.keep(saved)
+    if True in wanted:
+        tape.keep(saved)
     return result
+
+
+@functools.cache
+def _plan(name: str, is_complex: bool, active: int) -> tuple[Rule, tuple[bool, ...] | None]:
+    """The rule and what it needs kept, or None if the result is constant. `active` has a bit for each operand."""
+    rule = rule_of(name, is_complex and name != "complex" or name in ("real", "imag"))
+    bits = f"{active:0{len(rule.partials)}b}"
+    moving = [bit == "1" and partial is not None for bit, partial in zip(bits, rule.partials)]
+    return rule, rule.wanted(moving) if any(moving) else None
 
 
 def _as_real(whole: Any) -> Any:
     return whole.astype(float) if type(whole) is ndarray else float(whole)
 
 
-def note_singular(tape: Recording, name: str, operands: Sequence[Any], inputs: Sequence[int | None]) -> None:
+def _note_edges(tape: Recording, name: str, operands: Sequence[Any], inputs: Sequence[int | None]) -> None:
+    if name in ("maximum", "minimum"):
+        if tape.nests:  # sharing a tie is right only to first order
+            tape.edges.compared(tape, operands[0], operands[1], is_order=False)
+        return
     if name in ("hypot", "arctan2"):
-        if np.any(origin := (operands[0] == 0) & (operands[1] == 0)):
+        if np.count_nonzero(origin := (operands[0] == 0) & (operands[1] == 0)):
             for x in (x for x, node in zip(operands, inputs) if node is not None):
                 tape.edges.note(tape, x, None, np.where(origin, 0.0, np.nan))
         return

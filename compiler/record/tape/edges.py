@@ -4,6 +4,9 @@ Most are part of the function's structure, as a zero in a sparse matrix is. A sw
 the events: the ones that a small move of the inputs would alter. `runtime.singular` says what is done about events.
 """
 
+import functools
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +20,7 @@ from adjoin.runtime.singular import SEARCH, TIE, TINY
 
 STEP = 1e-4  # relative, and large enough to leave any tolerance
 CLOSE = 1e-4  # the relative gap between the sides of a comparison, below which a search may have closed in
+NOISE = 1e-13
 SEARCH_LENGTH, SEARCH_PAUSE = 4, 64  # so many close calls in a row, with at most so many comparisons between two
 
 
@@ -32,6 +36,11 @@ class Edge(NamedTuple):
     stack: Stack
     position: int  # on the tape
     serial: int  # among the comparisons
+
+    @property
+    def place(self) -> tuple[int, ...]:
+        """The hash of code takes as long as it is."""
+        return tuple([instruction + id(code) for code, instruction in self.stack])
 
 
 class Edges:
@@ -52,75 +61,85 @@ class Edges:
         self._serial += 1
         if a is b:
             return
-        if type(a) is not np.ndarray and type(b) is not np.ndarray:
-            if a != b and not (is_order and _may_be_close(a, b)):
-                return
+        if type(a) is np.ndarray or type(b) is np.ndarray:
+            self._compared_arrays(tape, a, b, is_order)
+        elif a == b:
+            if abs(a) < math.inf:
+                self.note(tape, a, b, NOISE * abs(a))
+        elif is_order and (larger := max(abs(a), abs(b))) < 1e300 and (larger <= CLOSE or abs(a - b) <= CLOSE * larger):
+            is_inside = larger <= TINY and (abs(a) < abs(b)) == (id(a) in tape.numbers)
+            self.note(tape, a, b, abs(a - b) + NOISE * larger, is_inside)
+
+    def _compared_arrays(self, tape: Tape, a: Any, b: Any, is_order: bool) -> None:
+        if not is_order:
+            if np.count_nonzero(equal := a == b):
+                self.note(tape, a, b, np.where(equal & np.isfinite(a), NOISE * abs(a), np.nan))
+            return
         with np.errstate(all="ignore"):
-            gap, left, right = abs(np.subtract(a, b, dtype=np.result_type(a, b, 0.0))), abs(a), abs(b)
-            larger = np.maximum(left, right)
-            close = (gap <= CLOSE * larger) | (larger <= CLOSE) if is_order else gap == 0
-            if (close := close & np.isfinite(gap)).any():
-                inside = (left < right) if _is_tracked(tape, a) else (right < left)
-                self.note(
-                    tape, a, b, np.where(close, gap + 1e-13 * larger, np.nan), (gap == 0) | inside & (larger <= TINY)
-                )
+            gap, left = abs(a - b), abs(a)
+            if np.count_nonzero(close := gap <= CLOSE * (left + 1)):
+                larger = np.maximum(left, right := abs(b))
+                close &= ((gap <= CLOSE * larger) | (larger <= CLOSE)) & np.isfinite(gap)
+                if np.count_nonzero(close):
+                    inside = (larger <= TINY) & ((left < right) if _is_tracked(tape, a) else (right < left))
+                    self.note(tape, a, b, np.where(close, gap + NOISE * larger, np.nan), (gap == 0) | inside)
 
     def at(self, tape: Tape, x: Any, point: float) -> None:
         """The function has a kink or an infinite slope where `abs(x)` is this."""
         if type(x) is not np.ndarray:
             if abs(x) == point:
-                self.note(tape, x, None, 1e-13 * point)
-        elif (there := x == 0 if point == 0 else abs(x) == point).any():
-            self.note(tape, x, None, np.where(there, 1e-13 * point, np.nan))
+                self.note(tape, x, None, NOISE * point)
+        elif np.count_nonzero(there := x == 0 if point == 0 else abs(x) == point):
+            self.note(tape, x, None, np.where(there, NOISE * point, np.nan))
 
     def events(self, tape: Tape, inputs: dict[int, Any]) -> list[tuple[str, Edge]]:
         """`inputs` has the value of each node that may move."""
-        if not self.found:
+        places = Counter(edge.place for edge in self.found)
+        edges = [edge for edge in self.found if places[edge.place] >= SEARCH_LENGTH or np.count_nonzero(edge.is_tie)]
+        if not edges:
             return []
-        sweep, rng = Sweep(tape.entries, careful=True, is_recorded=False), np.random.default_rng(0)
-        steps = schedule(tape.entries, 0, len(tape.entries), [x for edge in self.found for x in edge.nodes])
-        moves = {node: _move(rng, np.asarray(value)) for node, value in inputs.items()}
+        sweep = Sweep(tape.entries, careful=True, is_recorded=False)
+        steps = schedule(tape.entries, 0, edges[-1].position, [x for edge in edges for x in edge.nodes])
+        moves = {node: _move(np.asarray(value), k) for k, (node, value) in enumerate(inputs.items())}
         with np.errstate(all="ignore"):
-            for step in steps:
-                sweep.forward([step], finite=True)
-                if step[0] in moves:
-                    sweep.derivatives[step[0]] = moves[step[0]]
-            crossed = [(edge, _crossed(edge, sweep)) for edge in self.found]
-        ties = [(TIE, edge) for edge, mask in crossed if (mask & edge.is_tie).any()]
-        return ties + _searches([(edge, mask) for edge, mask in crossed if mask.any()])
+            sweep.forward(steps, moves)
+            crossed = [(edge, _crossed(edge, sweep)) for edge in edges]
+        ties = [(TIE, edge) for edge, mask in crossed if np.count_nonzero(mask & edge.is_tie)]
+        return ties + _searches([(edge, mask) for edge, mask in crossed if np.count_nonzero(mask)])
 
 
 def _is_tracked(tape: Tape, x: Any) -> bool:
     return tape.holds(x) if type(x) is np.ndarray else id(x) in tape.numbers
 
 
-def _may_be_close(a: Any, b: Any) -> bool:
-    larger = max(abs(a), abs(b))
-    return bool(larger <= CLOSE or larger < 1e300 and abs(a - b) <= CLOSE * larger)
+def _move(x: Any, seed: int) -> Any:
+    size = abs(x)
+    return (_direction(x.shape, x.dtype.kind == "c", seed) * np.where((size > 0) & (size < np.inf), size, 1))[()]
 
 
-def _move(rng: np.random.Generator, x: Any) -> Any:
-    steps = rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
-    steps = steps + 1j * rng.uniform(0.5, 1, x.shape) if x.dtype.kind == "c" else steps
-    return STEP * steps * np.where((abs(x) > 0) & np.isfinite(x), abs(x), 1)
+@functools.lru_cache(maxsize=64)
+def _direction(shape: tuple[int, ...], is_complex: bool, seed: int) -> Any:
+    rng = np.random.default_rng(seed)
+    steps = rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
+    return STEP * (steps + 1j * rng.uniform(0.5, 1, shape) if is_complex else steps)
 
 
 def _crossed(edge: Edge, sweep: Sweep) -> Any:
     if edge.nodes == (None, None):
         return np.True_
     a, b = (sweep.derivatives.get(node, 0.0) for node in edge.nodes)
-    return ~(abs(a - b) <= edge.gap + 1e-7 * (abs(a) + abs(b))) & ~np.isnan(edge.gap)
+    return np.logical_not(abs(a - b) <= edge.gap + 1e-7 * (abs(a) + abs(b))) & (edge.gap == edge.gap)
 
 
 def _searches(crossed: Sequence[tuple[Edge, Any]]) -> list[tuple[str, Edge]]:
     """A search compares the same element again and again, and each time it is a close call."""
-    streaks: dict[Stack, tuple[int, Any]] = {}
+    streaks: dict[tuple[int, ...], tuple[int, Any]] = {}
     found = {}
     for edge, mask in crossed:
-        serial, lengths = streaks.get(edge.stack, (0, np.zeros(0)))
+        serial, lengths = streaks.get(edge.place, (0, np.zeros(0)))
         goes_on = edge.serial - serial <= SEARCH_PAUSE and lengths.shape == mask.shape
         lengths = np.where(mask & ~np.asarray(edge.is_tie), 1 + (lengths if goes_on else 0), 0)
-        streaks[edge.stack] = edge.serial, lengths
+        streaks[edge.place] = edge.serial, lengths
         if lengths.max() >= SEARCH_LENGTH:
-            found[edge.stack] = SEARCH, edge
+            found[edge.place] = SEARCH, edge
     return list(found.values())

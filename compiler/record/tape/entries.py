@@ -125,14 +125,16 @@ class Elementwise(Entry):
                 sweep.add(node, part)
 
     def change(self, sweep: "Sweep") -> Any:
-        *operands, result = self.saved
-        if result is None or self.rule.name in ("add", "sub", "mod", "fmod", "arctan2", "chain"):
+        name, result = self.rule.name, self.saved[-1]
+        if result is None or name in ("add", "sub", "mod", "fmod", "arctan2", "chain"):
             return self.forward(sweep)
-        changes = map(sweep.get, self.inputs)
-        moved = [np.add(x, 0j if self.rule.is_complex else 0.0) for x in operands]
-        after = self.rule.evaluate(*[x if d is None else x + d for x, d in zip(moved, changes)])
-        before = self.rule.evaluate(*moved)
-        return np.where(np.isfinite(before), after - before, 0)
+        moved, zero = [], np.complex128(0) if self.rule.is_complex else np.float64(0)
+        for x, node in zip(self.saved, self.inputs):
+            change = sweep.get(node)
+            moved.append(zero + x if change is None else zero + x + change)
+        if type(result) is not np.ndarray:
+            return self.rule.evaluate(*moved) - result if abs(result) < math.inf else zero
+        return np.where(np.isfinite(result), self.rule.evaluate(*moved) - result, 0)
 
 
 def window(memory: Any, layout: Layout | None) -> Any:

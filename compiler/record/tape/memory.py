@@ -7,6 +7,7 @@ made it. An array that an entry keeps is copied only when its buffer is about to
 import bisect
 import ctypes
 import weakref
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -22,6 +23,7 @@ from adjoin.runtime.errors import AdjoinError
 ndarray = np.ndarray
 INEXACT = float, complex, np.inexact
 SMALL = 2048  # elements, up to which a constant is copied at once
+WIDER = {"e": np.dtype(float), "f": np.dtype(float), "F": np.dtype(complex)}
 HEADER = object.__basicsize__
 base_of = ndarray.base.__get__
 RULE_CURE = (
@@ -36,9 +38,12 @@ def address(array: Any) -> int:
 
 
 class Buffer:
-    """`node` is what it holds now. `readers` has the list and the position of each view of it that an entry keeps."""
+    """`node` is what it holds now. `readers` has the list and the position of each view of it that an entry keeps.
 
-    __slots__ = ("root", "form", "node", "readers", "copies")
+    `form` is that of its shadows. They are in double precision at least, since many terms may be added to an element.
+    """
+
+    __slots__ = ("root", "shape", "dtype", "strides", "form", "node", "readers", "copies")
 
     def __init__(self, root: Any, node: Node) -> None:
         self.root, self.node = weakref.ref(root), node
@@ -46,20 +51,34 @@ class Buffer:
         self.copies: dict[Any, Any] | None = None  # of a constant's views, which may serve again
         if type(root) is not ndarray:
             root = ndarray.view(root, ndarray)
-        self.form: Form
-        if root.dtype.kind in "fc":
-            self.form = root.shape, root.dtype, None if root.flags.c_contiguous else root.strides
-        else:
-            self.form = (root.nbytes,), np.dtype(np.uint8), None
+        self.shape, self.dtype = root.shape, root.dtype
+        self.strides = None if root.ndim < 2 or root.flags.c_contiguous else root.strides
+        self.form: Form = self.shape, self.dtype, self.strides
+        if self.dtype.kind not in "fc":  # such as bytes or records, of which only views hold real numbers
+            self.shape, self.form = None, ((root.nbytes,), np.dtype(np.uint8), None)
+        elif self.dtype.char in WIDER:
+            self.form = self.shape, WIDER[self.dtype.char], self.strides and self._widened(self.strides)
+
+    def _widened(self, distances: Sequence[int]) -> tuple[int, ...]:
+        return tuple([x * WIDER[self.dtype.char].itemsize // self.dtype.itemsize for x in distances])
 
     def layout_of(self, array: Any) -> Layout | None:
-        """None for all of it."""
-        root, (shape, dtype, strides) = self.root(), self.form
-        if array.shape == shape and array.dtype == dtype:
-            is_alike = array.flags.c_contiguous if strides is None else array.strides == strides
+        """Of a view, in a shadow. None for all of it."""
+        root = self.root()
+        if array.shape == self.shape and array.dtype == self.dtype:
+            is_alike = array.flags.c_contiguous if self.strides is None else array.strides == self.strides
             if array is root or is_alike and address(array) == address(root):
                 return None
-        return array.shape, array.dtype, address(array) - address(root), array.strides
+        offset = address(array) - address(root)
+        if self.dtype.char in WIDER:
+            return array.shape, WIDER[array.dtype.char], self._widened([offset])[0], self._widened(array.strides)
+        return array.shape, array.dtype, offset, array.strides
+
+    def is_misread_by(self, array: Any) -> bool:
+        """Whether a view takes the bits of real numbers for something else. A record's fields lie side by side."""
+        if self.shape is None:
+            return array.dtype.kind in "biu" and not self.dtype.names
+        return array.dtype.kind not in "fc" or array.dtype.char.lower() != self.dtype.char.lower()
 
 
 class Tape:
@@ -79,7 +98,11 @@ class Tape:
     # Finding buffers
 
     def buffer(self, array: Any) -> Buffer | None:
-        root = array if base_of(array) is None else self.root(array)
+        root = base_of(array)
+        if root is None:
+            root = array
+        elif type(root) is not ndarray or root.base is not None:
+            root = self.root(array)
         found = self.buffers.get(id(root))
         return found if found is not None and found.root() is root else None
 
@@ -145,30 +168,32 @@ class Tape:
         found = self.buffer(array)
         if found is None or found.node is None:
             return False
-        if array.dtype.kind in "biu" and array is not found.root():
-            self._misread(array, found)
-            return False
-        return True
+        return array.dtype is found.dtype and found.shape is not None or self._has_reals(array, found)
 
     def node(self, value: Any, key: Any = ...) -> Node:
         """Of a number, or of the elements of an array that has no class of its own."""
         if type(value) is not ndarray:
             return self.numbers.get(id(value))
+        if base_of(value) is None:
+            if (buffer := self.buffers.get(id(value))) is None or buffer.root() is not value:
+                return None
+            if key is ... and value.shape == buffer.shape and value.dtype is buffer.dtype:
+                return buffer.node
         buffer = self.buffer(value)
         if buffer is None or buffer.node is None:
             return None
-        if value.dtype.kind not in "fc":
-            self._misread(value, buffer)
-            return None
+        if value.dtype is not buffer.dtype or buffer.shape is None:
+            if not self._has_reals(value, buffer) or value.dtype.names:
+                return None
         layout = buffer.layout_of(value)
         if layout is None and key is ...:
             return buffer.node
         return self.append(Read(buffer.node, buffer.form, layout, key))
 
-    def _misread(self, array: Any, buffer: Buffer) -> None:
-        """Integers may lie beside real numbers, as the fields of a record do."""
-        if array.size and not buffer.root().dtype.names:  # type: ignore[union-attr]
+    def _has_reals(self, array: Any, buffer: Buffer) -> bool:
+        if array.size and buffer.is_misread_by(array):
             self.refuse(f"differentiated numbers are read as {array.dtype}", "Give them to adjoin.stop_gradient first.")
+        return array.dtype.kind in "fcV"
 
     def keep(self, values: list[Any]) -> list[Any]:
         """The list, in which each array will go on having its present contents."""
@@ -238,8 +263,9 @@ class Tape:
         buffer = self.buffer(array) if source is None else self._own_buffer(array)
         if buffer is None or source is None and buffer.node is None:
             return
-        if array.dtype.kind not in "fc":
-            return self._misread(array, buffer)
+        if array.dtype is not buffer.dtype or buffer.shape is None:
+            if not self._has_reals(array, buffer):
+                return
         layout = buffer.layout_of(array)
         if layout is not None or key is not ...:
             buffer.node = self.append(Write(buffer.node, source, buffer.form, layout, key, like))

@@ -18,6 +18,8 @@ from adjoin.runtime.errors import AdjoinError
 
 def chain(derivative: Any, partial: Any) -> Any:
     """A product in which zero times anything is zero."""
+    if type(derivative) is not np.ndarray and type(partial) is not np.ndarray:
+        return derivative * partial if derivative and partial else np.float64(0)
     return np.where((derivative == 0) | (partial == 0), 0, derivative * partial)[()]
 
 
@@ -43,7 +45,7 @@ def is_nonzero(x: Any) -> Any:
 
 @unread
 def has_nan(derivatives: Sequence[Any]) -> bool:
-    return any(x is not None and np.isnan(x).any() for x in derivatives)
+    return any(x is not None and np.count_nonzero(x != x) for x in derivatives)
 
 
 class Sweep:
@@ -106,15 +108,18 @@ class Sweep:
                 self.node = node
                 entries[node].reverse(derivatives.pop(node), self)
 
-    def forward(self, steps: Sequence[tuple[int, Sequence[Node]]], finite: bool = False) -> None:
-        """`steps` are as `schedule` gives them. A `finite` sweep moves the nodes, and what is lost by NaN."""
+    def forward(self, steps: Sequence[tuple[int, Sequence[Node]]], moves: dict[int, Any] | None = None) -> None:
+        """`steps` are as `schedule` gives them. With `moves` for some nodes, it finds finite changes: NaN if lost."""
         derivatives, entries = self.derivatives, self.entries
+        is_constant = derivatives.keys().isdisjoint
         for node, done in steps:
             self.node, entry = node, entries[node]
-            if not derivatives.keys().isdisjoint(entry.inputs):
-                if (tangent := entry.change(self) if finite else entry.forward(self)) is not None:
+            if moves is not None and node in moves:
+                derivatives[node] = moves[node]
+            elif not is_constant(entry.inputs):
+                if (tangent := entry.forward(self) if moves is None else entry.change(self)) is not None:
                     derivatives[node] = tangent
-            elif finite and type(entry) is Lost:
+            elif moves is not None and type(entry) is Lost:
                 derivatives[node] = np.full(entry.shape, np.nan)
             for each in done:
                 derivatives.pop(each, None)
