@@ -9,9 +9,10 @@ import numpy as np
 from adjoin.compiler.record import runs
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import bare, is_complex
+from adjoin.compiler.record.python.calls import unknown, usual
 from adjoin.compiler.record.registry import unread
 from adjoin.compiler.record.state import ACTIVE, plain
-from adjoin.compiler.record.tape.entries import Entry
+from adjoin.compiler.record.tape.entries import Entry, Lost
 from adjoin.compiler.record.tape.sweeps import Sweep
 
 Map = Callable[[Any], Any]
@@ -73,13 +74,63 @@ def lost(value: Any, reason: str) -> Any:
     return ACTIVE.tape.lose(np.array(value), reason)
 
 
+class Basis(Entry):
+    """Columns that a routine was free to turn into each other, where `mixes`. If that matters, the result is lost."""
+
+    __slots__ = ("columns", "mixes", "depth")
+
+    def __init__(self, source: int, choice: int, columns: Any, mixes: Any) -> None:
+        self.inputs, self.columns, self.mixes, self.depth = (source, choice), columns, mixes, len(orders())
+
+    def forward(self, sweep: Sweep) -> Any:
+        return sweep.get(self.inputs[0])
+
+    def reverse(self, cotangent: Any, sweep: Sweep) -> None:
+        sweep.add(self.inputs[0], cotangent)
+        # An outer sweep also meets what the inner one has made of the columns, before this entry.
+        if len(orders()) >= self.depth - 1 and plain(self._matters, cotangent):
+            sweep.add(self.inputs[1], 1.0)
+
+    def _matters(self, cotangent: Any) -> Any:
+        turn, size = self.columns.conj().mT @ cotangent, (abs(self.columns).mT @ abs(cotangent)).max()
+        return (abs(turn - turn.conj().mT) * self.mixes > np.finfo(self.columns.dtype).eps ** 0.5 * size).any()
+
+
 @unread
-def confirm() -> None:
-    """The routine has made a free choice, so the derivative is right only if the result does not depend on it."""
-    ACTIVE.tape.edges.note_always(ACTIVE.tape)
+def arbitrary(columns: Any, mixes: Any) -> Any:
+    """On the diagonal, `mixes` stands for the phase of a complex column."""
+    tape = ACTIVE.tape
+    if not np.any(mixes & ~np.eye(columns.shape[-1], dtype=bool) | mixes & is_complex(columns)):
+        return columns
+    if (node := tape.node(columns)) is None:
+        return columns
+    reason = "the result depends on the choice of a basis or a phase, which is arbitrary"
+    choice = tape.append(Lost((), tape.stack(), reason, "Use what does not depend on it, such as a projector."))
+    return tape.define(constant(columns), Basis(node, choice, constant(columns), mixes))
 
 
 @unread
 def assume_fixed(x: Any, where: Any, tolerance: Any) -> None:
     """The derivative has to be confirmed if these elements change with the inputs."""
     ACTIVE.tape.edges.note(ACTIVE.tape, x, None, np.where(where, tolerance, np.nan))
+
+
+@unread
+def state_of(native: Any, *state: Any) -> Any:
+    """Notes or recalls the differentiated data that an object was made of. It is the object itself if unknown."""
+    if state:
+        ACTIVE.tape.holders[id(native)] = native, state
+    held = ACTIVE.tape.holders.get(id(native))
+    return held[1] if type(held) is tuple else held
+
+
+@unread
+def followed(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A stand-in leaves the call to the function's own text."""
+    return usual(function)(*args, **keywords)
+
+
+@unread
+def opaque(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A stand-in gives up: what the call computes is lost."""
+    return unknown(function, "adjoin has no rule for it with such arguments")(*args, **keywords)

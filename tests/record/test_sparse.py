@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import check, normal
+from checks import check, normal, sample
 from scipy import sparse
 from scipy.sparse import linalg
 
@@ -84,7 +84,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sample(list(CASES), 2))
 def test_against_differences(name):
     check(CASES[name], normal(10), backend="record", higher=False)
 

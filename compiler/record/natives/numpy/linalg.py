@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg as gufuncs
 
 from adjoin.compiler.record.compiled import compiled
-from adjoin.compiler.record.equations import assume_fixed, confirm, constant, lost, orders, settled
+from adjoin.compiler.record.equations import arbitrary, assume_fixed, constant, followed, lost, opaque, orders, settled
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.registry import stands_in, unread
 from adjoin.compiler.record.state import plain
@@ -26,7 +26,7 @@ def hermitian(a: Any, lower: Any = True) -> Any:
     return half + adjoint(half) + np.eye(a.shape[-1]) * a.real
 
 
-def eigenpairs(a: Any, b: Any, w0: Any, v0: Any, is_hermitian: bool) -> Any:
+def eigenpairs(a: Any, b: Any, w0: Any, v0: Any, is_hermitian: bool, checks: bool = True) -> Any:
     """All those of `a @ v == b @ v * w`. The vectors of a repeated eigenvalue do not turn within their space."""
     is_standard, eye = b is None, np.eye(a.shape[-1])
     basis = v0 if is_standard else constant(b) @ v0
@@ -47,7 +47,7 @@ def eigenpairs(a: Any, b: Any, w0: Any, v0: Any, is_hermitian: bool) -> Any:
         else:
             v = v / np.sqrt((v.conj() * v).real.sum(-2, keepdims=True) / (abs(v0) ** 2).sum(-2, keepdims=True))
         v = graft(constant(v0), v)
-    return w, v
+    return w, arbitrary(v, is_tied & (eye == 0)) if checks else v
 
 
 def in_phase(v: Any, is_largest: bool = False) -> Any:
@@ -58,8 +58,7 @@ def in_phase(v: Any, is_largest: bool = False) -> Any:
     index = abs(v0).argmax(-2, keepdims=True) if is_largest or len(rows) != 1 else np.full(v0[..., :1, :].shape, rows)
     entries = np.take_along_axis(v0, index, -2)
     if entries.imag.any() or not is_largest and len(rows) != 1:
-        confirm()
-        return v
+        return arbitrary(v, np.eye(v.shape[-1], dtype=bool))
     slope = np.take_along_axis(v, index, -2) / np.where(abs(entries) > 1e-12, entries, np.inf)
     return graft(v0, v * np.exp(-1j * np.arctan(slope.imag / np.where(abs(entries) > 1e-12, slope.real, 1))))
 
@@ -98,35 +97,51 @@ def _eig(a: Any) -> Any:
     return type(found)(w, in_phase(v, is_largest=True))
 
 
-def singular_triplets(a: Any, u: Any, s: Any, vh: Any) -> Any:
-    """They are eigenpairs of `[[0, a], [adjoint(a), 0]]`, and so are the vectors that complete either basis."""
-    (m, n), k = a.shape, len(s)
-    both = np.block([[np.zeros((m, m)), a], [adjoint(a), np.zeros((n, n))]])
-    w, basis = eigenpairs(both, None, *np.linalg.eigh(constant(both)), True)
-    vectors = np.zeros((m + n, u.shape[1] + len(vh) - k), u.dtype)
-    vectors[:m, : u.shape[1]], columns = u, np.r_[:k, u.shape[1] : vectors.shape[1]]
-    vectors[m:, columns] = adjoint(vh)
-    s, vectors = selected(w, basis, s, vectors)
-    if vectors.shape[1] > k + (u.dtype.kind == "f"):
-        confirm()
-    vectors = np.concatenate([in_phase(vectors[:, :k]), vectors[:, k:]], 1)
-    return vectors[:m, : u.shape[1]].copy(), s, adjoint(vectors[m:, columns]).copy()
+def completed(first: Any, basis: Any) -> Any:
+    """An orthonormal basis from its first columns. The others turn no more than they must."""
+    if (k := first.shape[-1]) == basis.shape[-1]:
+        return first
+
+    def step(x: Any) -> Any:
+        x = x - first @ (adjoint(first) @ x)
+        return 1.5 * x - 0.5 * x @ (adjoint(x) @ x) if len(orders()) > 1 else x
+
+    return np.concatenate([first, arbitrary(settled(basis[..., k:], step), np.True_)], -1)
 
 
-def _decomposer(gufunc: Any) -> None:
-    @stands_in(gufunc)
-    def svd(a: Any, **keywords: Any) -> Any:
-        u, s, vh = plain(gufuncs.svd_s if gufunc is gufuncs.svd else gufunc, a, signature=_SVD[a.dtype.kind == "c"])
-        if gufunc is gufuncs.svd and len(orders()) == 1:
-            return graft(s, (u.conj() * (a @ adjoint(vh))).real.sum(-2))
-        for k in np.ndindex(a.shape[:-2]):
-            u[k], s[k], vh[k] = singular_triplets(a[k], constant(u[k]), constant(s[k]), constant(vh[k]))
-        return s if gufunc is gufuncs.svd else (u, s, vh)
+def singular_triplets(a: Any, u0: Any, s0: Any, vh0: Any) -> Any:
+    """The compiler's rule serves for distinct values of a real matrix. All are eigenpairs of a larger one."""
+    (m, n), k, tolerance = a.shape[-2:], s0.shape[-1], 100 * np.finfo(s0.dtype).eps * s0[..., :1]
+    u, v, is_null = u0[..., :k], adjoint(vh0)[..., :k], s0 <= tolerance
+    is_tied = (abs(s0[..., None] - s0[..., None, :]) <= tolerance[..., None]) & ~np.eye(k, dtype=bool)
+    if u0.dtype.kind == "f" and k == min(m, n) and (m + n > 2000 or not (is_tied.any() or is_null.any())):
+        left, s, right = compiled(np.linalg.svd, [a, False], {})
+        u, v = left @ (constant(left).mT @ u), right.mT @ (constant(right) @ v)
+    elif a.ndim > 2:
+        parts = zip(*[singular_triplets(*each) for each in zip(a, u0, s0, vh0)])
+        return tuple([np.stack(each) for each in parts])
+    else:
+        both = np.block([[np.zeros((m, m)), a], [adjoint(a), np.zeros((n, n))]])
+        w, basis = eigenpairs(both, None, *np.linalg.eigh(constant(both)), True, False)
+        s, vectors = selected(w, basis, s0, np.concatenate([u, v]))
+        vectors = arbitrary(in_phase(vectors), is_tied & ~is_null)
+        u, v = (arbitrary(x, is_null & is_null[:, None]) for x in (vectors[:m], vectors[m:]))
+    u, v = completed(u, u0), completed(v, adjoint(vh0))
+    return graft(constant(u0), u), graft(constant(s0), s), graft(constant(vh0), adjoint(v))
 
 
-_SVD = "d->ddd", "D->DdD"
-for _gufunc in (gufuncs.svd, gufuncs.svd_s, gufuncs.svd_f):
-    _decomposer(_gufunc)
+@stands_in(own("svd"))
+def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    a = np.asarray(a)
+    if hermitian or not a.size:
+        return followed(own("svd"), a, full_matrices, compute_uv, hermitian)
+    found = plain(np.linalg.svd, a, full_matrices and compute_uv)
+    if compute_uv:
+        return type(found)(*singular_triplets(a, *found))
+    u, s, vh = found
+    if len(orders()) > 1 or (np.diff(s) > -1e-12 * s[..., :1]).any():
+        return singular_triplets(a, u, s, vh)[1]
+    return graft(s, (u.conj() * (a @ adjoint(vh))).real.sum(-2))
 
 
 @stands_in(gufuncs.lstsq)
@@ -147,15 +162,19 @@ def least_squares(a: Any, b: Any, rank: Any) -> Any:
 
 @stands_in(own("qr"))
 def _qr(a: Any, mode: str = "reduced") -> Any:
-    if (a := np.asarray(a)).dtype.kind != "c" or mode not in ("reduced", "r") and a.shape[-2] > a.shape[-1]:
-        return compiled(np.linalg.qr, [a], {"mode": mode})
-    q0, r0 = found = plain(np.linalg.qr, a)
-    k = q0.shape[-1]
-    # The columns are orthonormal to start with, so Cholesky's method loses no accuracy.
-    q = a[..., :k] @ np.linalg.inv(r0[..., :k])
-    q = graft(q0, q @ np.linalg.inv(adjoint(np.linalg.cholesky(adjoint(q) @ q))))
-    r = graft(r0, np.triu(adjoint(q) @ a))
-    return r if mode == "r" else type(found)(q, r)
+    a = np.asarray(a)
+    if mode not in ("reduced", "complete", "r"):
+        return opaque(np.linalg.qr, a, mode)
+    q0, r0 = found = plain(np.linalg.qr, a, "reduced" if mode == "r" else mode)
+    k = min(a.shape[-2:])
+    if a.dtype.kind == "c":  # these columns are orthonormal to start with, so Cholesky's method loses no accuracy
+        q = a[..., :k] @ np.linalg.inv(r0[..., :k, :k])
+        q = q @ np.linalg.inv(adjoint(np.linalg.cholesky(adjoint(q) @ q)))
+        r = np.triu(adjoint(q) @ a)
+    else:
+        q, r = compiled(np.linalg.qr, [a], {})
+    r = graft(r0, np.concatenate([r, r0[..., k:, :]], -2))
+    return r if mode == "r" else type(found)(graft(constant(q0), completed(q, q0)), r)
 
 
 def lu_factors(a: Any, lower: Any, upper: Any) -> Any:
@@ -193,6 +212,9 @@ for _name, _function in {
     "eigh_up": lambda a: _eigh(a, "U"),
     "eigvalsh_lo": lambda a: _eigh(a)[0],
     "eigvalsh_up": lambda a: _eigh(a, "U")[0],
+    "svd": lambda a: _svd(a, compute_uv=False),
+    "svd_s": lambda a: _svd(a, False),
+    "svd_f": _svd,
     "eig": _eig,
     "eigvals": lambda a: _eig(a)[0],
 }.items():

@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.sparse import _csparsetools, _sparsetools
 
 from adjoin.compiler.record import trees
-from adjoin.compiler.record.python.calls import lookup, usual
+from adjoin.compiler.record.equations import followed
+from adjoin.compiler.record.python.calls import lookup
 from adjoin.compiler.record.registry import harmless, stands_in, unread
 from adjoin.compiler.record.state import ACTIVE, plain
 from adjoin.compiler.record.tape.edges import _move
@@ -254,10 +255,10 @@ def _from_dense(self: Any, arg1: Any, shape: Any = None, *args: Any, **keywords:
     """Every format takes a dense array through this one."""
     if isinstance(arg1, (np.ndarray, list)) and (dense := np.asarray(arg1)).ndim > 1 and shape in (None, dense.shape):
         coords = tuple(x.astype(np.int32) for x in np.nonzero(is_stored(dense)))
-        usual(COO_INIT)(self, (dense[coords], coords), dense.shape, *args, **keywords)
+        followed(COO_INIT, self, (dense[coords], coords), dense.shape, *args, **keywords)
         self.has_canonical_format = True
     else:
-        usual(COO_INIT)(self, arg1, shape, *args, **keywords)
+        followed(COO_INIT, self, arg1, shape, *args, **keywords)
 
 
 def _stored(matrix: Any) -> Any:
@@ -271,4 +272,4 @@ def _with_data(like: Any, parts: dict[Any, Any]) -> Any:
 
 
 for _class in (sparse.sparray, sparse.spmatrix):
-    trees.LABELLED[_class] = (lambda matrix: {"data": _stored(matrix).data}), _with_data
+    trees.LABELLED[_class] = trees.Labelled(lambda matrix: {"data": _stored(matrix).data}, _with_data)

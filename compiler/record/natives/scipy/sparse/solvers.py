@@ -11,13 +11,13 @@ from scipy import sparse
 from scipy.sparse import linalg
 from scipy.sparse.linalg._dsolve import _superlu
 
-from adjoin.compiler.record.equations import Map, confirm, linear, lost, solved
+from adjoin.compiler.record.equations import Map, arbitrary, followed, linear, lost, opaque, solved, state_of
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.natives.numpy.linalg import eigenpairs, lu_factors, selected, singular_triplets
 from adjoin.compiler.record.natives.scipy.sparse.kernels import add_product, rows_of
-from adjoin.compiler.record.python.calls import callee, unknown, usual
+from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.registry import reads, stands_in, unread
-from adjoin.compiler.record.state import ACTIVE, plain
+from adjoin.compiler.record.state import plain
 
 LARGEST_DENSE = 3000  # rows of a matrix that is made dense for the sake of a derivative
 SOLVE = linalg.SuperLU.solve
@@ -54,28 +54,19 @@ def _gssv(n: int, nnz: int, data: Any, indices: Any, indptr: Any, b: Any, csc: i
     return solved(x, lambda x: add_product(minus.copy(), i, j, data, x), *solves), info
 
 
-@unread
-def _triplets(factors: Any, *triplets: Any) -> Any:
-    """Notes, or recalls, the differentiated matrix that has these factors."""
-    if triplets:
-        ACTIVE.tape.holders[id(factors)] = factors, triplets
-    held = ACTIVE.tape.holders.get(id(factors))
-    return held[1] if type(held) is tuple else held
-
-
 @stands_in(_superlu.gstrf)
 def _gstrf(n: int, nnz: int, data: Any, indices: Any, indptr: Any, **keywords: Any) -> Any:
     if keywords.get("ilu"):
-        return unknown(_superlu.gstrf)(n, nnz, data, indices, indptr, **keywords)
+        return opaque(_superlu.gstrf, n, nnz, data, indices, indptr, **keywords)
     factors = plain(_superlu.gstrf, n, nnz, data, indices, indptr, **keywords)
-    _triplets(factors, indices[:nnz].copy(), rows_of(indptr), data[:nnz].copy())
+    state_of(factors, indices[:nnz].copy(), rows_of(indptr), data[:nnz].copy())
     return factors
 
 
 @stands_in(SOLVE)
 def _substitute(factors: Any, rhs: Any, trans: str = "N") -> Any:
-    if (triplets := _triplets(factors)) is factors:
-        return unknown(SOLVE)(factors, rhs, trans)
+    if (triplets := state_of(factors)) is factors:
+        return opaque(SOLVE, factors, rhs, trans)
     b = np.asarray(rhs)
     x = plain(SOLVE, factors, b, trans)
 
@@ -89,7 +80,7 @@ def _substitute(factors: Any, rhs: Any, trans: str = "N") -> Any:
 
 
 def _factor(name: str, factors: Any) -> Any:
-    found, triplets = plain(getattr, factors, name), _triplets(factors)
+    found, triplets = plain(getattr, factors, name), state_of(factors)
     if triplets is factors or triplets is not None and found.shape[0] > LARGEST_DENSE:
         found.data = lost(found.data, "the factors of an incomplete or large decomposition have no rule")
     elif triplets is not None:
@@ -136,7 +127,7 @@ def _iterative(solver: Any) -> None:
     def solve(A: Any, b: Any, *args: Any, **keywords: Any) -> Any:
         x, info = plain(solver, A, b := np.asarray(b), *args, **keywords)
         if info or keywords.get("shift") or (solves := plain(_frozen, A)) is None:
-            return usual(solver)(A, b, *args, **keywords | {"callback": None})
+            return followed(solver, A, b, *args, **keywords | {"callback": None})
         return solved(x, lambda x: np.asarray(A @ x).ravel() - b.ravel(), *solves), info
 
 
@@ -153,7 +144,7 @@ def _spectral(solver: Any) -> None:
     def solve(A: Any, *args: Any, **keywords: Any) -> Any:
         named = plain(inspect.signature(solver).bind, A, *args, **keywords).arguments
         if max(A.shape) > LARGEST_DENSE or named.get("return_singular_vectors") in ("u", "vh"):
-            return unknown(solver, "its matrix is too large to be made dense")(A, *args, **keywords)
+            return opaque(solver, A, *args, **keywords)
         found = plain(solver, A, *args, **keywords)
         a, b, is_values = _dense(A), _dense(named.get("M")), type(found) is not tuple
         if solver is linalg.svds and is_values:
@@ -162,9 +153,8 @@ def _spectral(solver: Any) -> None:
             return singular_triplets(a, *found)
         is_hermitian = solver is linalg.eigsh and named.get("mode", "normal") != "buckling"
         w, v = plain(scipy.linalg.eigh if is_hermitian else scipy.linalg.eig, a, b)
-        if not is_values and found[1].dtype.kind == "c":
-            confirm()
-        return selected(*eigenpairs(a, b, w, v, is_hermitian), *([found] if is_values else found))
+        found = selected(*eigenpairs(a, b, w, v, is_hermitian), *([found] if is_values else found))
+        return found if is_values else (found[0], arbitrary(found[1], np.eye(len(found[0]), dtype=bool)))
 
 
 for _solver in (linalg.eigsh, linalg.eigs, linalg.svds):
