@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.record.operations import assign, bare, is_inexact
+from adjoin.compiler.record.operations import assign, bare
 from adjoin.compiler.record.snapshots import Snapshot
 from adjoin.compiler.record.state import Recording
 
@@ -40,7 +40,7 @@ class Loan:
             if k in own:
                 self.given[k] = own[k]
             elif not _needs_copy(x):
-                others += [] if is_inexact(x) and not isinstance(x, np.ndarray) else [x]
+                others.append(x)
             elif x.size > LARGE and unwritten.get(k):
                 self._guarded[k] = tape.keep([x])
             else:

@@ -12,7 +12,7 @@ from adjoin.compiler.record import natives, trees
 from adjoin.compiler.record.arguments import Loan, own_copy
 from adjoin.compiler.record.confirming import confirmed
 from adjoin.compiler.record.explain import explanation
-from adjoin.compiler.record.operations import is_inexact
+from adjoin.compiler.record.operations import bare, is_inexact, renewed
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.python.reach import reaches
 from adjoin.compiler.record.registry import unread
@@ -100,7 +100,8 @@ class _Call:
                 bound = inspect.BoundArguments(request.signature, named)
                 result = callee(request.function)(*bound.args, **bound.kwargs)
             if loan.is_shared():
-                result = trees.replaced(result, {path: own_copy(tape, x) for path, x in trees.leaves(result).items()})
+                copies = {path: tape.copied(bare(x), renewed(x)) for path, x in trees.leaves(result).items()}
+                result = trees.replaced(result, copies)
         finally:
             loan.end()
         if loan.writes_overlap(list(zip(self.leaves.values(), leaves))):
@@ -117,8 +118,8 @@ class _Call:
         return list(outputs.values())
 
     def _checked_outputs(self, result: Any) -> dict[trees.Path, Any]:
-        outputs, is_scalar = {}, is_inexact(result) and not np.ndim(result) and not np.iscomplexobj(result)
-        if self.request.mode in SCALAR_MODES and not is_scalar:
+        outputs = {}
+        if self.request.mode in SCALAR_MODES and not trees.is_scalar(result):
             what = "nothing" if result is None else entry.describe(result)
             cure = "Reduce the result to a float, pass aux=True for a pair, or use jacobian, vjp or jvp."
             self._refuse(f"a gradient needs a real scalar result, and this function returns {what}", cure)
@@ -225,8 +226,8 @@ def _as_real(value: Any) -> Any:
     if is_inexact(value):
         return value
     if trees.is_labelled(value):
-        parts = trees.all_leaves(value).items()
-        return trees.replaced(value, {path: x.astype(float) for path, x in parts if x.dtype.kind in "iu"})
+        arrays = [(path, x) for path, x in trees.all_leaves(value).items() if isinstance(x, np.ndarray)]
+        return trees.replaced(value, {path: x.astype(float) for path, x in arrays if x.dtype.kind in "iu"})
     return pytree.as_real(value)
 
 

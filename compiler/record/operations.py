@@ -115,6 +115,13 @@ def _note_edges(tape: Recording, name: str, operands: Sequence[Any], inputs: Seq
         tape.edges.at(tape, operands[position], point)
 
 
+def refuse_durations(tape: Recording, result: Any) -> None:
+    """For what was made of tracked data. Its steps are so fine that it is smooth to the user."""
+    if isinstance(result, (ndarray, np.generic)) and result.dtype.kind in "mM":
+        reason = "differentiated data is turned into a date or a duration, which has no derivative"
+        tape.refuse(reason, "Keep it as a number of seconds or days, or give it to adjoin.stop_gradient first.")
+
+
 def modulus(tape: Recording, z: Any, result: Any) -> Any:
     return elementwise(tape, "hypot", (part(tape, "real", z), part(tape, "imag", z)), result)
 

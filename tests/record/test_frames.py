@@ -121,7 +121,7 @@ def test_tangents_and_cotangents_are_aligned():
         f.jvp((s,), v.set_axis(["b", "c"]))
 
 
-def _a_row_of_parameters_may_have_text_in_it():
+def test_a_row_of_parameters_may_have_text_in_it():
     row = pd.Series({"maker": "someone", "area": 2.0, "yield": 0.25})
     assert recorded(lambda p: p["area"] * p["yield"]).grad(row).to_dict() == {"maker": None, "area": 0.25, "yield": 2.0}
 
@@ -150,3 +150,23 @@ def test_a_datasets_gradient_has_its_labels():
     xr.testing.assert_allclose(
         gradient, xr.Dataset({"u": 2 * data.u * data.n * weights, "n": (data.u**2 * weights).sum("x")})
     )
+
+
+def test_a_labelled_scalar_has_a_gradient():
+    data = xr.DataArray([1.0, 2.0], coords={"x": [0.5, 1.5]})
+    xr.testing.assert_identical(recorded(lambda d: (d**2).sum()).grad(data), 2 * data)
+
+
+def test_a_masked_array_keeps_its_mask_and_is_left_as_it_was():
+    def function(k, m):
+        m *= k
+        m[0] = np.ma.masked
+        return m
+
+    m = np.ma.masked_array([1.0, 2.0, 3.0], [0, 1, 0])
+    value, tangent = recorded(function, wrt="k").jvp((2.0, m), 1.0)
+    assert (value.tolist(), tangent.tolist(), m.tolist()) == ([None, None, 6], [None, None, 3], [1, None, 3])
+    cubes = recorded(lambda m: (m**3).sum())
+    assert cubes.hvp((m,), m).tolist() == [6, None, 54]
+    with pytest.raises(AdjoinError, match="masked elements"):
+        cubes.hvp((m,), np.ma.masked_array(m.data, [1, 0, 0]))

@@ -37,8 +37,10 @@ def noted(tape: Recording, name: str, a: Any, b: Any, result: Any) -> Any:
     """The result of an operator on plain numbers and arrays."""
     if name in PRIMITIVES and is_inexact(result):
         return operations.elementwise(tape, PRIMITIVES[name], (a, b), result)
-    # This also refuses integers that are laid over real numbers.
-    if (is_tracked(tape, a) or is_tracked(tape, b)) and name in MIRRORED:
+    if not (is_tracked(tape, a) or is_tracked(tape, b)):  # which refuses integers that are laid over real numbers
+        return result
+    operations.refuse_durations(tape, result)
+    if name in MIRRORED:
         tape.edges.compared(tape, a, b, name not in ("eq", "ne"))
     return operations.product(tape, a, b, result) if name == "matmul" else result
 

@@ -126,6 +126,9 @@ def note_stored(tape: Recording, array: Any, key: Any, value: Any) -> None:
             note_stored(tape, array[name], key, as_array(field))
     elif kind == "O":
         _note_objects(tape, array, key, value)
+    elif kind in "mM":
+        if holds(tape, value):
+            operations.refuse_durations(tape, array)
     elif kind in "SU":
         if holds(tape, value):
             note_text(tape, str(array[key].tolist()))
@@ -208,6 +211,8 @@ def _astype(array: Any, /, dtype: Any, *args: Any, **keywords: Any) -> Any:
 
 @handles(np.fromiter)
 def _fromiter(iter: Any, dtype: Any, count: int = -1, **keywords: Any) -> Any:
+    if np.dtype(dtype).kind == "O":
+        return np.fromiter(iterate(iter), dtype, count, **keywords)
     items = [prepared(x, dtype, False) for _, x in zip(range(count if count >= 0 else 1 << 62), iterate(iter))]
     return followed(ACTIVE.tape, items, np.fromiter(items, dtype, count, **keywords))
 
