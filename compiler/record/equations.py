@@ -134,3 +134,9 @@ def followed(function: Any, /, *args: Any, **keywords: Any) -> Any:
 def opaque(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """A stand-in gives up: what the call computes is lost."""
     return unknown(function, "adjoin has no rule for it with such arguments")(*args, **keywords)
+
+
+@unread
+def confirm() -> None:
+    """The derivative is taken to be the limit of those at nearby points."""
+    ACTIVE.tape.edges.note_always(ACTIVE.tape)
