@@ -15,6 +15,7 @@ TRACES = 6  # a longer function may be traced this many times, which takes about
 LONGEST, MOST = 20_000, 40_000  # for one trace, and for all
 LARGE = 8_000  # so long a function is worth compiling only if its loops run long
 SHORT_RUN = 200_000  # operations
+HASTY = 'The compiler stopped short of a refusal, so backend="cpu" may take it.'
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ class Effort:
         self.runs_long |= operations > SHORT_RUN
         if self.longest > LARGE and not self.runs_long:
             reason = f"its {self.longest:,} operations would take long to compile, and none runs many times"
-            raise refusal(site, reason, 'backend="cpu" compiles it all the same.')
+            raise refusal(site, reason, HASTY)
 
     def most_steps(self) -> int:
         """Of one trace."""

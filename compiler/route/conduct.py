@@ -7,6 +7,7 @@ from numba.np.ufunc.dufunc import DUFunc
 
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.base.code import Code, External
+from adjoin.compiler.base.effort import HASTY
 from adjoin.compiler.base.errors import describe
 from adjoin.compiler.driver.changing import Draft
 from adjoin.compiler.driver.cost_model import Footprint
@@ -92,6 +93,8 @@ def _acts(call: Call, objects: dict[Value, object]) -> bool:
     codes = [line for line in call.callee.body if isinstance(line, Code)]
     things = [part.thing for code in codes for part in code.parts if isinstance(part, External)]
     outline = "".join(code.outline for code in codes)
+    if "__globals__" in outline:  # a global is read or assigned to, and the function is there only to find it
+        return False
     if "interpreted.held" in outline:
         things += [x for x in objects.values() if not interpreted.is_communicator(x)]
     return Reach(things, [call.callee.name, *_words(outline)]).may_act()
@@ -108,4 +111,4 @@ def _obstacle(unseen: Call, acting: Call) -> str:
     assert foreign is not None
     where = "it" if acting is unseen or acting.site is None else acting.site.short
     reason = f"{foreign.why}. Only a run would show what it gives, and {where} may have effects"
-    return describe(foreign.site or unseen.site, reason, "Make that call outside the function, and pass its result.")
+    return describe(foreign.site or unseen.site, reason, HASTY)

@@ -113,11 +113,12 @@ def _home(thing: Any) -> str:
 
 def _is_unknown(thing: Any) -> bool:
     """Native code of another package, or a library's function that is named for an effect."""
-    if isinstance(thing, (types.FunctionType, types.BuiltinFunctionType)) and is_trusted(thing):
+    is_native = isinstance(thing, types.BuiltinFunctionType) or type(thing).__name__ == "cython_function_or_method"
+    if (is_native or isinstance(thing, types.FunctionType)) and is_trusted(thing):
         is_of_files = _home(thing) in ("posix", "nt") and thing.__name__ in AMBIGUOUS
         return is_of_files or ACTS.fullmatch(thing.__name__) is not None
-    is_native = isinstance(thing, types.BuiltinFunctionType) and thing.__module__ is not None
-    return is_native or interpreted.family(thing) == "native" or type(thing).__name__ == "cython_function_or_method"
+    # A method has no module of its own, and is judged by its object.
+    return is_native and thing.__module__ is not None or interpreted.family(thing) == "native"
 
 
 def needs_the_compiler(roots: Iterable[Any]) -> bool:

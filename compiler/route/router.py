@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from adjoin.compiler.base.effort import Effort
+from adjoin.compiler.base.effort import HASTY, LONGEST, Effort
 from adjoin.compiler.base.lock import LOCK
 from adjoin.compiler.driver.changing import Draft
 from adjoin.compiler.driver.dispatch import Dispatcher, observed_in_a_run
@@ -93,6 +93,8 @@ class Router(Dispatcher):
             error.add_note(AFTER_EFFECTS)
             return False
         if (effort := self.request.effort).steps:
+            if (effort.is_spent() or effort.longest > LONGEST) and HASTY not in str(error):
+                error.args = (f"{error}\n{HASTY}",)
             self.verdicts.add(arguments, str(error), effort.code)
             self._end_effort()
         return True
@@ -119,6 +121,8 @@ class Router(Dispatcher):
         except AdjoinError as error:
             if self.may_record and reason and (line := reason.partition("\n")[0]) not in str(error):
                 error.add_note(f"{self.request.name} was recorded, since it cannot be compiled whole: {line}")
+                if HASTY in reason:
+                    error.add_note(HASTY)
             raise
 
     def explain(self, arguments: Sequence[Any]) -> str:

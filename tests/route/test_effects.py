@@ -102,7 +102,13 @@ def settings(path):
         return json.load(file)
 
 
+RUNS = 0
+
+
 def simulate(x, path, plot):
+    global RUNS
+    RUNS += 1
+    np.random.seed(int(np.random.uniform()))
     print("start")
     LOG.warning("loading")
     weights = np.loadtxt(path) * memoised(3) * untraceable(3) * settings(path + ".json")["gain"]
@@ -123,6 +129,7 @@ def test_simple_calls_of_the_interpreter_stay_compiled(table, capsys, caplog):
     for count in (1, 2):
         np.testing.assert_allclose(f.grad(X, table, False), 2 * X**4 + [0, 0, 2])
         assert (capsys.readouterr().out, caplog.messages, CALLS) == ("start\n0\n1\n", ["loading"] * count, [3] * count)
+        assert count == RUNS
     assert "interpreted: " in f.explain(X, table, False)
 
 
