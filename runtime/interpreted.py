@@ -216,7 +216,7 @@ def family(value: Any) -> str:
     for cls in (np.random.Generator, np.random.RandomState, random.Random):
         if isinstance(value, cls):
             return cls.__name__
-    packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
+    packages = {str(cls.__module__).partition(".")[0] for cls in type(value).__mro__}
     if packages & {"ctypes", "_ctypes", "cffi", "_cffi_backend", "mpi4py"} or type(value).__name__ == "fortran":
         return "native"
     return "log" if packages & {"logging", "loguru", "tqdm"} else ""

@@ -21,11 +21,12 @@ from adjoin.compiler.base.errors import describe
 from adjoin.compiler.driver.dispatch import Dispatcher
 from adjoin.compiler.frontend.trace import site_of
 from adjoin.compiler.route.conduct import Conduct
-from adjoin.compiler.route.deadline import COMPILING, Abandoned, within
+from adjoin.compiler.route.deadline import Abandoned, within
 from adjoin.compiler.signature import pytree
 from adjoin.compiler.signature.request import SECOND, Request
 from adjoin.runtime.errors import AdjoinError
 
+COMPILING = "numba:compiler_lock"  # the event of holding the lock that adjoin shares with Numba
 SHARE = 0.25  # of the compilation's time, for the plain calls
 MOST_NUMBERS = 1 << 22  # in the arguments, which are copied
 TRIES = 3  # points that differ from the call's by rounding
