@@ -114,7 +114,8 @@ def singular_triplets(a: Any, u0: Any, s0: Any, vh0: Any) -> Any:
     (m, n), k, tolerance = a.shape[-2:], s0.shape[-1], 100 * np.finfo(s0.dtype).eps * s0[..., :1]
     u, v, is_null = u0[..., :k], adjoint(vh0)[..., :k], s0 <= tolerance
     is_tied = (abs(s0[..., None] - s0[..., None, :]) <= tolerance[..., None]) & ~np.eye(k, dtype=bool)
-    if u0.dtype.kind == "f" and k == min(m, n) and (m + n > 2000 or not (is_tied.any() or is_null.any())):
+    is_close = is_null.any() or (abs(np.diff(s0)) < 1e-3 * s0[..., 1:]).any()
+    if u0.dtype.kind == "f" and k == min(m, n) and (m + n > 2000 or not (is_tied.any() or is_close)):
         left, s, right = compiled(np.linalg.svd, [a, False], {})
         u, v = left @ (constant(left).mT @ u), right.mT @ (constant(right) @ v)
     elif a.ndim > 2:

@@ -34,12 +34,10 @@ def is_stored(values: Any, noise: Any = 0.0) -> Any:
     tape, stored = ACTIVE.tape, values != 0
     if np.all(stored) or (node := tape.node(values)) is None:
         return stored
-    sweep, rng = Sweep(tape.entries, careful=True, is_recorded=False), np.random.default_rng(0)
+    sweep = Sweep(tape.entries, careful=True, is_recorded=False)
+    moves = {each: _move(np.asarray(x), k) for k, (each, x) in enumerate(tape.inputs.items())}
     with np.errstate(all="ignore"):
-        for step in schedule(tape.entries, 0, len(tape.entries), [node]):
-            plain(sweep.forward, [step], finite=True)
-            if step[0] in tape.inputs:
-                sweep.derivatives[step[0]] = _move(rng, np.asarray(tape.inputs[step[0]]))
+        plain(sweep.forward, schedule(tape.entries, 0, len(tape.entries), [node]), moves)
     return stored | ~(np.abs(sweep.derivatives.get(node, 0.0)) <= noise)
 
 
@@ -235,6 +233,12 @@ def _lil_set(m: int, n: int, rows: Any, data: Any, i: Any, j: Any, values: Any) 
 @stands_in(*kernels("lil_flatten_to_array"))
 def _lil_flatten(lists: Any, out: Any) -> None:
     out[:] = [x for row in lists for x in row]
+
+
+@stands_in(lookup(sparse.coo_array, "eliminate_zeros"))
+def _coo_eliminate_zeros(self: Any) -> None:
+    kept = is_stored(self.data)
+    self.data, self.coords = self.data[kept], tuple([index[kept] for index in self.coords])
 
 
 def _by_rows(cls: type, name: str, restored: Callable[[Any, Any], Any] = lambda result, like: result) -> None:
