@@ -26,7 +26,7 @@ def compiled_or_refused(request):
     """Most tests are of the compiler, whose gaps the recorded path would hide."""
     path = request.path.relative_to(Path(__file__).parent)
     with pytest.MonkeyPatch.context() as patch:
-        if path.parts[0] not in ("record", "route", "test_docs.py"):
+        if path.parts[0] not in ("packages", "record", "route", "test_docs.py"):
             patch.setenv("ADJOIN_DISABLE", "record")
         yield
 

@@ -60,3 +60,8 @@ def test_case_without_optimisations(case, monkeypatch):
 @pytest.mark.parametrize("case", sample(SHORT, 9))
 def test_case_compiled(case):
     run(case, "cpu")
+
+
+@pytest.mark.parametrize("case", sample([each for each in SHORT if each.values[0].needs != "refusal"], 3))
+def test_case_recorded(case):
+    run(case, "record")
