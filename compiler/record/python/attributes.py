@@ -12,7 +12,7 @@ import numpy as np
 
 from adjoin.compiler.record.operations import is_inexact, is_tracked, renewed
 from adjoin.compiler.record.python.calls import IMMUTABLE_TYPE, MISSING, bound, callee, lookup, unknown
-from adjoin.compiler.record.python.reach import is_library_class, reaches
+from adjoin.compiler.record.python.reach import is_cython_view, is_library_class, reaches
 from adjoin.compiler.record.python.unknown import CYTHON_FUNCTIONS
 from adjoin.compiler.record.registry import ATTRIBUTES, handles, harmless
 from adjoin.compiler.record.state import ACTIVE, IDLE
@@ -59,16 +59,24 @@ def method(owner: Any, name: str) -> Any:
 def _getter(cls: type, name: str) -> Getter:
     if ACTIVE.tape is IDLE:
         return getattr
+    getter = _fixed_getter(cls, name, len(ATTRIBUTES)) if cls.__flags__ & IMMUTABLE_TYPE else _new_getter(cls, name)
+    ACTIVE.tape.getters.setdefault(cls, {})[name] = getter
+    return getter
+
+
+@functools.lru_cache(maxsize=4096)
+def _fixed_getter(cls: type, name: str, registered: int) -> Getter:
+    return _new_getter(cls, name)
+
+
+def _new_getter(cls: type, name: str) -> Getter:
     usual, fallback = lookup(cls, "__getattribute__"), lookup(cls, "__getattr__")
     getter: Getter
     if not hasattr(usual, "__objclass__"):
         getter = lambda owner, name: bound(usual, owner)(name)  # noqa: E731
     else:
         getter = _native_getter(cls, name) or (getattr if fallback is MISSING else usual)
-    if fallback is not MISSING:
-        getter = functools.partial(_or_else, getter, fallback)
-    ACTIVE.tape.getters.setdefault(cls, {})[name] = getter
-    return getter
+    return getter if fallback is MISSING else functools.partial(_or_else, getter, fallback)
 
 
 def _or_else(getter: Getter, fallback: Any, owner: Any, name: str) -> Any:
@@ -164,9 +172,14 @@ def _field_get(member: Any, owner: Any, cls: Any = None) -> Any:
     if owner is not None and id(member) in ATTRIBUTES:
         return ATTRIBUTES[id(member)][1](owner)
     value, tape = member.__get__(owner, cls), ACTIVE.tape
-    if id(owner) in tape.holders and is_inexact(value) and not is_tracked(tape, value):
+    if id(owner) not in tape.holders:
+        return value
+    numbers = np.asarray(value) if is_cython_view(value) else value
+    if is_inexact(numbers) and not is_tracked(tape, numbers):
         reason = f"the result depends on differentiated data through {member.__qualname__}, which native code keeps"
-        return tape.lose(value if isinstance(value, np.ndarray) else renewed(value), reason)
+        if not isinstance(numbers, np.ndarray):
+            return tape.lose(renewed(value), reason)
+        tape.lose(numbers, reason)
     return value
 
 

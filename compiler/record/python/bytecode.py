@@ -1,4 +1,4 @@
-"""Rewrites code whose text cannot be had, so that it calls the same `hooks` as `rewriting` would make it.
+"""Rewrites code without its text, so that it calls the same `hooks` as `rewriting` would make it.
 
 Each instruction that could compute on a number is replaced by a call, or has its operands passed through one. CPython
 still runs the result, so frames, generators and exceptions need no care. The instructions are those of Python 3.11.
@@ -51,7 +51,7 @@ JUMPS = frozenset(dis.opname[each] for each in dis.hasjrel)
 def instrumented(code: CodeType, inner: Callable[[CodeType], CodeType]) -> CodeType:
     """`inner` gives what takes the place of each piece of code that is defined in it."""
     if sys.version_info[:2] != (3, 11):
-        raise Unsupported("its text cannot be read, and only the bytecode of Python 3.11 can be recorded without one")
+        raise Unsupported("only Python 3.11's bytecode can be recorded")
     constants = [inner(each) if isinstance(each, CodeType) else each for each in code.co_consts]
     instructions = list(dis.get_instructions(code))
     blocks, names = [], list[Step]()

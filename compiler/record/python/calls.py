@@ -1,21 +1,26 @@
 """Finds what recorded code calls in place of a callable: its twin, a handler, or the callable itself."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
+import numpy as np
+
+from adjoin.compiler.record import natives
 from adjoin.compiler.record.python.reach import is_inert, is_library_class
 from adjoin.compiler.record.python.twins import is_rewritten, twin
 from adjoin.compiler.record.python.unknown import IMMUTABLE_TYPE as IMMUTABLE_TYPE
-from adjoin.compiler.record.python.unknown import Unknown, acts_outside, note_effect, passes_files_on
+from adjoin.compiler.record.python.unknown import Unknown, acts_outside, definer, note_effect, passes_files_on
 from adjoin.compiler.record.registry import CLAIMS, HANDLERS, STAND_INS, Handler, handles, unread
 from adjoin.compiler.record.state import ACTIVE, IDLE
 from adjoin.runtime.structures import is_trusted
 
 MISSING: Any = object()
+NATIVE_ROUTINES = BuiltinFunctionType, type(str.join), type(str.__add__), np.ufunc, type(np.sum)
+
+_lasting: dict[int, tuple[Any, Handler, int]] = {}  # each with the number of registrations that there were
 
 
 def lookup(cls: type, name: str) -> Any:
@@ -59,9 +64,13 @@ def callee(function: Any) -> Any:
             handler = callee(descriptor)
             return function if handler is descriptor else MethodType(handler, function.__self__)
     handler = _resolved(function)
-    if hasattr(function, "__name__") and type(handler) is not MethodType or isinstance(function, type):
+    if cls is FunctionType or isinstance(function, type) or type(handler) is not MethodType and _is_named(function):
         tape.callees[id(function)] = function, handler  # other objects must be free to die when they would
     return handler
+
+
+def _is_named(function: Any) -> bool:
+    return lookup(type(function), "__getattr__") is MISSING and hasattr(function, "__name__")
 
 
 def _unbound(method: Any) -> Any:
@@ -77,9 +86,28 @@ def _unbound(method: Any) -> Any:
 
 
 def _resolved(function: Any) -> Handler:
-    importlib.import_module("adjoin.compiler.record.natives").load()
+    natives.load()
     if (handler := CLAIMS[0](function)) is not None:  # the user's own rules come first
         return handler
+    registered = len(HANDLERS) + len(STAND_INS) + len(CLAIMS)
+    if (found := _lasting.get(id(function))) is not None and found[2] == registered:
+        return found[1]
+    handler = _handler(function)
+    if _is_lasting(function):
+        _lasting[id(function)] = function, handler, registered
+    return handler
+
+
+def _is_lasting(function: Any) -> bool:
+    """A library's function or class, which stays as it is from one recording to the next."""
+    if type(function) is FunctionType:
+        return _is_library_function(function) and "<" not in function.__code__.co_qualname
+    if isinstance(function, type):
+        return bool(function.__flags__ & IMMUTABLE_TYPE)
+    return type(function) in NATIVE_ROUTINES and is_trusted(definer(function))
+
+
+def _handler(function: Any) -> Handler:
     if id(function) in HANDLERS:
         return HANDLERS[id(function)][1]
     if id(function) in STAND_INS:
@@ -96,7 +124,7 @@ def usual(function: Any) -> Handler:
     if type(function) is FunctionType:
         if not _is_library_function(function):
             return read(function)
-        return unless_inert(function, lambda: read(function))
+        return unless_inert(function, lambda: read(function), is_read=True)
     call = lookup(type(function), "__call__")
     if isinstance(function, type) and call is vars(type)["__call__"]:
         is_native = function.__flags__ & IMMUTABLE_TYPE
@@ -114,7 +142,7 @@ def _is_library_function(function: FunctionType) -> bool:
     return module is not None and is_trusted(module) and not has_closure and not module.__name__.startswith("adjoin.")
 
 
-def unless_inert(function: Any, handler: Callable[[], Handler]) -> Handler:
+def unless_inert(function: Any, handler: Callable[[], Handler], is_read: bool = False) -> Handler:
     """The handler is found only once a call could meet differentiated data."""
     found, has_effects = functools.cache(handler), acts_outside(function)
     passes_on = has_effects and passes_files_on(function)
@@ -123,10 +151,12 @@ def unless_inert(function: Any, handler: Callable[[], Handler]) -> Handler:
         tape = ACTIVE.tape
         if passes_on and tape.fed:
             tape.has_leaked = True
-        if is_inert(tape, args) and (not keywords or is_inert(tape, keywords.values())):
+        if tape is IDLE or is_inert(tape, args) and (not keywords or is_inert(tape, keywords.values())):
             if has_effects:
                 note_effect(tape)
             return function(*args, **keywords)
+        if is_read:  # the handler may be from an earlier recording
+            tape.recorded[function.__code__] = None
         return found()(*args, **keywords)
 
     return call

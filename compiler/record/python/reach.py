@@ -1,5 +1,6 @@
 """Whether a call could meet differentiated data, by what its arguments hold."""
 
+import contextlib
 import functools
 import gc
 import io
@@ -23,6 +24,8 @@ DIGITS = re.compile(r"\d[\da-fx.]*", re.IGNORECASE)
 MOST_NEAR = 400  # objects, in which a library's own is searched before its code is read instead
 MOST_FAR = 200_000
 LEAVES = types.ModuleType, types.CodeType, types.FrameType, np.dtype, np.ufunc, re.Pattern, *TEXTS, int, float, complex
+# For classes of libraries, a short way to all in them that could be, or could be given, differentiated data.
+CONTENTS: dict[type, Callable[[Any], Iterable[Any]]] = {}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -164,6 +167,8 @@ def _referents(value: Any) -> Iterable[Any]:
         return value  # type: ignore[no-any-return]
     if cls in ATOMS or cls in NUMBERS or issubclass(cls, LEAVES):
         return ()
+    if cls in CONTENTS:
+        return CONTENTS[cls](value)
     if issubclass(cls, ndarray):
         array = bare(value)
         elements = array.ravel().tolist() if array.dtype.hasobject else []
@@ -178,11 +183,36 @@ def _referents(value: Any) -> Iterable[Any]:
         variables = [x for _, _, x in named_globals(value)]
         return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__, *variables]
     if issubclass(cls, type):
-        bases = (base for base in value.__mro__ if not is_trusted(base))
+        if is_library_class(value):
+            return ()
+        bases = (base for base in value.__mro__ if not is_library_class(base))
         return [x for base in bases for name, x in vars(base).items() if _is_state(name, x)]
     if cls is types.GeneratorType:
         return [each for each in gc.get_referents(value) if each is not getattr(value.gi_frame, "f_globals", None)]
-    return [] if cls.__module__ == "logging" else gc.get_referents(value)
+    if is_cython_view(value):
+        return [np.asarray(value)]
+    if cls.__module__ == "logging":
+        return ()
+    return [*gc.get_referents(value), *_views(value)] if _cython_fields(cls) else gc.get_referents(value)
+
+
+def is_cython_view(value: Any) -> bool:
+    return type(value).__name__ == "_memoryviewslice"
+
+
+@functools.lru_cache(maxsize=4096)
+def _cython_fields(cls: Any) -> list[Any]:
+    bases = (vars(base) for base in cls.__mro__ if not is_trusted(base))
+    members = (x for base in bases if "__pyx_vtable__" in base or "__reduce_cython__" in base for x in base.values())
+    return [x for x in members if type(x) is types.GetSetDescriptorType]
+
+
+def _views(value: Any) -> Iterator[Any]:
+    """The garbage collector does not know of the arrays that a Cython object keeps typed views of."""
+    for field in _cython_fields(type(value)):
+        with contextlib.suppress(Exception):  # it may not have been set
+            if is_cython_view(found := field.__get__(value)):
+                yield found.base if isinstance(found.base, ndarray) else np.asarray(found)
 
 
 def _is_state(name: str, member: Any) -> bool:

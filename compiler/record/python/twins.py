@@ -9,12 +9,13 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.base.lock import compiling
 from adjoin.compiler.driver import cache
-from adjoin.compiler.record.state import plain
+from adjoin.compiler.record.state import ACTIVE, plain
 from adjoin.compiler.signature.variant import fingerprint
 
 HOOKS = "<adjoin's hooks>"  # a constant that the module takes the place of, so that no name is added to any scope
 HOOKS_MODULE = f"{__package__}.hooks"
 COMPREHENSIONS = "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"
+MOST_PARSED = 100  # functions in one recording. Text takes ten times as long to rewrite as bytecode
 MOST_KEPT = 20_000  # pieces of code, of which `exec` may make more at every call
 
 _known: dict[int, tuple[CodeType, CodeType | str]] = {}  # by id, since equal code may have other files and constants
@@ -47,18 +48,18 @@ def rewritten(code: CodeType) -> CodeType | str:
     if (found := _known.get(id(code))) is None:
         if len(_known) > MOST_KEPT:
             _known.clear()
-        found = _known[id(code)] = code, plain(_by_any_means, code)
+        found = _known[id(code)] = code, plain(_by_any_means, code, len(ACTIVE.tape.recorded) > MOST_PARSED)
     return found[1]
 
 
-def _by_any_means(code: CodeType) -> CodeType | str:
-    try:
+def _by_any_means(code: CodeType, is_hurried: bool) -> CodeType | str:
+    reasons = []
+    for means in (_from_bytecode, _from_text) if is_hurried else (_from_text, _from_bytecode):
         try:
-            return _from_text(code)
-        except Unsupported:
-            return _from_bytecode(code)
-    except Unsupported as error:
-        return error.reason
+            return means(code)
+        except Unsupported as error:
+            reasons.append(error.reason)
+    return ", and ".join(reasons)
 
 
 def _from_bytecode(code: CodeType) -> CodeType:

@@ -40,7 +40,7 @@ LARGEST_STATUS = 1 << 16
 IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 
 
-def _definer(function: Any) -> Any:
+def definer(function: Any) -> Any:
     """The class of a method that is written in C, or else the function itself."""
     if type(function) is types.BuiltinFunctionType and isinstance(function.__self__, type):
         return function.__self__
@@ -48,7 +48,7 @@ def _definer(function: Any) -> Any:
 
 
 def package_of(function: Any) -> str:
-    module = getattr(_definer(function), "__module__", None) or type(function).__module__
+    module = getattr(definer(function), "__module__", None) or type(function).__module__
     return str(module).partition(".")[0]
 
 
@@ -85,7 +85,7 @@ class Unknown:
     def __init__(self, function: Any, callee: Callable[[Any], Any], why: str = "") -> None:
         self.function, self.callee, self.why = function, callee, why
         self.by_address = family(function) == "native" and type(function).__name__ != "fortran"
-        is_known = is_trusted(_definer(function)) or type(function).__name__ == "fortran"
+        is_known = is_trusted(definer(function)) or type(function).__name__ == "fortran"
         self.is_foreign = self.by_address or not (is_known or is_library_class(type(function)) and _is_object(function))
         self.has_effects, self.passes_files_on = self.by_address or acts_outside(function), passes_files_on(function)
 
@@ -161,14 +161,13 @@ class _Call:
             if array.tobytes() != old.tobytes() or self._may_be_output(array, args, result):
                 self._overwritten(array)
         self._note_leak()
+        selves = {id(native.function), *map(id, args[:1])}
         if type(result) is int and abs(result) > LARGEST_STATUS:  # a checksum, by which a memo may know the data
             tape.edges.note_always(tape)
         if native.is_foreign and _is_status(result):
             tape.fed.add(package_of(native.function))
         for each in self.before:
-            if _is_native_object(each) and (
-                _is_status(result) or native.by_address or any(each is x for x in args[:1])
-            ):
+            if _is_native_object(each) and (_is_status(result) or native.by_address or id(each) in selves):
                 tape.holders[id(each)] = each
         result = self._lost(result)
         for each in itertools.islice(reachable(self.roots), MOST_FAR):  # it may have kept what it computed
@@ -252,7 +251,10 @@ def _is_native_object(value: Any) -> bool:
     if cls.__module__ in ("builtins", "numpy", "numpy.dtypes", "weakref", "collections", "re"):
         return cls is bytearray or cls.__name__ == "PyCapsule"
     bases = (base for base in cls.__mro__ if base.__module__ not in ("builtins", "numpy", "collections"))
-    return not callable(value) and any(map(_is_written_in_c, bases))
+    is_routine = callable(value) and (
+        hasattr(cls, "__get__") or hasattr(value, "__name__") or cls.__name__ == "fortran"
+    )
+    return not (is_routine or cls is functools.partial) and any(map(_is_written_in_c, bases))
 
 
 def _is_written_in_c(cls: type) -> bool:
