@@ -30,7 +30,7 @@ LABELLED: dict[type, Labelled] = {}
 def _labelled(value: Any) -> Labelled | None:
     if isinstance(value, np.ndarray):
         return Labelled(_fields, _with_fields) if value.dtype.names else None
-    return next((Labelled(*LABELLED[base]) for base in type(value).__mro__ if base in LABELLED), None)
+    return next((LABELLED[base] for base in type(value).__mro__ if base in LABELLED), None)
 
 
 def _fields(array: Any) -> dict[Any, Any]:

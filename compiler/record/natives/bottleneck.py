@@ -1,4 +1,4 @@
-"""pandas, xarray and astropy use bottleneck where it is installed. It has a version in NumPy of each of its routines."""
+"""pandas, xarray and astropy use bottleneck where it is installed. It has each of its routines in NumPy too."""
 
 import importlib
 from typing import Any

@@ -138,8 +138,10 @@ def _found(wanted: Any, arrays: list[Any]) -> Any:
 for _class in (*hashtable.HashTable.__subclasses__(), *hashtable.Factorizer.__subclasses__()):
     for _name in vars(_class).keys() & {"unique", "factorize"}:
         _picker(vars(_class)[_name])
-for _native in (hashtable.value_count, join.left_join_indexer, join.inner_join_indexer, join.outer_join_indexer):
+for _native in (join.left_join_indexer, join.inner_join_indexer, join.outer_join_indexer):
     _picker(_native)
+_picker(hashtable.value_count)
+_picker(hashtable.mode)
 
 
 @stands_in(lib.array_equivalent_float)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from pandas._libs import algos, internals, lib, ops_dispatch, properties
 from pandas._libs.arrays import NDArrayBacked
+from pandas.core.internals import managers
 
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import is_inexact, is_tracked
 from adjoin.compiler.record.python.attributes import attribute
 from adjoin.compiler.record.python.calls import callee, unknown, usual
-from adjoin.compiler.record.python.reach import holds, is_inert, note_text, reaches
+from adjoin.compiler.record.python.reach import CONTENTS, holds, is_inert, note_text, reaches
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless, stands_in
 from adjoin.compiler.record.state import ACTIVE, plain
 
@@ -95,6 +96,26 @@ def _speller(native: Any) -> None:
 
 for _class in (pd.Series, pd.DataFrame):
     _speller(_class.__repr__)
+
+
+# What to look at for differentiated data, which spares the engines, caches and weak references around it
+
+
+def _fields(value: Any) -> list[Any]:
+    return [x for name, x in vars(value).items() if name not in ("_flags", "_cache", "_references", "_id")]
+
+
+def _strings(array: Any) -> list[Any]:
+    tape = ACTIVE.tape
+    return [array._ndarray] if tape.digits or tape.holders or tape.has_leaked else []
+
+
+CONTENTS.update(dict.fromkeys([pd.Series, pd.DataFrame, pd.Index, pd.MultiIndex], _fields))
+CONTENTS.update(dict.fromkeys([pd.RangeIndex, pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex], lambda _: ()))
+CONTENTS.update(dict.fromkeys([pd.arrays.DatetimeArray, internals.BlockValuesRefs], lambda _: ()))
+CONTENTS[pd.arrays.StringArray] = _strings
+for _class in (managers.BlockManager, managers.SingleBlockManager):
+    CONTENTS[_class] = lambda manager: [*(block.values for block in manager.blocks or ()), *(manager.axes or ())]
 
 
 # Cython that calls Python
