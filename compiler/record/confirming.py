@@ -15,9 +15,9 @@ from adjoin.compiler.record.sites import site_of
 from adjoin.compiler.record.snapshots import Snapshot
 from adjoin.compiler.record.state import Recording
 from adjoin.compiler.record.tape.edges import Edge
-from adjoin.runtime.singular import PATH, SEARCH, TIE, Seeds, Watch
+from adjoin.runtime.singular import GAP, PATH, SEARCH, TIE, Seeds, Watch
 
-KINDS = TIE, SEARCH
+KINDS = TIE, GAP, SEARCH
 Again = Callable[[Sequence[Any], Recording], Run]
 
 

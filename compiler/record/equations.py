@@ -14,6 +14,7 @@ from adjoin.compiler.record.registry import unread
 from adjoin.compiler.record.state import ACTIVE, plain
 from adjoin.compiler.record.tape.entries import Entry, Lost
 from adjoin.compiler.record.tape.sweeps import Sweep
+from adjoin.runtime.singular import GAP
 
 Map = Callable[[Any], Any]
 
@@ -112,7 +113,7 @@ def arbitrary(columns: Any, mixes: Any) -> Any:
 @unread
 def assume_fixed(x: Any, where: Any, tolerance: Any) -> None:
     """The derivative has to be confirmed if these elements change with the inputs."""
-    ACTIVE.tape.edges.note(ACTIVE.tape, x, None, np.where(where, tolerance, np.nan))
+    ACTIVE.tape.edges.note(ACTIVE.tape, x, None, np.where(where, tolerance, np.nan), kind=GAP)
 
 
 @unread

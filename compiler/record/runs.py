@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.record import operations, sites
+from adjoin.compiler.record.finalizers import finalizers_recorded
 from adjoin.compiler.record.operations import bare, is_inexact
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.registry import unread
@@ -93,7 +94,7 @@ def record(function: Callable[..., Sequence[Any]], points: Sequence[Any], tape: 
     tape = tape or Recording()
     tape.outermost = sys._getframe()
     try:
-        with active(tape):
+        with active(tape), finalizers_recorded():
             run = _run(tape, function, points)
     except Exception as error:
         error.__traceback__ = sites.without_recorder(error.__traceback__)

@@ -170,3 +170,19 @@ def test_a_masked_array_keeps_its_mask_and_is_left_as_it_was():
     assert cubes.hvp((m,), m).tolist() == [6, None, 54]
     with pytest.raises(AdjoinError, match="masked elements"):
         cubes.hvp((m,), np.ma.masked_array(m.data, [1, 0, 0]))
+
+
+class Measured(np.ndarray):
+    def __array_finalize__(self, source):
+        self.error = getattr(source, "error", 0.0) * 2
+
+
+def test_what_a_subclass_computes_for_each_view_is_followed():
+    def function(x):
+        measured = x.view(Measured)
+        measured.error = x * x
+        return np.sin(measured[1:]).error + x
+
+    own = vars(Measured)["__array_finalize__"]
+    check(function, positive(3), backend="record")
+    assert vars(Measured)["__array_finalize__"] is own

@@ -36,6 +36,7 @@ class Edge(NamedTuple):
     stack: Stack
     position: int  # on the tape
     serial: int  # among the comparisons
+    kind: str = TIE
 
     @property
     def place(self) -> tuple[int, ...]:
@@ -48,9 +49,9 @@ class Edges:
         self.found: list[Edge] = []
         self._serial = 0
 
-    def note(self, tape: Tape, a: Any, b: Any, gap: Any, is_tie: Any = True) -> None:
+    def note(self, tape: Tape, a: Any, b: Any, gap: Any, is_tie: Any = True, kind: str = TIE) -> None:
         nodes = tape.node(a), tape.node(b)
-        self.found.append(Edge(nodes, gap, is_tie, tape.stack(), len(tape.entries), self._serial))
+        self.found.append(Edge(nodes, gap, is_tie, tape.stack(), len(tape.entries), self._serial, kind))
 
     def note_always(self, tape: Tape) -> None:
         """For a number that may have been recognised by its hash or its bytes."""
@@ -104,7 +105,7 @@ class Edges:
         with np.errstate(all="ignore"):
             sweep.forward(steps, moves)
             crossed = [(edge, _crossed(edge, sweep)) for edge in edges]
-        ties = [(TIE, edge) for edge, mask in crossed if np.count_nonzero(mask & edge.is_tie)]
+        ties = [(edge.kind, edge) for edge, mask in crossed if np.count_nonzero(mask & edge.is_tie)]
         return ties + _searches([(edge, mask) for edge, mask in crossed if np.count_nonzero(mask)])
 
 
