@@ -24,6 +24,6 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", sample(list(CASES), 3))
+@pytest.mark.parametrize("name", sample(list(CASES), 4))
 def test_against_differences(name):
     check(CASES[name], normal(8, 3), backend="record", higher=False, step=1e-5)

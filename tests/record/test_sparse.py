@@ -6,7 +6,7 @@ from checks import check, normal, sample
 from scipy import sparse
 from scipy.sparse import linalg
 
-from adjoin import differentiate
+from adjoin import AdjoinError, differentiate
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 ROWS, COLUMNS = np.array([[0, 3, 1, 1, 2, 5, 4, 0, 3, 2], [1, 0, 1, 1, 5, 2, 3, 4, 3, 0]])
@@ -104,3 +104,13 @@ def test_a_matrix_as_argument_and_result(format):
     np.testing.assert_allclose(gradient.tocoo().data, B[gradient.tocoo().col, 0])
     _, tangent = differentiate(lambda t: a * t**2, backend="record").jvp((3.0,), 1.0)
     np.testing.assert_allclose(tangent.toarray(), 6 * a.toarray())
+
+
+def test_incomplete_factors_serve_only_as_a_preconditioner():
+    def preconditioned(x):
+        inverse = linalg.LinearOperator((6, 6), linalg.spilu(definite(x)).solve)
+        return linalg.gmres(definite(x), x[:6], rtol=1e-13, M=inverse)[0]
+
+    check(preconditioned, normal(10), backend="record", higher=False)
+    with pytest.raises(AdjoinError, match="incomplete"):
+        differentiate(lambda x: linalg.spilu(definite(x)).solve(x[:6])[0], backend="record").grad(normal(10))

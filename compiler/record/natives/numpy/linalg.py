@@ -35,12 +35,15 @@ def eigenpairs(a: Any, b: Any, w0: Any, v0: Any, is_hermitian: bool, checks: boo
     left = adjoint(v0) if is_hermitian else np.linalg.inv(basis)
     gaps, size = w0[..., None, :] - w0[..., None], abs(w0).max(-1, initial=0)[..., None, None]
     is_tied = abs(gaps) <= 100 * np.finfo(w0.dtype).eps * size + 1e-10 * abs(w0[..., None])
+    # Rounding in a second derivative grows as the inverse square of a gap.
+    is_close = (is_tied | (len(orders()) > 1) & (abs(gaps) <= 1e-6 * abs(w0[..., None]))) & (eye == 0)
     weights, w, v = np.where(is_tied, 0, 1 / np.where(is_tied, 1, gaps)), w0, v0
     for order in orders():
         error = left @ (a @ v - (v if is_standard else b @ v) * w[..., None, :])
         change = np.diagonal(error, 0, -2, -1)
-        if order == 0 and (is_tied & (eye == 0)).any():
-            assume_fixed(error + change[..., None] - change[..., None, :], is_tied & (eye == 0), 1e-7 * size)
+        if order == 0 and is_close.any():
+            scale = np.where(abs(w0[..., None]) > 1e-12 * size, abs(w0[..., None]) + 1e-6 * size, size)
+            assume_fixed(error + change[..., None] - change[..., None, :], is_close, 1e-7 * scale)
         w, v = graft(constant(w0), w + change), v + v0 @ (error * weights)
         if is_hermitian:
             v = v @ (1.5 * eye - 0.5 * adjoint(v) @ (v if is_standard else b @ v))

@@ -56,9 +56,9 @@ def _gssv(n: int, nnz: int, data: Any, indices: Any, indptr: Any, b: Any, csc: i
 
 @stands_in(_superlu.gstrf)
 def _gstrf(n: int, nnz: int, data: Any, indices: Any, indptr: Any, **keywords: Any) -> Any:
-    if keywords.get("ilu"):
-        return opaque(_superlu.gstrf, n, nnz, data, indices, indptr, **keywords)
     factors = plain(_superlu.gstrf, n, nnz, data, indices, indptr, **keywords)
+    if keywords.get("ilu"):
+        data = lost(data, "the result depends on an incomplete factorisation, which has no rule")
     state_of(factors, indices[:nnz].copy(), rows_of(indptr), data[:nnz].copy())
     return factors
 
@@ -82,7 +82,7 @@ def _substitute(factors: Any, rhs: Any, trans: str = "N") -> Any:
 def _factor(name: str, factors: Any) -> Any:
     found, triplets = plain(getattr, factors, name), state_of(factors)
     if triplets is factors or triplets is not None and found.shape[0] > LARGEST_DENSE:
-        found.data = lost(found.data, "the factors of an incomplete or large decomposition have no rule")
+        found.data = lost(found.data, "the factors of this decomposition have no rule")
     elif triplets is not None:
         a, (rows, columns, lower, upper) = np.zeros(found.shape, found.dtype), plain(_parts, factors)
         np.add.at(a, (rows[triplets[0]], columns[triplets[1]]), triplets[2])
