@@ -39,6 +39,7 @@ def _follows(module: Any, name: str, formula: Formula, out: str = "out") -> None
             tape.will_write(named[out])
         if not any(holds(tape, x) for x in given):
             return native(*args, **keywords)
+        given = [x for x in given if x is not named.get(out)]
         with np.errstate(all="ignore"):
             surrogate = callee(formula)(**named)
         result = native(*args, **keywords)
@@ -48,7 +49,7 @@ def _follows(module: Any, name: str, formula: Formula, out: str = "out") -> None
         if named.get("result_mask") is not None:
             known &= named["result_mask"] == 0
         surrogate = callee(np.reshape)(surrogate, np.shape(value))
-        if _agree(np.asarray(value)[known], surrogate[known]):
+        if _agree(np.asarray(value)[known], surrogate[known], given):
             value = graft(value, surrogate if known.all() else callee(np.where)(known, surrogate, 0.0))
         else:
             tape.lose(value, f"the result depends on differentiated data through a case of {name} that has no rule")
@@ -61,9 +62,12 @@ def _follows(module: Any, name: str, formula: Formula, out: str = "out") -> None
 _signature = functools.cache(inspect.signature)
 
 
-def _agree(value: Any, surrogate: Any) -> bool:
+def _agree(value: Any, surrogate: Any, arguments: list[Any]) -> bool:
+    """A result may be nothing but the rounding of large arguments."""
     tolerance = np.finfo(value.dtype).eps ** 0.4
-    return bool(np.all(abs(value - surrogate) <= tolerance * (tolerance + abs(value).max(initial=0))))
+    arrays = [np.abs(x) for x in arguments if is_inexact(x) and holds(ACTIVE.tape, x)]
+    scale = max([1, *(np.max(x, initial=0, where=np.isfinite(x)) for x in arrays)])
+    return bool(np.all(abs(value - surrogate) <= tolerance * (tolerance * scale + abs(value).max(initial=0))))
 
 
 # Moving elements
@@ -144,11 +148,14 @@ _picker(hashtable.value_count)
 _picker(hashtable.mode)
 
 
-@stands_in(lib.array_equivalent_float)
 def _equivalent(left: Any, right: Any) -> bool:
     if is_equal := plain(lib.array_equivalent_float, left, right):
         np.equal(left, right)  # which may be a memo's test
     return bool(is_equal)
+
+
+if hasattr(lib, "array_equivalent_float"):
+    stands_in(lib.array_equivalent_float)(_equivalent)
 
 
 # Statistics
