@@ -78,6 +78,9 @@ class Solve:
             left = [x for x in new if is_inexact(x) and not (isinstance(x, np.ndarray) and id(tape.root(x)) in owners)]
             left += [x for x, old in self.arrays if x.tobytes() != old]
             self.leaves_state = bool(left)
+            for each in left:
+                if isinstance(each, np.ndarray) and each.base is None and not each.flags.owndata:
+                    each.flags.writeable = False  # the solver has freed that memory, so no snapshot may restore it
             for each in left if self.is_reached else ():
                 _lose(each, f"the result depends on what a callback of {self.name} kept from a trial point")
 

@@ -35,6 +35,7 @@ def stepped(p):
 CASES = {
     "limits": lambda p: si.quad(lambda x, a: np.exp(-a * x * x), p[0], p[1] - 1, p[0])[0],
     "infinite": lambda p: si.quad(lambda x: np.exp(-p[0] * x) * x, p[1], np.inf)[0],
+    "slow tail": lambda p: si.quad(lambda x: x ** (-0.3 - p[0]), p[1], np.inf)[0],
     "whole line": lambda p: si.quad(lambda x: 1 / (p[0] + (x - p[1]) ** 2), -np.inf, np.inf)[0],
     "singular end": lambda p: si.quad(lambda x: np.cos(p[1] * x) / np.sqrt(p[0] - x), 0, p[0], epsabs=1e-11)[0],
     "logarithm": lambda p: si.quad(lambda x: np.log(x) * x ** (p[1] - 0.7), 0, p[0])[0],
@@ -79,11 +80,14 @@ def test_second_derivatives_are_accurate_at_default_tolerances():
         np.testing.assert_allclose(differentiate(function, backend="record").hessian(P), expected, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The maximum number of subdivisions")
 @pytest.mark.parametrize(
     "function",
     [
         lambda p: si.quad(lambda x: x if x < p[1] else p[0], 0, 2)[0],
         lambda p: si.odeint(lambda y, t: -y + (t < p[1]), 1.0, [0, 2], **TIGHT)[-1, 0],
+        lambda p: si.quad(lambda x: np.floor(p[0] * x), 0, 2)[0],
+        lambda p: si.odeint(lambda y, t: -p[0] - 0.5 * np.sign(y - p[1]), 1.0, [0, 1], **TIGHT)[-1, 0],
         lambda p: si.quad(lambda x: p[0] * x, 0, 1, weight="cauchy", wvar=0.3)[0],
     ],
 )

@@ -100,6 +100,7 @@ CASES = {
     "constraint": constrained,
     "curve_fit": lambda p: so.curve_fit(decay, T * p[0], Y + p[1] * T / 9, jac=decay_slopes, **TIGHT),
     "least_squares": robust_fit,
+    "linprog": lambda p: so.linprog([-1, -p[0]], [[1, 2], [3, p[1]]], [4, 4 * p[0]]).fun,
     "nnls": lambda p: so.nnls(np.stack([T**0, T * p[0], np.exp(-p[1] * T)], -1), Y),
 }
 

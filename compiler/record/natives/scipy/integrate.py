@@ -16,16 +16,19 @@ from scipy.integrate import DOP853
 
 from adjoin.compiler.record import implicit
 from adjoin.compiler.record.callbacks import Solve, arguments, lost
+from adjoin.compiler.record.equations import constant
 from adjoin.compiler.record.implicit import Function, Root, flat, shaped
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import renewed
 from adjoin.compiler.record.registry import stands_in, unread
 from adjoin.compiler.record.state import ACTIVE, plain
+from adjoin.compiler.record.tape.edges import SEARCH_LENGTH
 from adjoin.compiler.record.tape.sweeps import Sweep
 
 Slope = Callable[[Any, Any], Any]
 REFINEMENTS = 5
 RESOLVED = 1e-4  # for an estimate of the error by a rule of much lower order
+JUMP = 1e-5  # beside an earlier step
 CURE = "Split the range where the function is not smooth, or tighten the tolerances."
 
 
@@ -49,16 +52,21 @@ def _is_resolved(start: int, parts: Any, errors: Any) -> bool:
     return not any(error > RESOLVED * sizes[0].get(node, 0) + noise for node, error in sizes[1].items())
 
 
+@unread
+def _confirm_jumps(mesh: Any) -> None:
+    """Steps that shrink to nothing are a search for a jump. Should that move, no fixed rule has the derivative."""
+    steps, tape = abs(np.diff(mesh)), ACTIVE.tape
+    if (steps < JUMP * np.maximum.accumulate(steps))[:-1].any():
+        for _ in range(SEARCH_LENGTH):
+            tape.edges.note(tape, None, None, 0.0, is_tie=False)
+
+
 def _unsettled(solve: Solve, value: Any) -> Any:
     return lost(value, f"the result depends on {solve.name}, whose derivative cannot be found accurately", CURE)
 
 
 def _extra(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
-
-
-def _constant(x: Any) -> Any:
-    return plain(np.array, x, float)
 
 
 # Integrals
@@ -68,19 +76,15 @@ NULL_RULES = (WEIGHTS[:, None] * legendre.legvander(NODES, 19)[:, -2:]).T
 WEIGHT_FUNCTIONS = {"cos": lambda x, w: np.cos(w * x), "sin": lambda x, w: np.sin(w * x)}
 
 
-def _finite(function: Function, low: Any, high: Any, points: list[Any]) -> tuple[Function, list[Any]]:
-    """The same integral over a finite range, and the places where that is cut."""
-    if np.isfinite(low) and np.isfinite(high):
-        return function, [low, *points, high]
-    origin = float(_constant(low if np.isfinite(low) else high if np.isfinite(high) else 0.0))
-
-    def mapped(t: Any) -> Any:
-        return function(origin + t / (1 - t * t)) * ((1 + t * t) / (1 - t * t) ** 2)
-
-    def place(x: Any) -> Any:
-        return np.sign(_constant(x)) if np.isinf(x) else 2 * (x - origin) / (1 + np.sqrt(1 + 4 * (x - origin) ** 2))
-
-    return mapped, [place(x) for x in (low, *points, high)]
+def _ranges(function: Function, cuts: list[Any]) -> list[tuple[Function, Any, Any]]:
+    """Finite ones, each with its integrand. A tail is mapped so that infinity is at zero, where numbers are dense."""
+    finite, tails = [x for x in cuts if np.isfinite(x)] or [0.0], []
+    for k, sign in ((0, -1), (-1, 1)):
+        if np.isinf(cuts[k]):
+            origin = float(constant(finite[k]))
+            tails.append((lambda u, x=origin, sign=sign: function(x + sign / u) / (u * u), 0.0, 1.0))
+            finite = [origin - 1, *finite] if sign < 0 else [*finite, origin + 1]
+    return [(function, *ends) for ends in itertools.pairwise(finite)] + tails
 
 
 def _piece(function: Function, low: Any, high: Any, power: int) -> Function:
@@ -113,11 +117,12 @@ def _panels(function: Function, low: Any, high: Any, seen: Any) -> tuple[int, An
 
 
 def _by_panels(solve: Solve, function: Function, low: Any, high: Any, seen: Any) -> Any:
-    start, stop = float(_constant(low)), float(_constant(high))
+    start, stop = float(constant(low)), float(constant(high))
     found = (1, np.arange(2.0)) if start == stop else solve.aside(_panels, function, start, stop, seen)
     if found is None:
         return None
     power, edges = found
+    _confirm_jumps(edges)
     for _ in range(REFINEMENTS):
         position, parts = _position(), []
         for left, right in itertools.pairwise(edges.tolist()):
@@ -138,9 +143,7 @@ def _by_panels(solve: Solve, function: Function, low: Any, high: Any, seen: Any)
 def _integral(solve: Solve, function: Function, given: dict[str, Any], value: Any, error: Any, seen: Any) -> Any:
     sign, (low, high) = (-1, (given["b"], given["a"])) if given["b"] < given["a"] else (1, (given["a"], given["b"]))
     points = [] if given["points"] is None else sorted([x for x in given["points"] if low < x < high])
-    mapped, cuts = _finite(function, low, high, points)
-    seen = seen if mapped is function else seen[:0]
-    parts = [_by_panels(solve, mapped, left, right, seen) for left, right in itertools.pairwise(cuts) if left <= right]
+    parts = [_by_panels(solve, *each, seen) for each in _ranges(function, [low, *points, high])]
     if any([part is None for part in parts]):
         return _unsettled(solve, value)
     total = sign * sum(parts)
@@ -160,12 +163,12 @@ def _quadrature(routine: Any, /, *args: Any, **keywords: Any) -> Any:
         found = integrand(x, *extra)
         return found if weight is None else found * WEIGHT_FUNCTIONS[weight](x, given["wvar"])
 
-    low, high = sorted([float(_constant(given[key])) for key in "ab"])
+    low, high = sorted([float(constant(given[key])) for key in "ab"])
     inside = low + 0.382 * (high - low) if np.isfinite(high - low) else float(np.clip(0.382, low + 1, high - 1))
     if not solve.is_reached and not solve.returns_tracked(function, inside):
         return result
     seen = np.zeros(0)
-    if routine is integrate.quad and not (weight or given["complex_func"] or low == high):
+    if routine is integrate.quad and 0 < high - low < np.inf and not (weight or given["complex_func"]):
         report = solve.aside(lambda: integrate.quad(**given | {"full_output": 1})[2])
         seen = report["alist"][: report["last"]]
     value, error, *rest = result
@@ -261,7 +264,7 @@ def _explicit_steps(slope: Slope, span: Any, y: Any, options: dict[str, Any], mo
 
 def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: Any, given: dict[str, Any]) -> Any:
     """One that passes through SciPy's real `states` at its `times`, or None."""
-    span, initial, scale = (float(_constant(start)), float(times[-1])), _constant(y), abs(states).max(0)
+    span, initial, scale = (float(constant(start)), float(times[-1])), constant(y), abs(states).max(0)
     rtol, atol, length = np.max(given["rtol"]), np.max(given["atol"]), abs(span[1] - span[0])
     allowed, longest = np.clip(1e3 * rtol, 1e-5, 0.3) * scale + 1e3 * atol, given["max_step"] or length
     for refinement in range(REFINEMENTS):
@@ -276,6 +279,7 @@ def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: An
                 return None
             mesh, path = steps[0], _implicit(slope, start, y, *steps)
         if path is not None and plain(lambda: (abs(path(times) - states) <= allowed).all()):
+            _confirm_jumps(mesh)
             return path
         longest = abs(np.diff(mesh)).max() / 3
     return None
@@ -289,7 +293,7 @@ def _trajectory(solve: Solve, function: Slope, start: Any, y0: Any, times: Any, 
         return flat(function(t, shaped(y, like) if is_complex else y), is_complex)
 
     y0, real_states = flat(y0, is_complex), np.hstack([states.real, states.imag]) if is_complex else states
-    if times[-1] == _constant(start):
+    if times[-1] == constant(start):
         path: Any = lambda t: y0 + np.multiply.outer(t - start, slope(start, y0.copy()))  # noqa: E731
     elif (path := solve.replay(_path, solve, slope, start, y0, times, real_states, given)) is None:
         return None
@@ -313,7 +317,7 @@ def _odeint(*args: Any, **keywords: Any) -> Any:
         return result
     options = {key: 1.5e-8 if given[key] is None else given[key] for key in ("rtol", "atol")}
     options |= {"max_step": given["hmax"], "may_be_stiff": True}
-    path = _trajectory(solve, function, times[0], given["y0"], _constant(times), states, **options)
+    path = _trajectory(solve, function, times[0], given["y0"], constant(times), states, **options)
     states = _along(solve, path, times, states)
     return (states, solve.unknown(result[1])) if given["full_output"] else states
 
@@ -331,9 +335,9 @@ def _integrate(self: Any, t: Any, step: bool = False, relax: bool = False) -> An
     if not solve.is_reached and not solve.returns_tracked(function, start, plain(np.array, y0, state.dtype)):
         return state
     options = {"rtol": method.rtol, "atol": method.atol, "max_step": method.max_step, "may_be_stiff": True}
-    times, states = _constant([start, self.t]), plain(np.array, [y0, state])
+    times, states = constant([1.0 * start, self.t]), plain(np.array, [y0, state])
     path = _trajectory(solve, function, start, y0, times, states, **options)
-    self.t = graft(float(times[1]), t) if times[1] == _constant(t) else float(times[1])
+    self.t = graft(float(times[1]), t) if times[1] == constant(t) else float(times[1])
     self._y = _along(solve, path, self.t, state)
     return self._y
 
@@ -366,7 +370,7 @@ def _solve_ivp(*args: Any, **keywords: Any) -> Any:
 
     if not solve.is_reached and not solve.returns_tracked(function, float(start), y0.copy()):
         return found
-    first = float(_constant(start))
+    first = float(constant(start))
     known = [(first, plain(np.array, y0)), *zip(found.t, np.transpose(found.y))]
     known += [pair for k in range(len(events)) for pair in zip(found.t_events[k], found.y_events[k])]
     if found.sol is not None:
@@ -379,7 +383,7 @@ def _solve_ivp(*args: Any, **keywords: Any) -> Any:
     if path is None:
         return _unsettled(solve, found)
     # The times that step control chooses are constants.
-    moving = {first: start} | ({float(_constant(stop)): stop} if found.status == 0 else {})
+    moving = {first: start} | ({float(constant(stop)): stop} if found.status == 0 else {})
     for k, event in enumerate(events):
         if len(found.t_events[k]):
             roots = [solve.replay(_event_time, solve, event, extra, path, t) for t in found.t_events[k]]

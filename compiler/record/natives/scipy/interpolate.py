@@ -100,6 +100,8 @@ def _real_roots(routine: Any, c: Any, x: Any, y: Any, *options: Any) -> Any:
         misfit = constant(_polynomial(own, roots - x[k], 0)[:, 0] - y)
         found = settled(roots, lambda z: z - (_polynomial(own, z - x[k], 0)[:, 0] - y) / slope)
         is_simple = abs(misfit) < 1e-8 * abs(slope * np.diff(constant(x))[k])
+        if is_simple.all():
+            return found
         return np.where(is_simple, found, lost(roots, "this root of a spline is at a jump, or is not simple"))
 
     return [follow(roots, column) for column, roots in enumerate(plain(routine, c, x, y, *options))]

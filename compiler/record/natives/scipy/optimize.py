@@ -75,13 +75,14 @@ def _callback(name: str, given: Given) -> Function:
 def _solved(function: Any, description: Description, args: tuple[Any, ...], keywords: Given) -> Any:
     name, given, trials = function.__name__, arguments(function, args, keywords), list[Any]()
     solve, callback = Solve(f"scipy.optimize.{name}", [args, keywords]), _callback(name, given)
-    if args and callable(args[0]) and given.get("workers") in (None, 1):
+    has_callback = callable(next(iter(given.values())))
+    if args and has_callback and given.get("workers") in (None, 1):
         args = (_watched(args[0], trials), *args[1:])
     result = solve.run(function, *args, **keywords)
     x, is_converged = _outcome(result)
     if x is None or not np.size(x):
         return result
-    if not solve.is_reached and ("A" in given or not solve.returns_tracked(callback, copy.copy(x))):
+    if not solve.is_reached and (not has_callback or not solve.returns_tracked(callback, copy.copy(x))):
         return result
     x, outputs = solve.replay(description, solve, callback, given, plain(renewed, x), is_converged)
     if solve.leaves_state:  # programs read what the last call has left, and that was at the solution or next to it
@@ -192,6 +193,21 @@ def _linear_fit(solve: Solve, _: Function, given: Given, x: Any, is_converged: b
     x = implicit.minimum(solve, lambda y: (matrix @ y - target) ** 2, _slacks(limits), x, is_converged)
     misfit = matrix @ x - target
     return x, {"fun": misfit, "cost": 0.5 * misfit @ misfit, 1: np.sqrt(misfit @ misfit)}
+
+
+@_describes(optimize.linprog)
+def _linear_program(solve: Solve, _: Function, given: Given, x: Any, is_converged: bool) -> Any:
+    if np.any(given["integrality"]):
+        return solve.unknown(x), {}
+    constraints, costs = [], np.ravel(given["c"])
+    for kind in ("ub", "eq"):
+        if (matrix := given[f"A_{kind}"]) is not None:
+            high = np.ravel(given[f"b_{kind}"])
+            constraints.append(optimize.LinearConstraint(matrix, high if kind == "eq" else -np.inf, high))
+    bounds = (0, None) if given["bounds"] is None else given["bounds"]
+    limits = _limits([bounds] if np.ndim(bounds) == 1 else bounds, False)
+    x = implicit.minimum(solve, lambda y: costs @ y, _slacks(limits, constraints), x, is_converged)
+    return x, {"fun": costs @ x}
 
 
 if hasattr(_minpack_py, "_lightweight_memoizer"):  # `curve_fit` is read, and needs no cache

@@ -14,7 +14,7 @@ from adjoin.compiler.library.base.registry import KERNELS
 from adjoin.compiler.record import operations
 from adjoin.compiler.record.callbacks import lost
 from adjoin.compiler.record.compiled import compiled
-from adjoin.compiler.record.equations import constant, orders, settled
+from adjoin.compiler.record.equations import assume_fixed, constant, orders, settled
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.natives.numpy.ufuncs import FORMULAS, apply, primitive_of
 from adjoin.compiler.record.python.calls import callee, usual
@@ -93,6 +93,9 @@ def _differenced(function: Callable[..., Any], name: str, operands: Sequence[Any
                             there = _moved(way, position, sign * offset * h * unit)
                             mean = mean + sign * c * weight / 2 / h * _differenced(function, name, there, order - 1)
                 slope = graft(slope, mean)
+            if (at_edge := is_bad & (fixed[position] == 0)).any():  # such zeros seldom move, as a radius does not
+                assume_fixed(operands[position], fixed[position] == 0, 0.0)
+                slope, is_bad = np.where(at_edge, np.nan, slope), is_bad & ~at_edge
             total = total + slope * part
             if is_bad.any():
                 reason = f"scipy.special's {name} has no derivative that can be found accurately at this point"
