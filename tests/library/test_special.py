@@ -105,6 +105,15 @@ def test_slopes_in_an_order_against_closed_forms(x):
         assert slope(sp.gammaincc, 1.0) == pytest.approx(expected, rel=1e-10, abs=0)
 
 
+def test_machine_code_for_parameters_and_inverses():
+    def total(a, x):
+        inverses = sp.gammaincinv(a, x) + sp.gammainccinv(a, x) + sp.betaincinv(a, 2.0, x) + sp.betainccinv(2.0, a, x)
+        series = sp.hyp2f1(0.5, 1.5, 2.5, x) + sp.hyp1f1(0.5, 1.5, x) + sp.hyperu(0.5, 1.2, x) + sp.ellipk(x)
+        return inverses + series + sp.kv(a, x) + sp.owens_t(a, x) + sp.erfi(x) + sp.dawsn(x) + sp.wrightomega(x)
+
+    check(total, 1.4, 0.3, backend="cpu", slow=True, higher=False)
+
+
 def test_refusals():
     refused(lambda a: sp.hyp1f1(a, 2.0, 0.5), 1.5, match="parameter of a hypergeometric")
     refused(lambda x: sp.erf(x * 1j).imag, 0.5, match="real arguments only")

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from adjoin import AdjoinError, differentiate
 
-X, Y, AT = np.array([0.0, 0.7, 1.5, 2.1, 3.0, 4.2, 5.0]), normal(7), np.array([0.3, 1.9, 4.6])
+X, Y, AT = np.array([0.0, 0.7, 1.5, 2.1, 3.0, 4.2, 5.0]), normal(7), np.array([0.3, 1.9, 4.7])
 IMAGE, SITES = normal(7, 6), normal(7, 2)
 
 
@@ -44,6 +44,7 @@ CASES = {
     "a cubic grid": lambda x, y, at: si.RegularGridInterpolator((X, X[1:]), surface(y), "cubic_legacy")(pairs(at)[1]),
     "NdBSpline": lambda x, y, at: si.NdBSpline((x, x), surface(y)[:4, :4], 2)(pairs(at)),
     "griddata": lambda x, y, at: si.griddata(scattered(x), y, pairs(at) / 9, fill_value=y[0], rescale=True),
+    "nearest": lambda x, y, at: si.griddata(scattered(x), y, pairs(at) / 9, "nearest"),
     "RBFInterpolator": lambda x, y, at: si.RBFInterpolator(scattered(x), y)(pairs(at)),
     "shift": lambda x, y, at: ndimage.shift(surface(y), at[:2]) + ndimage.rotate(surface(y), 20, reshape=False),
     "zoom": lambda x, y, at: ndimage.zoom(surface(y), 1.5, mode="grid-mirror", grid_mode=True),

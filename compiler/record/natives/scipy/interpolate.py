@@ -287,6 +287,12 @@ def _triangulate(self: Any, points: Any, values: Any, fill_value: Any = np.nan, 
         self.points = graft(constant(self.points), _coordinates(points) / (1 if self.scale is None else self.scale))
 
 
+@stands_in(interpolate.NearestNDInterpolator.__init__)
+def _neighbours(self: Any, x: Any, y: Any, *args: Any, **keywords: Any) -> None:
+    plain(interpolate.NearestNDInterpolator.__init__, self, x, y, *args, **keywords)
+    self.values = np.asarray(y)
+
+
 def _coordinates(points: Any) -> Any:
     points = points[0] if isinstance(points, tuple) and len(points) == 1 else points
     return np.stack(np.broadcast_arrays(*points), -1) if isinstance(points, tuple) else np.asarray(points)
