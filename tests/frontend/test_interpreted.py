@@ -191,7 +191,7 @@ def changes_its_argument(x):
 
 
 def into_a_buffer(x, buffer):
-    scipy.special.dawsn(x, out=buffer)
+    scipy.special.spence(x, out=buffer)
     return buffer @ x
 
 
@@ -214,7 +214,7 @@ def test_refusals(tmp_path):
     refused(through_a_file, X, str(tmp_path / "x.npy"), match="may come back")
     refused(through_a_list, X, match="may come back")
     refused(changes_its_argument, X, match="no rule for .*shuffle")
-    refused(into_a_buffer, X, scipy.special.dawsn(X), match="no rule for .*dawsn")
+    refused(into_a_buffer, X, scipy.special.spence(X), match="no rule for .*spence")
     refused(lambda x: np.random.gamma(x * x), X, match="no rule for .*gamma")
     refused(lambda x: x * SCALE * rescale(), X, match="SCALE was changed by code that runs in the interpreter")
     refused(changes_a_cached_array, X, match="also known to code that is not compiled")

@@ -204,7 +204,7 @@ def _linear_program(solve: Solve, _: Function, given: Given, x: Any, is_converge
         if (matrix := given[f"A_{kind}"]) is not None:
             high = np.ravel(given[f"b_{kind}"])
             constraints.append(optimize.LinearConstraint(matrix, high if kind == "eq" else -np.inf, high))
-    bounds = (0, None) if given["bounds"] is None else given["bounds"]
+    bounds: Any = (0, None) if given["bounds"] is None else given["bounds"]
     limits = _limits([bounds] if np.ndim(bounds) == 1 else bounds, False)
     x = implicit.minimum(solve, lambda y: costs @ y, _slacks(limits, constraints), x, is_converged)
     return x, {"fun": costs @ x}
