@@ -68,3 +68,8 @@ def test_map_coordinates(mode):
 def test_a_smoothing_fit_is_refused():
     with pytest.raises(AdjoinError, match="smoothed|fpcurf1"):
         differentiate(lambda y: si.UnivariateSpline(X, y, s=0.01)(AT).sum(), backend="record").grad(Y)
+
+
+def test_a_mapping_in_python_is_refused():
+    with pytest.raises(AdjoinError, match="geometric_transform"):
+        differentiate(lambda a: ndimage.geometric_transform(a, lambda at: at).sum(), backend="record").grad(IMAGE)

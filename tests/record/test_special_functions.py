@@ -64,3 +64,8 @@ def test_a_slope_close_to_the_edge_of_the_domain():
 def test_a_jump_is_refused():
     with pytest.raises(AdjoinError, match="pdtr has no derivative"):
         differentiate(lambda k: sp.pdtr(k, 1.5), backend="record").grad(2.0)
+
+
+def test_a_slope_of_a_harmonic_is_refused():
+    with pytest.raises(AdjoinError):
+        differentiate(lambda x: sp.legendre_p(3, x, diff_n=1)[1], backend="record").grad(0.3)

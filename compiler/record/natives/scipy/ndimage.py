@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import _nd_image
 
-from adjoin.compiler.record.equations import constant
-from adjoin.compiler.record.python.calls import unknown
+from adjoin.compiler.record.equations import constant, opaque
 from adjoin.compiler.record.registry import stands_in
 from adjoin.compiler.record.splines import basis, combined, written
 
@@ -57,7 +56,7 @@ def _sampled(image: Any, coordinates: Any, order: int, mode: int, cval: Any, pad
 def _transform(*args: Any) -> None:
     image, mapping, coordinates, matrix, offset, output, *options = args
     if mapping is not None:
-        unknown(_nd_image.geometric_transform)(*args)
+        opaque(_nd_image.geometric_transform, *args)
         return
     if coordinates is None:
         coordinates = matrix @ np.indices(output.shape).reshape(output.ndim, -1) + offset[:, None]
