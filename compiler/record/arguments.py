@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.record.operations import assign, bare
+from adjoin.compiler.record.operations import assign, bare, is_inexact
 from adjoin.compiler.record.snapshots import Snapshot
 from adjoin.compiler.record.state import Recording
 
@@ -39,6 +39,7 @@ class Loan:
         for k, x in enumerate(arguments):
             if k in own:
                 self.given[k] = own[k]
+                others += [] if is_inexact(x) else [x]  # only what leads to its real numbers was copied
             elif not _needs_copy(x):
                 others.append(x)
             elif x.size > LARGE and unwritten.get(k):

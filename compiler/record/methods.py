@@ -73,9 +73,12 @@ class _Call:
             for path, leaf in trees.all_leaves(argument).items():
                 if is_inexact(leaf):
                     found[k, *path] = leaf
+                elif trees.children(leaf) is not None and trees.leaves(leaf):
+                    reason = f"a {type(leaf).__name__} in {self.request.wrt[k]} refers to itself"
+                    self._refuse(reason, "Pass its numbers, and build it inside the function.")
                 elif is_device_array(leaf) or not callable(leaf) and foreign.holds_reals(leaf):
                     reason = (
-                        f"{self.request.wrt[k]} has real numbers in a {type(leaf).__name__}, which can have no gradient"
+                        f"the real numbers of a {type(leaf).__name__} in {self.request.wrt[k]} can have no gradient"
                     )
                     self._refuse(reason, "Pass them as a NumPy array.")
         if not found:

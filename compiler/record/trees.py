@@ -59,9 +59,10 @@ def children(value: Any) -> dict[Any, Any] | None:
 
 
 def _walk(value: Any, path: Path, around: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
-    if (entries := children(value)) is None:
+    """A structure that is met inside itself counts as a leaf there."""
+    if id(value) in around or (entries := children(value)) is None:
         yield path, value
-    elif id(value) not in around:
+    else:
         for key, child in entries.items():
             yield from _walk(child, (*path, key), (*around, id(value)))
 

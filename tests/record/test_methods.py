@@ -17,6 +17,7 @@ from checks import check, normal, positive
 import adjoin
 from adjoin import AdjoinError
 from adjoin.compiler.record import heat
+from adjoin.compiler.record.tape import memory
 
 recorded = functools.partial(adjoin.differentiate, backend="record")
 X = np.array([0.5, -1.0, 2.0])
@@ -57,6 +58,30 @@ def test_arguments_and_self_are_left_as_they_were():
     assert recorded(run).grad(0.1, tank, log, scratch) == pytest.approx(-4 * 0.8 * X @ X)
     assert recorded(tank.drain).grad(0.1) == pytest.approx(-4 * 0.8 * X @ X)
     assert tank.steps == 0 and not log and not scratch.any() and (tank.level == X).all()
+
+
+def test_the_rest_of_a_differentiated_structure_is_left_as_it_was():
+    def run(p):
+        p["log"].append(1)
+        p["counts"] += 1
+        return p["k"] ** 2
+
+    point = {"k": 3.0, "log": [], "counts": np.zeros(2, int)}
+    assert recorded(run).grad(point)["k"] == 6 and not point["log"] and not point["counts"].any()
+
+
+def test_a_differentiated_structure_that_refers_to_itself_is_refused():
+    point = {"k": 3.0}
+    point["self"] = point
+    with pytest.raises(AdjoinError, match="refers to itself"):
+        recorded(lambda p: p["self"]["k"] ** 2).grad(point)
+
+
+def test_a_tape_that_does_not_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "HEADROOM", 10**6)
+    monkeypatch.setattr(memory, "free_memory", lambda: 0)
+    with pytest.raises(AdjoinError, match="does not fit in memory"):
+        recorded(lambda x: np.sum(np.sin(np.sin(x)))).grad(np.ones(10**5))
 
 
 def test_a_large_argument_that_is_written_only_later_is_put_back():

@@ -19,11 +19,13 @@ from adjoin.compiler.record import sites
 from adjoin.compiler.record.heat import INTERVAL
 from adjoin.compiler.record.tape.entries import Addition, Copy, Entry, Form, Layout, Like, Lost, Node, Read, Write
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.headroom import free_memory
 
 ndarray = np.ndarray
 INEXACT = float, complex, np.inexact
 SMALL = 2048  # elements, up to which a constant is copied at once
 WIDER = {"e": np.dtype(float), "f": np.dtype(float), "F": np.dtype(complex)}
+HEADROOM, ENTRY_SIZE = 1 << 29, 300  # bytes
 HEADER = object.__basicsize__
 base_of = ndarray.base.__get__
 RULE_CURE = (
@@ -91,6 +93,7 @@ class Tape:
         self.outermost = outermost
         self.nests = False  # whether a sweep may be recorded, so that what is kept must be tracked too
         self.refusal: AdjoinError | None = None  # which the user's code cannot catch for good
+        self._unchecked = 0  # about how many bytes it has grown by since the free memory was looked at
         self._alive: list[Any] = []  # so that no number's id is used again
         self._spans: list[tuple[int, int, int]] = []  # of the memory that can be reached by address alone
         self._spanned: dict[int, Any] = {}
@@ -204,7 +207,17 @@ class Tape:
                     values[position] = value.copy()
                 else:
                     (buffer or self._own_buffer(value)).readers.append((values, position))
+                    self._grow(value.nbytes)
         return values
+
+    def _grow(self, size: int) -> None:
+        """Refuses before the machine runs out of memory."""
+        self._unchecked += size
+        if self._unchecked > HEADROOM // 4:
+            self._unchecked = 0
+            if free_memory() < HEADROOM:
+                cure = "Put its long loops in functions that can be compiled: see docs/recording.md."
+                self.refuse("the tape of this recorded function does not fit in memory", cure)
 
     # Writing
 
@@ -213,6 +226,7 @@ class Tape:
         self.entries.append(entry)
         if not node % INTERVAL:
             self.sample()
+            self._grow(INTERVAL * ENTRY_SIZE)
         return node
 
     def sample(self) -> None:
