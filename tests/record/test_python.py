@@ -222,6 +222,32 @@ def in_threads(x):
         return sum(executor.map(math.sin, [x, 2 * x])) + sum(pool.starmap(pow, [(x, 2), (x, 3)]))
 
 
+class Settings:
+    def run(self):
+        return self.square()
+
+    def square(self):
+        return SCALE[0] ** 2
+
+
+class Failure(Exception):
+    def __init__(self):
+        self.square = Settings().run()
+
+
+SCALE = [1.0]
+
+
+def through_a_global(x):
+    SCALE[0] = x
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        total = executor.submit(Settings().run).result()
+    try:
+        raise Failure
+    except Failure as failure:
+        return total + failure.square
+
+
 test_standard_library = table(
     (lambda x: recurrence(50, x), 1.5),
     (lambda x: statistics.mean([x, x * x, 1]) + statistics.stdev(iter([x, 4.0, 1.0])), 1.5),
@@ -229,6 +255,9 @@ test_standard_library = table(
     (lambda x: copy.deepcopy({"a": [Length(x), np.array([x])]})["a"][0] * x, 1.5),
     (lambda x: x ** fractions.Fraction(1, 3) + sum(heapq.nsmallest(2, [x, x * x, 9.0])), 1.5),
     (in_threads, 1.5),
+    (through_a_global, 1.5),
+    (lambda x: sum(dict.fromkeys(np.array([x, x * x]))), 1.5),
+    (lambda x: sum(k * v for k, v in enumerate(iterable=np.ones(2) * x)), 1.5),
     backend="record",
     higher=False,
 )
@@ -240,6 +269,7 @@ test_standard_library = table(
         lambda x: float(f"x = {x}".split()[-1]) * x,
         lambda x: float(re.search(r"[\d.]+", f"x = {x}")[0]) * x,
         lambda x: float("".join(c for c in f"x = {x}" if c not in "x= ")) * x,
+        lambda x: float(str(x).encode().decode().casefold()) * x,
         lambda x: json.loads(json.dumps([x]))[0] * x,
         lambda x: struct.unpack("d", struct.pack("d", x))[0] * x,
         lambda x: float(decimal.Decimal(x)) * x,

@@ -115,6 +115,8 @@ def _steps(instruction: dis.Instruction, constants: list[Any]) -> list[Step]:
         case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
             jump = f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", instruction.argval
             return [("COPY", 1), *_call(hooks.tested, 1), jump, ("POP_TOP", 0)]
+        case "RAISE_VARARGS" if number:
+            return [*_through(number, hooks.raised), itself]
         case "BUILD_MAP":
             return [*(step for k in range(number) for step in _through(2 * k + 2, hooks.keyed)), itself]
         case "BUILD_SET":

@@ -139,7 +139,11 @@ def _is_library_function(function: FunctionType) -> bool:
     """One that can meet the user's data and code only through its arguments. A wrapper takes another's module."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     has_closure = function.__code__.co_freevars not in ((), ("__class__",))
-    return module is not None and is_trusted(module) and not has_closure and not module.__name__.startswith("adjoin.")
+    file = function.__code__.co_filename
+    is_generated = file.startswith("<") and not file.startswith("<frozen ")  # its defaults may be anything
+    if module is None or has_closure or is_generated:
+        return False
+    return is_trusted(module) and not module.__name__.startswith("adjoin.")
 
 
 def unless_inert(function: Any, handler: Callable[[], Handler], is_read: bool = False) -> Handler:

@@ -202,3 +202,8 @@ def class_option(value: Any) -> Any:
     if not isinstance(value, type) and reaches(ACTIVE.tape, value):
         ACTIVE.tape.refuse("differentiated data is an option of a class", "Give it to the class's instances.")
     return value
+
+
+def raised(error: Any) -> Any:
+    """`raise` would call a class from C."""
+    return callee(error)() if isinstance(error, type) and issubclass(error, BaseException) else error

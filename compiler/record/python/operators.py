@@ -218,7 +218,7 @@ def tested(value: Any) -> Any:
         return value
     tape = ACTIVE.tape
     if own := special(value, "__bool__", "__len__"):
-        return Decided(value, bool(tested(own())))
+        return Decided(value, bool(own()))
     if id(value) in tape.numbers or isinstance(value, ndarray) and value.size == 1 and tape.holds(value):
         tape.edges.compared(tape, operations.bare(value), 0.0, is_order=False)
     return value

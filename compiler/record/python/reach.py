@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import io
+import itertools
 import os
 import re
 import types
@@ -72,7 +73,12 @@ def _has_text(tape: Recording) -> bool:
 
 
 def _holds_memory(tape: Recording, value: Any) -> bool:
-    return not isinstance(value, bytes) and tape.holds(np.asarray(value))
+    if isinstance(value, bytes):
+        return False
+    array = np.asarray(value)
+    # To ask the tape of memory that it has never seen would keep a bytearray from being resized.
+    is_known = not isinstance(value, bytearray) or any(np.may_share_memory(array, x) for x in tape._spanned.values())
+    return is_known and tape.holds(array)
 
 
 def note_spelled(tape: Recording, text: Any) -> Any:
@@ -149,16 +155,27 @@ def reaches(tape: Recording, *roots: Any) -> bool:
     return any(count > MOST_FAR or holds(tape, each) for count, each in enumerate(reachable(roots)))
 
 
-def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+def may_read(tape: Recording, *roots: Any) -> bool:
+    """Whether running them could meet differentiated data, even in a global variable that some method names. Slow."""
+    return any(holds(tape, each) for each in itertools.islice(reachable(roots, _with_methods), MOST_FAR))
+
+
+def reachable(roots: Iterable[Any], referents: Callable[[Any], Iterable[Any]] | None = None) -> Iterator[Any]:
     """Each object once, nearest first. Of a function's globals, only those count that its code names."""
-    found = list(roots)
+    found, referents = list(roots), referents or _referents
     seen = set(map(id, found))
     for each in found:
         yield each
-        for other in _referents(each):
+        for other in referents(each):
             if id(other) not in seen:
                 seen.add(id(other))
                 found.append(other)
+
+
+def _with_methods(value: Any) -> Iterable[Any]:
+    if not issubclass(type(value), type):
+        return _referents(value)
+    return [x for base in value.__mro__ if not is_library_class(base) for x in vars(base).values()]
 
 
 def _referents(value: Any) -> Iterable[Any]:

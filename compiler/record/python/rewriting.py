@@ -9,7 +9,7 @@ expression on the line where it was. Functions that it defines are left as they 
 | calls and decorators | `callee(f)(...)`, so the call is still made from the user's frame |
 | attributes and items, which run descriptors and special methods | `attribute` and `item`; as targets, on a proxy |
 | loops, unpacking, `*`, `**` and `yield from`, which make numbers of an array's elements | `iterate`, `unpacked` |
-| `with` | `managed` |
+| `with` and `raise` | `managed`, `raised` |
 | f-strings | `str.format` |
 | keys of dicts and sets, and `match`, which compare | `keyed`, `matched` |
 """
@@ -216,6 +216,10 @@ class Rewriter(cst.CSTTransformer):
 
     def leave_Decorator(self, original_node: Any, updated_node: cst.Decorator) -> cst.Decorator:
         return updated_node.with_changes(decorator=_call("callee", updated_node.decorator))
+
+    def leave_Raise(self, original_node: Any, updated_node: cst.Raise) -> cst.Raise:
+        node = updated_node
+        return node if node.exc is None else node.with_changes(exc=_call("raised", node.exc))
 
     def leave_Arg(self, original_node: Any, updated_node: cst.Arg) -> cst.Arg:
         if not updated_node.star:

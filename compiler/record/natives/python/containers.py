@@ -6,6 +6,7 @@ import bisect
 import collections
 import contextvars
 import functools
+import gc
 import heapq
 import inspect
 import itertools
@@ -24,7 +25,7 @@ from adjoin.compiler.record.python.attributes import attribute
 from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, special
 from adjoin.compiler.record.python.iteration import SAFE, iterate, mapping
 from adjoin.compiler.record.python.operators import BINARY, MIRRORED, SIMPLE, hashed, note_key, position_of, tested
-from adjoin.compiler.record.python.reach import is_inert, reaches
+from adjoin.compiler.record.python.reach import is_inert, may_read, reaches
 from adjoin.compiler.record.python.unknown import package_of
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless
 from adjoin.compiler.record.state import ACTIVE, Recording
@@ -39,7 +40,7 @@ GLUE = SAFE | {
     *(_thread.LockType, _thread.RLock, _thread._local, operator.itemgetter, operator.attrgetter, operator.methodcaller),
 }
 # Likewise all of these modules, which look at functions and classes but call none that they are given.
-REFLECTION = "abc _abc inspect typing re importlib _frozen_importlib _weakref _weakrefset traceback textwrap gc".split()
+REFLECTION = "abc _abc inspect typing re importlib _frozen_importlib _weakref _weakrefset traceback gc".split()
 RUNNERS = {id(each) for each in (inspect.getmembers, vars(inspect).get("_getmembers"))}  # but these do
 _native: Any
 _class: Any
@@ -63,6 +64,8 @@ def _glue(function: Any) -> Handler | None:
         owner = function
     if owner is itertools.chain and function.__name__ == "from_iterable":
         return lambda rows: itertools.chain.from_iterable(map(iterate, iterate(rows)))
+    if isinstance(owner, type) and issubclass(owner, dict) and function.__name__ == "fromkeys":
+        return lambda iterable, value=None: function(map(hooks.keyed, iterate(iterable)), value)
     if isinstance(owner, type) and (owner in GLUE and owner is not function or _is_exception(owner)):
         return function  # type: ignore[no-any-return]
     is_routine = isinstance(function, (types.FunctionType, types.BuiltinFunctionType)) and id(function) not in RUNNERS
@@ -84,6 +87,8 @@ def _iterating(native: Any, first: int = 0, last: int | None = None, calls: int 
             given[calls] = callee(given[calls])
         if "key" in keywords:
             keywords["key"] = callee(keywords["key"])
+        if "iterable" in keywords:
+            keywords["iterable"] = iterate(keywords["iterable"])
         return native(*given, **keywords)
 
 
@@ -268,6 +273,17 @@ def _missing(table: Any, key: Any) -> Any:
     return value
 
 
+def _through_proxy(name: str) -> None:
+    @handles(vars(types.MappingProxyType)[name])
+    def call(proxy: Any, *args: Any) -> Any:
+        (table,) = gc.get_referents(proxy)
+        return hooks.method(table, name)(*args)
+
+
+for _name in ("__getitem__", "__contains__", "get", "values", "items"):
+    _through_proxy(_name)
+
+
 def _pairs(source: Any) -> Any:
     return mapping(source) if hasattr(type(source), "keys") else map(iterate, iterate(source))
 
@@ -351,11 +367,15 @@ def _methodcaller(caller: Any, owner: Any) -> Any:
 def _memoised(cache: Any, /, *args: Any, **keywords: Any) -> Any:
     """What it has kept carries no derivative, so it is passed by where there could be one."""
     tape, function = ACTIVE.tape, cache.__wrapped__
-    if is_trusted(function) and is_inert(tape, [args, keywords]) or not reaches(tape, function, args, keywords):
+    if is_trusted(function) and is_inert(tape, [args, keywords]):
         return cache(*args, **keywords)
     # A recursion would take exponential time with no memo at all. Numbers that are merely equal differ in this one.
     memo, given = _memos.setdefault(tape, {}), (*args, *keywords.values())
     if (key := (cache, *keywords, *map(_by_identity, given))) not in memo:
+        if not reaches(tape, function, args, keywords):
+            misses, result = cache.cache_info().misses, cache(*args, **keywords)
+            if cache.cache_info().misses == misses or not may_read(tape, function, args, keywords):
+                return result
         memo[key] = callee(function)(*args, **keywords), given
     return memo[key][0]
 

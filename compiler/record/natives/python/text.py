@@ -20,7 +20,7 @@ from adjoin.compiler.record.python.reach import (
     reaches,
     spells,
 )
-from adjoin.compiler.record.registry import handles
+from adjoin.compiler.record.registry import HANDLERS, handles
 from adjoin.compiler.record.state import ACTIVE
 
 _native: Any
@@ -130,11 +130,12 @@ def _editing(native: Any) -> None:
         return result if tape.holders.keys().isdisjoint(map(id, args)) else note_spelled(tape, result)
 
 
-for _name in (
-    "split rsplit splitlines partition rpartition strip lstrip rstrip removeprefix removesuffix replace translate"
-    " encode lower upper title capitalize center ljust rjust zfill expandtabs __add__ __mul__ __rmul__ __getitem__"
-).split():
-    _editing(vars(str)[_name])
+QUESTIONS = "is", "starts", "ends", "find", "rfind", "index", "rindex", "count", "_"
+for _class in (str, bytes):
+    for _name, _native in vars(_class).items():
+        gives_text = not _name.startswith(QUESTIONS) or _name in ("__add__", "__mul__", "__rmul__", "__getitem__")
+        if gives_text and hasattr(_native, "__objclass__") and id(_native) not in HANDLERS:
+            _editing(_native)
 
 
 def _matching(native: Any) -> None:

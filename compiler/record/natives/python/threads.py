@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from adjoin.compiler.record.python.calls import callee, usual
 from adjoin.compiler.record.python.iteration import iterate
-from adjoin.compiler.record.python.reach import MOST_NEAR, reachable, reaches
+from adjoin.compiler.record.python.reach import MOST_NEAR, may_read, reachable, reaches
 from adjoin.compiler.record.registry import handles, harmless
 from adjoin.compiler.record.state import ACTIVE, plain
 
@@ -27,7 +27,7 @@ def _refuse() -> NoReturn:
 
 @handles(concurrent.futures.ThreadPoolExecutor.submit)
 def _submit(pool: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    if not reaches(ACTIVE.tape, function, args, keywords):
+    if not may_read(ACTIVE.tape, function, args, keywords):
         return plain(concurrent.futures.ThreadPoolExecutor.submit, pool, function, *args, **keywords)
     future = concurrent.futures.Future[Any]()
     try:
@@ -40,8 +40,7 @@ def _submit(pool: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
 def _handing_over(native: Any) -> None:
     @handles(native)
     def hand_over(*args: Any, **keywords: Any) -> Any:
-        run = getattr(type(args[0]), "run", None)
-        if reaches(ACTIVE.tape, args, keywords, run):
+        if may_read(ACTIVE.tape, args, keywords):
             _refuse()
         return plain(native, *args, **keywords)
 
@@ -60,7 +59,7 @@ def _mapping(native: Any) -> None:
     @handles(native)
     def mapped(pool: Any, func: Any, iterable: Any, chunksize: Any = None) -> Any:
         items = list(iterate(iterable))
-        if not isinstance(pool, multiprocessing.pool.ThreadPool) or not reaches(ACTIVE.tape, func, items):
+        if not isinstance(pool, multiprocessing.pool.ThreadPool) or not may_read(ACTIVE.tape, func, items):
             return usual(native)(pool, func, items, chunksize)
         return [callee(func)(*(iterate(x) if native.__name__ == "starmap" else [x])) for x in items]
 
