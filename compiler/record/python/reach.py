@@ -179,7 +179,7 @@ def _with_methods(value: Any) -> Iterable[Any]:
 
 
 def _referents(value: Any) -> Iterable[Any]:
-    cls = type(value)
+    cls: Any = type(value)
     if cls is tuple or cls is list:
         return value  # type: ignore[no-any-return]
     if cls in ATOMS or cls in NUMBERS or issubclass(cls, LEAVES):
@@ -210,7 +210,7 @@ def _referents(value: Any) -> Iterable[Any]:
         return [np.asarray(value)]
     if cls.__module__ == "logging":
         return ()
-    return [*gc.get_referents(value), *_views(value)] if _cython_fields(cls) else gc.get_referents(value)
+    return [*gc.get_referents(value), *_views(value, cls)] if _cython_fields(cls) else gc.get_referents(value)
 
 
 def is_cython_view(value: Any) -> bool:
@@ -224,9 +224,9 @@ def _cython_fields(cls: Any) -> list[Any]:
     return [x for x in members if type(x) is types.GetSetDescriptorType]
 
 
-def _views(value: Any) -> Iterator[Any]:
+def _views(value: Any, cls: Any) -> Iterator[Any]:
     """The garbage collector does not know of the arrays that a Cython object keeps typed views of."""
-    for field in _cython_fields(type(value)):
+    for field in _cython_fields(cls):
         with contextlib.suppress(Exception):  # it may not have been set
             if is_cython_view(found := field.__get__(value)):
                 yield found.base if isinstance(found.base, ndarray) else np.asarray(found)

@@ -24,6 +24,7 @@ from adjoin.compiler.record.registry import HANDLERS, handles
 from adjoin.compiler.record.state import ACTIVE
 
 _native: Any
+_class: Any
 
 
 def _is_spelled(value: Any) -> bool:
