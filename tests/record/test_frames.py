@@ -186,3 +186,10 @@ def test_what_a_subclass_computes_for_each_view_is_followed():
     own = vars(Measured)["__array_finalize__"]
     check(function, positive(3), backend="record")
     assert vars(Measured)["__array_finalize__"] is own
+
+
+def test_an_expression_on_a_constant_frame_finds_its_callers_variables():
+    def function(k):
+        return table().query("x > @k").eval("x * @k").sum() + pd.eval("k ** 2")
+
+    assert recorded(function).grad(1.5) == 8

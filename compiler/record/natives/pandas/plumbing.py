@@ -14,7 +14,7 @@ from pandas.core.internals import managers
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import is_inexact, is_tracked
 from adjoin.compiler.record.python.attributes import attribute
-from adjoin.compiler.record.python.calls import callee, unknown, usual
+from adjoin.compiler.record.python.calls import callee, read, unknown, usual
 from adjoin.compiler.record.python.reach import CONTENTS, holds, is_inert, note_text, reaches
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless, stands_in
 from adjoin.compiler.record.state import ACTIVE, plain
@@ -62,6 +62,8 @@ def _plumbing(function: Any) -> Handler | None:
     if home.startswith("_libs.tslib"):
         return functools.partial(_of_times, function)
     name = function.__name__
+    if home == "core.computation.scope" or name in ("eval", "query"):
+        return read(function)  # an expression names its callers' variables, which no argument shows
     if name.startswith(("_constructor", "__finalize__", "_box_col")):
         return functools.partial(_of_bare_frames, function)
     if type(function) is types.BuiltinFunctionType and name == "__new__" or name.endswith("_object_object"):
