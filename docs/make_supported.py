@@ -29,8 +29,9 @@ OPENING = """\
 
 <!-- Written by docs/make_supported.py. -->
 
-A differentiated function may call what is listed here, in forward and in reverse mode. Functions are recognised as
-objects, so it does not matter how they were imported.
+What is listed here is compiled, in forward and in reverse mode. Functions are recognised as objects, so it does not
+matter how they were imported. A function that calls others, or that is refused below, is [recorded](recording.md)
+where the back end allows.
 
 ## Differences from NumPy and SciPy
 
@@ -40,8 +41,8 @@ objects, so it does not matter how they were imported.
 - Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis, and
   `unique_values` sorts too.
 - `svd` and `qr` refuse complex matrices.
-- Special functions refuse complex arguments, and an order or shape parameter that carries a derivative. So do
-  the `cdf` and `sf` of `gamma`, `chi2`, `invgamma`, `beta` and `t`, and their logarithms.
+- Special functions refuse complex arguments. `polygamma` and the hypergeometric ones refuse a parameter that carries a
+  derivative.
 - With `overwrite_*`, reading an array that LAPACK has used as scratch space is refused. `workers` starts no thread.
 - In `scipy.linalg`, only `solve`, `inv`, `det`, `cholesky`, `eig`, `eigvals`, `svd`, `svdvals`, `pinv`, `norm` and
   `expm` take stacks. `lu` and `lu_factor` take square matrices. The residue of `lstsq` for a vector cannot be read.
@@ -134,7 +135,10 @@ def page():
     parts += ["## Arrays", listing(attributes, "Attributes: "), table(members(np.ndarray, METHODS))]
     parts.append("## Python and Numba")
     parts += [listing(supported(namespace), f"**{namespace}**: ") for namespace in OTHERS]
-    parts.append("**numba**: `jit`, `njit`, `prange`, and number types such as `float64` as conversions.")
+    parts.append(
+        "**numba**: `jit`, `njit`, `prange`, `vectorize`, `guvectorize`, `stencil`, `cfunc`, `carray`, `farray`,\n"
+        "`literally`, `literal_unroll`, `typed.List`, `typed.Dict`, and number types such as `float64` as conversions."
+    )
     parts += [listing(members(cls, METHODS), f"Methods of **{cls.__name__}**: ") for cls in (list, tuple, dict)]
     return "\n\n".join(parts) + "\n"
 

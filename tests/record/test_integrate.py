@@ -94,3 +94,8 @@ def test_second_derivatives_are_accurate_at_default_tolerances():
 def test_what_has_no_fixed_rule_is_refused(function):
     with pytest.raises(AdjoinError):
         differentiate(function, backend="record").grad(P)
+
+
+def test_an_empty_span_has_a_second_derivative_in_its_end():
+    f = differentiate(lambda end: si.solve_ivp(lambda t, y: -3 * y, (0, end), [1.0]).y[0, -1], backend="record")
+    assert (f.grad(0.0), f.hessian(0.0)) == pytest.approx((-3, 9))

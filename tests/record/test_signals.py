@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checks import check, normal, sample
-from scipy import fft, fftpack, signal, spatial
+from scipy import fft, fftpack, ndimage, signal, spatial
 from scipy.spatial.transform import Rotation
 
 METRICS = "cityblock chebyshev cosine correlation seuclidean mahalanobis canberra braycurtis".split()
@@ -27,3 +27,10 @@ CASES = {
 @pytest.mark.parametrize("name", sample(list(CASES), 4))
 def test_against_differences(name):
     check(CASES[name], normal(8, 3), backend="record", higher=False, step=1e-5)
+
+
+def test_filters_that_pick_by_rank():
+    def filtered(x):
+        return ndimage.median_filter(x, 3) * ndimage.maximum_filter(x.reshape(3, 4), 2).ravel()
+
+    check(filtered, np.random.default_rng(0).normal(size=12), backend="record", higher=False)

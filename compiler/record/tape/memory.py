@@ -178,7 +178,7 @@ class Tape:
         if type(value) is not ndarray:
             return self.numbers.get(id(value))
         if base_of(value) is None:
-            if (buffer := self.buffers.get(id(value))) is None or buffer.root() is not value:
+            if (buffer := self.buffers.get(id(value))) is None or id(buffer.root()) != id(value):
                 return None
             if key is ... and value.shape == buffer.shape and value.dtype is buffer.dtype:
                 return buffer.node

@@ -285,6 +285,17 @@ def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: An
     return None
 
 
+def _empty_steps(slope: Slope, start: Any, y: Any, ends: Any) -> Any:
+    """Of length zero. The classical Runge-Kutta formula has their derivatives in the length to fourth order."""
+    found = []
+    for h in np.ravel(ends) - start:
+        first = slope(start, y.copy())
+        second = slope(start + h / 2, y + h / 2 * first)
+        third = slope(start + h / 2, y + h / 2 * second)
+        found.append(y + h / 6 * (first + 2 * second + 2 * third + slope(start + h, y + h * third)))
+    return np.reshape(found, np.shape(ends) + y.shape)
+
+
 def _trajectory(solve: Solve, function: Slope, start: Any, y0: Any, times: Any, states: Any, **given: Any) -> Any:
     """The state as a function of time, or None. SciPy's `states` have a row for each of its `times`."""
     is_complex, like = np.iscomplexobj(states), states[0]
@@ -294,7 +305,7 @@ def _trajectory(solve: Solve, function: Slope, start: Any, y0: Any, times: Any, 
 
     y0, real_states = flat(y0, is_complex), np.hstack([states.real, states.imag]) if is_complex else states
     if times[-1] == constant(start):
-        path: Any = lambda t: y0 + np.multiply.outer(t - start, slope(start, y0.copy()))  # noqa: E731
+        path: Any = lambda t: _empty_steps(slope, start, y0, t)  # noqa: E731
     elif (path := solve.replay(_path, solve, slope, start, y0, times, real_states, given)) is None:
         return None
     return (lambda t: (y := path(t))[..., : like.size] + 1j * y[..., like.size :]) if is_complex else path
