@@ -23,6 +23,7 @@ from adjoin.compiler.record.python.reach import (
     reachable,
     reaches,
 )
+from adjoin.compiler.record.registry import unread
 from adjoin.compiler.record.state import ACTIVE, IDLE, Recording
 from adjoin.compiler.record.tape.entries import Like, Lost
 from adjoin.compiler.record.tape.memory import INEXACT, RULE_CURE
@@ -89,6 +90,7 @@ class Unknown:
         self.is_foreign = self.by_address or not (is_known or is_library_class(type(function)) and _is_object(function))
         self.has_effects, self.passes_files_on = self.by_address or acts_outside(function), passes_files_on(function)
 
+    @unread
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         tape, function = ACTIVE.tape, self.function
         if self.has_effects and not any(isinstance(x, (io.StringIO, io.BytesIO)) for x in args):
@@ -137,11 +139,8 @@ class _Call:
 
     def watched(self, value: Any) -> Any:
         """A callback is recorded. What it is given may depend on whatever the native code has seen."""
-        if (
-            not isinstance(value, (types.FunctionType, types.MethodType, functools.partial))
-            or is_trusted(value)
-            and (is_inert(self.tape, [value]))
-        ):
+        is_callback = issubclass(type(value), (types.FunctionType, types.MethodType, functools.partial))  # no proxy
+        if not is_callback or is_trusted(value) and is_inert(self.tape, [value]):
             return value
 
         @functools.wraps(value)
