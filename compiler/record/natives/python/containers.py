@@ -20,15 +20,16 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.record.operations import NUMBERS
 from adjoin.compiler.record.python import hooks
 from adjoin.compiler.record.python.attributes import attribute
 from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, special
 from adjoin.compiler.record.python.iteration import SAFE, iterate, mapping
 from adjoin.compiler.record.python.operators import BINARY, MIRRORED, SIMPLE, hashed, note_key, position_of, tested
-from adjoin.compiler.record.python.reach import is_inert, may_read, reaches
+from adjoin.compiler.record.python.reach import is_inert
 from adjoin.compiler.record.python.unknown import package_of
 from adjoin.compiler.record.registry import Handler, claims, handles, harmless
-from adjoin.compiler.record.state import ACTIVE, Recording
+from adjoin.compiler.record.state import ACTIVE
 from adjoin.runtime.structures import is_trusted
 
 # The methods of these classes, but for those that are handled below, compute on no number.
@@ -155,7 +156,8 @@ def _has_own_order(value: Any) -> bool:
 def _sort(items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
     old = list.copy(items)
     ranks = old if key is None else list(map(callee(key), old))
-    ranks = list(map(_Ranked, ranks)) if any(map(_has_own_order, ranks)) else ranks
+    if not (SIMPLE | NUMBERS).issuperset(map(type, ranks)) and any(map(_has_own_order, ranks)):
+        ranks = list(map(_Ranked, ranks))
     order = sorted(range(len(old)), key=ranks.__getitem__, reverse=reverse)
     list.__setitem__(items, slice(None), [old[k] for k in order])
 
@@ -361,38 +363,6 @@ def _methodcaller(caller: Any, owner: Any) -> Any:
     maker, given = caller.__reduce__()
     name, *args = (*maker.args, *given) if isinstance(maker, functools.partial) else given
     return hooks.method(owner, name)(*args, **getattr(maker, "keywords", {}))
-
-
-@handles(type(functools.cache(len)).__call__)
-def _memoised(cache: Any, /, *args: Any, **keywords: Any) -> Any:
-    """What it has kept carries no derivative, so it is passed by where there could be one."""
-    tape, function = ACTIVE.tape, cache.__wrapped__
-    if is_trusted(function) and is_inert(tape, [args, keywords]):
-        return cache(*args, **keywords)
-    # A recursion would take exponential time with no memo at all. Numbers that are merely equal differ in this one.
-    memo, given = _memos.setdefault(tape, {}), (*args, *keywords.values())
-    if (key := (cache, *keywords, *map(_by_identity, given))) not in memo:
-        if not reaches(tape, function, args, keywords):
-            misses, result = cache.cache_info().misses, cache(*args, **keywords)
-            if cache.cache_info().misses == misses or not may_read(tape, function, args, keywords):
-                return result
-        memo[key] = callee(function)(*args, **keywords), given
-    return memo[key][0]
-
-
-def _by_identity(argument: Any) -> Any:
-    return (argument,) if type(argument) in SIMPLE else id(argument)
-
-
-def _forgetting(cache: Any) -> None:
-    memo = _memos.get(ACTIVE.tape, {})
-    for key in [key for key in memo if key[0] is cache]:
-        del memo[key]
-    cache.cache_clear()
-
-
-_memos = weakref.WeakKeyDictionary[Recording, dict[tuple[Any, ...], Any]]()
-handles(type(functools.cache(len)).cache_clear)(_forgetting)
 
 
 @handles(memoryview.__getitem__)

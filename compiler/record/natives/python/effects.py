@@ -1,6 +1,7 @@
 """Printing, logs, files and random draws."""
 
 import _random
+import contextlib
 import functools
 import io
 import logging
@@ -89,7 +90,8 @@ def _log(native: Any) -> None:
     def log(*args: Any, stacklevel: int = 1, **keywords: Any) -> None:
         for each in args:  # a handler may ask for its text, and that may keep what it computes
             if (own := special(each, "__str__") or special(each, "__repr__")) and reaches(ACTIVE.tape, each):
-                own()
+                with contextlib.suppress(Exception):  # the message may be one that is never shown
+                    own()
         if not ACTIVE.tape.is_rerun:
             plain(native, *args, stacklevel=_levels(stacklevel) + 1, **keywords)
 
