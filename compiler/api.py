@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
+from numba.np.ufunc.gufunc import GUFunc
 
 from adjoin.compiler.library.base.registry import nests
 from adjoin.compiler.njit import method_type
@@ -460,7 +461,10 @@ def _signature_of(function: Any) -> inspect.Signature:
     if isinstance(function, np.ufunc):
         names = ["x"] if function.nin == 1 else [f"x{k + 1}" for k in range(function.nin)]
         return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
-    return inspect.signature(getattr(function, "py_func", function))
+    signature = inspect.signature(getattr(function, "py_func", function))
+    if isinstance(function, GUFunc) and not function.is_dynamic:  # it returns what its kernel takes to write to
+        return signature.replace(parameters=list(signature.parameters.values())[: function.nin])
+    return signature
 
 
 def _definition_of(function: Any) -> Any:

@@ -538,3 +538,11 @@ def test_endless_recursion():
         return x if x < 0 else f(x + 1)
 
     fails_alike(f, 1.0)
+
+
+def test_a_gufunc_takes_only_its_inputs():
+    @numba.guvectorize(["void(f8[:], f8[:])"], "(n)->()")
+    def norm(v, out):
+        out[0] = (v * v).sum()
+
+    assert adjoin.grad(norm, backend="python")(np.array([1.0, 2.0])).tolist() == [2, 4]

@@ -53,7 +53,7 @@ def test_case(case):
 
 @pytest.mark.parametrize("case", SHORT)
 def test_case_without_optimisations(case, monkeypatch):
-    monkeypatch.setenv("ADJOIN_DISABLE", ",".join(OPTIONAL))
+    monkeypatch.setenv("ADJOIN_DISABLE", ",".join([*OPTIONAL, "record"]))
     run(case, "python")
 
 

@@ -35,7 +35,7 @@ def test_no_optimisation_changes_the_gradient(name, monkeypatch):
     gradients = []
     singly = () if name in PROGRAMS else sample(OPTIONAL, 3, NAMES.index(name))  # whole programs are slow to compile
     for left_out in ("", ",".join(OPTIONAL), *singly):
-        monkeypatch.setenv("ADJOIN_DISABLE", left_out)
+        monkeypatch.setenv("ADJOIN_DISABLE", f"{left_out},record")
         found = differentiate(workload.objective, workload.WRT, backend="python").grad(**inputs)
         gradients.append(np.concatenate([np.ravel(each) for each in found]))
         np.testing.assert_allclose(gradients[-1], gradients[0], rtol=1e-9, atol=1e-12, err_msg=left_out)

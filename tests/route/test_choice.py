@@ -252,3 +252,8 @@ def test_a_large_function_is_compiled_only_for_a_long_run(monkeypatch):
     monkeypatch.setattr(effort, "LARGE", 5)
     assert is_recorded(stepped, normal(3), 2)
     assert not is_recorded(stepped, normal(3), 100_000)
+
+
+def test_taylor_inside_recorded_code_is_refused_at_its_line():
+    with pytest.raises(AdjoinError, match=r"test_choice.py:\d+: taylor needs the outermost function compiled"):
+        adjoin.grad(lambda x: cubes(x) * adjoin.derivative(np.sin, x, 1.0, 2), backend=BACKEND)(2.0)

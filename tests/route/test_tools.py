@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pytest
 from checks import BACKEND, assert_same, random_like
 
@@ -41,6 +42,12 @@ def test_a_check_repeats_the_draws_and_leaves_no_trace(capsys):
     rows = differentiate(Noisy(), backend=BACKEND).check(X).splitlines()[1:]
     assert [row.split()[-1] for row in rows] == ["ok"] * 3
     assert (capsys.readouterr().out, RUNS) == ("running\n", [])
+
+
+def test_a_check_takes_labelled_arguments_and_results():
+    table = differentiate(lambda x: x["u"] * x["v"], backend=BACKEND).check(pd.DataFrame({"u": X[:2], "v": X[1:]}))
+    rows = [row for row in table.splitlines()[1:] if not row.endswith(".")]
+    assert len(rows) == 4 and all(row.endswith("ok") for row in rows)
 
 
 def cube(x):
