@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
 from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
@@ -161,9 +161,7 @@ class Writer:
             code,
         )
         if (key := self.module.share(outline, lines)) not in self.module.shared:
-            site = loop.site
-            wish = f"_{site.function.strip('<_>')}_{site.line}{'_reverse' if site.reverse else ''}" if site else "_loop"
-            self.module.shared[key] = name = self.module.names.fresh(wish)
+            self.module.shared[key] = name = self.module.names.fresh(_loop_name(loop))
             suite = lines[-1]
             assert isinstance(suite, Suite)
             suite.header = suite.header.replace("NAME", name, 1)
@@ -206,3 +204,12 @@ class Writer:
             suite = Suite(f"def {name}({', '.join(callee.params)}){annotation}:", body)
             module.functions.append([f"@{module.use('host')}", suite] if module.compiled else [suite])
         return module.shared[key]
+
+
+def _loop_name(loop: Op) -> str:
+    """After the user's function and what the loop computes, so that it stays when lines move."""
+    written = [array for op in loop.walk() for array in written_arrays(op)]
+    subject = next((value.name for value in (*loop.results, *reversed(written)) if value.name), "")
+    reverse = loop.site is not None and loop.site.reverse
+    words = [loop.site.function.strip("<_>") if loop.site else "loop", subject.removeprefix("d_" * reverse)]
+    return "_" + "_".join(filter(None, [*words, "reverse" * reverse]))
