@@ -15,13 +15,11 @@ sys.path += [str(HERE / "workloads"), str(HERE / "peers"), str(HERE.parent / "te
 SECONDS, FEWEST_CALLS = 0.7, 5
 
 
-def fastest(run):
+def fastest(run, clock=time.perf_counter):
     """The least time of many calls, in ms."""
-    times, deadline = [], time.perf_counter() + SECONDS
-    while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
+    times, deadline = [], clock() + SECONDS
+    while len(times) < FEWEST_CALLS or clock() < deadline:
+        times.append(timed(run, clock))
     return 1e3 * min(times)
 
 
@@ -41,10 +39,10 @@ def growth(run):
     return megabytes("VmHWM") - before
 
 
-def timed(run):
-    start = time.perf_counter()
+def timed(run, clock=time.perf_counter):
+    start = clock()
     run()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def compile_plain(workload):

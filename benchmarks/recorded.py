@@ -3,7 +3,8 @@
     pip install --no-deps -r tests/packages/requirements.txt && pip install autograd
     python benchmarks/recorded.py [NAME ...]
 
-Each package case runs in a process of its own, with an empty cache.
+Each package case runs in a process of its own, with an empty cache. Times are CPU time, so keep BLAS to one thread:
+OPENBLAS_NUM_THREADS=1.
 """
 
 import functools
@@ -14,13 +15,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
-from measure import fastest, timed
+import measure
 
 PACKAGES = Path(__file__).resolve().parents[1] / "tests" / "packages"
 sys.path.append(str(PACKAGES))
+fastest = functools.partial(measure.fastest, clock=time.process_time)
+timed = functools.partial(measure.timed, clock=time.process_time)
 
 
 def measure_case(file, number):

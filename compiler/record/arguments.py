@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.record.operations import assign, bare, is_inexact
+from adjoin.compiler.record.operations import assign, bare, is_inexact, is_writable
 from adjoin.compiler.record.snapshots import Snapshot
 from adjoin.compiler.record.state import Recording
 
@@ -20,7 +20,7 @@ def own_copy(tape: Recording, value: Any) -> Any:
 
 
 def _needs_copy(value: Any) -> bool:
-    return type(value) is np.ndarray and value.flags.writeable and value.dtype.kind not in "OV"
+    return type(value) is np.ndarray and is_writable(value) and value.dtype.kind not in "OV"
 
 
 class Loan:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.record.operations import bare, is_inexact, renewed
+from adjoin.compiler.record.operations import bare, is_inexact, is_writable, renewed
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.python.reach import MOST_FAR, holds, reachable, reaches
 from adjoin.compiler.record.registry import unread
@@ -62,7 +62,7 @@ class Solve:
         self.known = {id(x): x for x in itertools.islice(reachable(roots), MOST_FAR)}
         self.is_reached = len(self.known) == MOST_FAR or any(holds(tape, x) for x in self.known.values())
         arrays = [bare(x) for x in self.known.values() if isinstance(x, np.ndarray) and is_inexact(x)]
-        self.arrays = [(x, x.tobytes()) for x in arrays if x.flags.writeable]
+        self.arrays = [(x, x.tobytes()) for x in arrays if is_writable(x)]
         self.before, self.leaves_state = Snapshot(roots), False
 
     @unread

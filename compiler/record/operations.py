@@ -27,7 +27,8 @@ SINGULAR = {
     **dict.fromkeys(("div", "copysign"), (1, 0.0)),
     **dict.fromkeys(("arcsin", "arccos", "arccosh"), (0, 1.0)),
 }
-HAS_EDGES = {*SINGULAR, "hypot", "arctan2", "maximum", "minimum"}
+ROUNDINGS = "floor", "ceil", "trunc", "rint"
+HAS_EDGES = {*SINGULAR, *ROUNDINGS, "hypot", "arctan2", "maximum", "minimum"}
 
 
 def bare(value: Any) -> Any:
@@ -42,6 +43,11 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def is_tracked(tape: Recording, value: Any) -> bool:
     """Of a number, or of an array of numbers."""
     return tape.holds(value) if isinstance(value, ndarray) else id(value) in tape.numbers
+
+
+def is_writable(array: Any) -> bool:
+    """Asking a result of `np.broadcast_arrays` for its flag gives a warning, and so does writing to it."""
+    return not array.__array_interface__["data"][1] if array.base is not None else bool(array.flags.writeable)
 
 
 def is_inexact(value: Any) -> bool:
@@ -98,6 +104,9 @@ def _as_real(whole: Any) -> Any:
 
 
 def _note_edges(tape: Recording, name: str, operands: Sequence[Any], inputs: Sequence[int | None]) -> None:
+    if name in ROUNDINGS:
+        tape.edges.rounded(tape, operands[0])
+        return
     if name in ("maximum", "minimum"):
         if tape.nests:  # sharing a tie is right only to first order
             tape.edges.compared(tape, operands[0], operands[1], is_order=False)
@@ -249,6 +258,8 @@ def note_assigned(tape: Recording, array: Any, key: Any, value: Any) -> None:
         if array.dtype.kind == "f" and is_complex(value):
             value = part(tape, "real", value)
         source = tape.node(value)
+    elif array.dtype.kind in "iu":
+        tape.edges.rounded(tape, value)
     like = Like(shape_of(value), array.dtype.kind == "c" and not is_complex(value))
     return tape.wrote(array, kept_key(key), source, like)
 

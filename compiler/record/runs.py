@@ -94,7 +94,7 @@ def record(function: Callable[..., Sequence[Any]], points: Sequence[Any], tape: 
     tape = tape or Recording()
     tape.outermost = sys._getframe()
     try:
-        with active(tape), finalizers_recorded():
+        with active(tape), finalizers_recorded(tape):
             run = _run(tape, function, points)
     except Exception as error:
         error.__traceback__ = sites.without_recorder(error.__traceback__)

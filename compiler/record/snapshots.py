@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.record.operations import NUMBERS, assign, bare
+from adjoin.compiler.record.operations import NUMBERS, assign, bare, is_writable
 from adjoin.compiler.record.python.reach import ATOMS, named_globals
 from adjoin.compiler.record.state import ACTIVE, is_recording
 from adjoin.runtime import structures
@@ -78,7 +78,7 @@ class Snapshot:
     def _noted_contents(self, value: Any) -> Iterable[Any]:
         if isinstance(value, np.ndarray):
             array = bare(value)
-            if array.flags.writeable:
+            if is_writable(array):
                 old = array.copy()
                 self._arrays.append((array, ACTIVE.tape.copied(array, old) if array.dtype.kind in "fc" else old))
             return array.ravel().tolist() if array.dtype.hasobject else ()

@@ -29,6 +29,7 @@ class Recording(Tape):
         self.setters: dict[tuple[type, str], Any] = {}
         self.methods: dict[tuple[type, str], Any] = {}
         self.busy: set[int] = set()  # the ids of objects that have been seen to reach differentiated data
+        self.switched: set[tuple[type, str]] = set()  # the classes' finalizers that are recorded for now
         self.numba_depth = 0  # of Numba's functions that are being read
         # Where differentiated data has gone without the tape.
         self.digits: set[str] = set()

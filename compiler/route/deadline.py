@@ -14,6 +14,7 @@ from adjoin.runtime.structures import is_trusted
 
 # Machine code that Numba has already made is reached without any of its Python.
 COMPILERS = "numba.", "adjoin.compiler.driver.", "adjoin.compiler.route.router"
+IMPORTERS = "importlib._bootstrap", "_frozen_importlib"  # one module, which importlib renames
 MARKERS = "numba.misc.special"  # `prange` and the like
 
 
@@ -24,9 +25,14 @@ class Abandoned(BaseException):
 def within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
     """Call it with no warnings. It is Abandoned as it enters a compiler, or at a line of its own once its time is up.
 
-    So no library is ever left half way through its own work.
+    So no library is ever left half way through its own work. An import is finished first, whatever it runs.
     """
-    end = time.perf_counter() + seconds
+    end, is_importing = time.perf_counter() + seconds, False
+
+    def in_import(frame: FrameType, kind: str, _: object) -> Any:
+        nonlocal is_importing
+        is_importing = kind != "return"
+        return in_import
 
     def on_line(frame: FrameType, kind: str, _: object) -> Any:
         if kind == "line" and time.perf_counter() > end:
@@ -34,7 +40,10 @@ def within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
         return on_line
 
     def on_call(frame: FrameType, kind: str, _: object) -> Any:
-        name = str(frame.f_globals.get("__name__"))
+        if is_importing:
+            return None
+        if (name := str(frame.f_globals.get("__name__"))) in IMPORTERS:
+            return in_import(frame, kind, None)
         if name.startswith(COMPILERS) and name != MARKERS:
             raise Abandoned
         return None if name in sys.modules and is_trusted(sys.modules[name]) else on_line

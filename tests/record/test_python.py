@@ -194,6 +194,13 @@ def test_methods_that_c_calls(use):
         lambda x: (1, x),
         lambda x: f"k{x:.12g}",
         lambda x: round(x, 12),
+        lambda x: round(x, 7),
+        lambda x: tuple(np.round(np.array([x, 1.0]), 10)),
+        lambda x: np.round(x, 10).tobytes(),
+        lambda x: int(x * 1e10),
+        lambda x: x // 1e-10,
+        lambda x: np.rint(x * 1e10) / 1e10,
+        lambda x: tuple((np.array([x]) * 1e10).astype(int)),
         lambda x: frozenset([x]),
         lambda x: hashlib.sha256(np.array([x])).hexdigest(),
         lambda x: json.dumps({"x": x}),
@@ -210,6 +217,56 @@ def test_memo_that_an_earlier_call_has_filled(key):
 
     f(1.5)
     assert gradient(f) == pytest.approx(4.0)
+
+
+def test_a_rounded_number_is_a_constant():
+    assert gradient(lambda x: x * round(x, 10) + int(x * 1e9) / 1e9, 1.234) == pytest.approx(1.234)
+
+
+def test_a_destructor_is_recorded():
+    class Report:
+        def __init__(self, x, lines):
+            self.x, self.lines = x, lines
+
+        def __del__(self):
+            self.lines.append(self.x**2)
+
+    def f(x):
+        Report(x, lines := [])
+        return lines[0]
+
+    before = Report.__del__
+    assert gradient(f) == 3.0
+    assert vars(Report)["__del__"] is before
+
+
+class Squaring(type):
+    def __new__(cls, name, bases, members, power=2):
+        return super().__new__(cls, name, bases, members | {"square": members["side"] ** power})
+
+
+class Squared:
+    def __init_subclass__(cls, power=2):
+        cls.square = cls.side**power
+
+
+@pytest.mark.parametrize(("bases", "options"), [((), {"metaclass": Squaring}), ((Squared,), {})])
+def test_what_the_hooks_of_a_class_compute_is_refused(bases, options):
+    def box(x):
+        class Box(*bases, **options, power=2):
+            side = x
+
+        return Box
+
+    assert gradient(lambda x: box(x).side * box(2.0).square) == 4.0
+    refused(lambda x: box(x).square)
+
+
+def test_broadcast_arrays_give_no_warning():
+    wide, _ = np.broadcast_arrays(np.ones(3), np.ones((2, 1)))
+    assert differentiate(lambda x, a: 2.25 if x == 1.5 else x * x * a.mean(), wrt=0, backend="record").grad(
+        1.5, wide
+    ) == pytest.approx(3.0)
 
 
 @functools.cache
@@ -270,6 +327,7 @@ test_standard_library = table(
         lambda x: float(re.search(r"[\d.]+", f"x = {x}")[0]) * x,
         lambda x: float("".join(c for c in f"x = {x}" if c not in "x= ")) * x,
         lambda x: float(str(x).encode().decode().casefold()) * x,
+        lambda x: int(f"{x:.10f}".replace(".", "")) * x,
         lambda x: json.loads(json.dumps([x]))[0] * x,
         lambda x: struct.unpack("d", struct.pack("d", x))[0] * x,
         lambda x: float(decimal.Decimal(x)) * x,

@@ -1,6 +1,7 @@
 """The first result of new code is compared with a plain call's."""
 
 import math
+import sys
 import warnings
 
 import numba
@@ -146,6 +147,14 @@ def test_a_plain_call_is_abandoned_when_its_time_is_up():
 
     with pytest.raises(deadline.Abandoned):
         deadline.within(0.01, endless)
+
+
+def test_an_import_is_not_abandoned(tmp_path, monkeypatch):
+    (tmp_path / "imported_late.py").write_text("import numba\nsquare = numba.njit(lambda x: x * x)\nDONE = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(deadline.Abandoned):
+        deadline.within(10, lambda: __import__("imported_late").square(2.0))
+    assert sys.modules.pop("imported_late").DONE
 
 
 def test_a_numba_function_is_not_compiled_for_the_comparison():

@@ -13,7 +13,7 @@ import numpy as np
 from adjoin.compiler.record.operations import is_inexact, is_tracked, renewed
 from adjoin.compiler.record.python.calls import IMMUTABLE_TYPE, MISSING, bound, callee, lookup, unknown
 from adjoin.compiler.record.python.reach import is_cython_view, is_library_class, reaches
-from adjoin.compiler.record.python.unknown import CYTHON_FUNCTIONS
+from adjoin.compiler.record.python.unknown import CYTHON_FUNCTIONS, is_written_in_c
 from adjoin.compiler.record.registry import ATTRIBUTES, handles, harmless
 from adjoin.compiler.record.state import ACTIVE, IDLE
 
@@ -114,8 +114,7 @@ def _is_active(member: Any) -> bool:
 
 
 def _has_native_fields(cls: type) -> bool:
-    is_native = isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
-    return is_native and cls.__module__ not in ("builtins", "numpy", "collections", "functools")
+    return is_written_in_c(cls) and cls.__module__ not in ("builtins", "numpy", "collections", "functools")
 
 
 def _is_data(member: Any) -> bool:

@@ -1,6 +1,7 @@
 """All that rewritten code calls. `rewriting` says where."""
 
 import operator
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +12,7 @@ from adjoin.compiler.record.operations import NUMBERS
 from adjoin.compiler.record.python.attributes import attribute as attribute
 from adjoin.compiler.record.python.attributes import method as method
 from adjoin.compiler.record.python.attributes import set_attribute
-from adjoin.compiler.record.python.calls import MISSING, bound, lookup, special
+from adjoin.compiler.record.python.calls import MISSING, bound, lookup, special, unknown
 from adjoin.compiler.record.python.calls import callee as callee
 from adjoin.compiler.record.python.iteration import each_unpacked as each_unpacked
 from adjoin.compiler.record.python.iteration import iterate as iterate
@@ -197,11 +198,21 @@ def joined(*texts: str) -> Any:
     return callee(str.join)("", texts)
 
 
-def class_option(value: Any) -> Any:
-    """A keyword of a class statement, which C code gives to `__init_subclass__`."""
-    if not isinstance(value, type) and reaches(ACTIVE.tape, value):
-        ACTIVE.tape.refuse("differentiated data is an option of a class", "Give it to the class's instances.")
-    return value
+class ClassMaker:
+    """Takes the place of a class statement's metaclass, which C code calls. It is given the statement's keywords."""
+
+    def __init__(self, /, metaclass: Any = type, **options: Any) -> None:
+        self.metaclass, self.options = metaclass, options
+
+    def __prepare__(self, name: str, bases: tuple[type, ...]) -> Any:
+        self.metaclass, members, _ = types.prepare_class(name, bases, {"metaclass": self.metaclass, **self.options})
+        return members
+
+    def __call__(self, name: str, bases: tuple[type, ...], members: Any) -> Any:
+        make = self.metaclass
+        if reaches(ACTIVE.tape, members, self.options):
+            make = unknown(make, "it makes a class, and what its hooks compute is not recorded")
+        return make(name, bases, members, **self.options)
 
 
 def raised(error: Any) -> Any:

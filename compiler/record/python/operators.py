@@ -40,6 +40,8 @@ def noted(tape: Recording, name: str, a: Any, b: Any, result: Any) -> Any:
     if not (is_tracked(tape, a) or is_tracked(tape, b)):  # which refuses integers that are laid over real numbers
         return result
     operations.refuse_durations(tape, result)
+    if name == "floordiv":
+        tape.edges.rounded(tape, a, b)
     if name in MIRRORED:
         tape.edges.compared(tape, a, b, name not in ("eq", "ne"))
     return operations.product(tape, a, b, result) if name == "matmul" else result
@@ -57,9 +59,9 @@ def _arithmetic(name: str) -> Binary:
                 return result
             tape = ACTIVE.tape
             inputs = tape.numbers.get(id(a)), tape.numbers.get(id(b))
-            if inputs == (None, None) or rule is None:
+            if inputs == (None, None):
                 return result
-            if type(result) in REALS and (is_regular or a and b) and type(a) in USUAL and type(b) in USUAL:
+            if rule and type(result) in REALS and (is_regular or a and b) and type(a) in USUAL and type(b) in USUAL:
                 return tape.define_number(result, Elementwise(rule, inputs, (a, b, result)))
             return noted(tape, name, a, b, result)
         if type(a) in PLAIN and type(b) in PLAIN and _is_numeric(a, b):

@@ -10,6 +10,7 @@ expression on the line where it was. Functions that it defines are left as they 
 | attributes and items, which run descriptors and special methods | `attribute` and `item`; as targets, on a proxy |
 | loops, unpacking, `*`, `**` and `yield from`, which make numbers of an array's elements | `iterate`, `unpacked` |
 | `with` and `raise` | `managed`, `raised` |
+| `class`, which calls a metaclass and its hooks | `ClassMaker` |
 | f-strings | `str.format` |
 | keys of dicts and sets, and `match`, which compare | `keyed`, `matched` |
 """
@@ -149,8 +150,8 @@ class Rewriter(cst.CSTTransformer):
 
     def leave_ClassDef(self, original_node: cst.ClassDef, updated_node: cst.ClassDef) -> cst.ClassDef:
         self.owners.pop()
-        options = [each.with_changes(value=_call("class_option", each.value)) for each in updated_node.keywords]
-        return updated_node.with_changes(keywords=options)
+        maker = cst.Arg(_call("ClassMaker", *updated_node.keywords), cst.Name("metaclass"))
+        return updated_node.with_changes(keywords=[maker])
 
     # Operators
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.record.operations import bare, is_inexact, is_tracked, renewed
+from adjoin.compiler.record.operations import bare, is_inexact, is_tracked, is_writable, renewed
 from adjoin.compiler.record.python.reach import (
     MOST_FAR,
     file_name,
@@ -129,7 +129,7 @@ class _Call:
         self.is_reached = is_fed or len(self.before) == MOST_FAR or any(holds(tape, x) for x in self.before)
         arrays = [bare(x) for x in self.before if isinstance(x, np.ndarray)]
         arrays += [np.asarray(x) for x in self.before if isinstance(x, memoryview)]
-        self.arrays = [(x, x.copy()) for x in arrays if _is_writable(x) and not x.dtype.hasobject]
+        self.arrays = [(x, x.copy()) for x in arrays if is_writable(x) and not x.dtype.hasobject]
         for array in arrays:
             tape.will_write(array)
             if self.is_reached or native.is_foreign:
@@ -233,11 +233,6 @@ class _Call:
             tape.holders[id(value)] = value
 
 
-def _is_writable(array: Any) -> bool:
-    """Asking a broadcast array for its flag gives a warning."""
-    return not array.__array_interface__["data"][1]
-
-
 def _is_status(result: Any) -> bool:
     return result is None or type(result) is int
 
@@ -253,8 +248,8 @@ def _is_native_object(value: Any) -> bool:
     is_routine = callable(value) and (
         hasattr(cls, "__get__") or hasattr(value, "__name__") or cls.__name__ == "fortran"
     )
-    return not (is_routine or cls is functools.partial) and any(map(_is_written_in_c, bases))
+    return not (is_routine or cls is functools.partial) and any(map(is_written_in_c, bases))
 
 
-def _is_written_in_c(cls: type) -> bool:
+def is_written_in_c(cls: type) -> bool:
     return bool(cls.__flags__ & IMMUTABLE_TYPE) or isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)

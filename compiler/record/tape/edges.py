@@ -21,6 +21,7 @@ from adjoin.runtime.singular import SEARCH, TIE, TINY
 STEP = 1e-4  # relative, and large enough to leave any tolerance
 CLOSE = 1e-4  # the relative gap between the sides of a comparison, below which a search may have closed in
 NOISE = 1e-13
+FINE = 10  # a rounding is fine if a small move of the inputs crosses so many of its steps
 SEARCH_LENGTH, SEARCH_PAUSE = 4, 64  # so many close calls in a row, with at most so many comparisons between two
 
 
@@ -56,6 +57,16 @@ class Edges:
     def note_always(self, tape: Tape) -> None:
         """For a number that may have been recognised by its hash or its bytes."""
         self.note(tape, None, None, 0.0)
+
+    def rounded(self, tape: Tape, x: Any, step: Any = 1.0) -> None:
+        """To a multiple of the step. The result is a constant, but a memo may know the number by it if that is fine."""
+        gap = FINE * abs(step)
+        if type(x) is not np.ndarray:
+            if id(x) in tape.numbers and np.any(gap < STEP * max(abs(x), 1)) and abs(x) < math.inf:
+                self.note(tape, x, None, gap)
+        elif x.dtype.kind in "fc" and tape.holds(x):
+            if np.count_nonzero(is_fine := (gap < STEP * np.maximum(abs(x), 1)) & np.isfinite(x)):
+                self.note(tape, x, None, np.where(is_fine, gap, np.nan))
 
     def compared(self, tape: Tape, a: Any, b: Any, is_order: bool) -> None:
         """Numbers or arrays, of which at least one is tracked."""
@@ -99,14 +110,21 @@ class Edges:
         edges = [edge for edge in self.found if places[edge.place] >= SEARCH_LENGTH or np.count_nonzero(edge.is_tie)]
         if not edges:
             return []
-        sweep = Sweep(tape.entries, careful=True, is_recorded=False)
-        steps = schedule(tape.entries, 0, edges[-1].position, [x for edge in edges for x in edge.nodes])
-        moves = {node: _move(np.asarray(value), k) for k, (node, value) in enumerate(inputs.items())}
+        found = changes(tape, inputs, [x for edge in edges for x in edge.nodes])
         with np.errstate(all="ignore"):
-            sweep.forward(steps, moves)
-            crossed = [(edge, _crossed(edge, sweep)) for edge in edges]
+            crossed = [(edge, _crossed(edge, found)) for edge in edges]
         ties = [(edge.kind, edge) for edge, mask in crossed if np.count_nonzero(mask & edge.is_tie)]
         return ties + _searches([(edge, mask) for edge, mask in crossed if np.count_nonzero(mask)])
+
+
+def changes(tape: Tape, inputs: dict[int, Any], nodes: Sequence[Node]) -> dict[Node, Any]:
+    """How far these nodes move when the inputs do, a little. Those that stay may be left out."""
+    sweep = Sweep(tape.entries, careful=True, is_recorded=False)
+    stop = max((node + 1 for node in nodes if node is not None), default=0)
+    moves = {node: _move(np.asarray(value), k) for k, (node, value) in enumerate(inputs.items())}
+    with np.errstate(all="ignore"):
+        sweep.forward(schedule(tape.entries, 0, stop, nodes), moves)
+    return sweep.derivatives
 
 
 def _is_tracked(tape: Tape, x: Any) -> bool:
@@ -125,10 +143,10 @@ def _direction(shape: tuple[int, ...], is_complex: bool, seed: int) -> Any:
     return STEP * (steps + 1j * rng.uniform(0.5, 1, shape) if is_complex else steps)
 
 
-def _crossed(edge: Edge, sweep: Sweep) -> Any:
+def _crossed(edge: Edge, changes: dict[Node, Any]) -> Any:
     if edge.nodes == (None, None):
         return np.True_
-    a, b = (sweep.derivatives.get(node, 0.0) for node in edge.nodes)
+    a, b = (changes.get(node, 0.0) for node in edge.nodes)
     return np.logical_not(abs(a - b) <= edge.gap + 1e-7 * (abs(a) + abs(b))) & (edge.gap == edge.gap)
 
 

@@ -317,9 +317,15 @@ def _conjugate(array: Any, out: Any = None) -> Any:
     return np.conjugate(array, out) if out is not None or array.dtype.kind in "cO" else array
 
 
-@stands_in(ndarray.round)
-def _round(array: Any, decimals: int = 0, out: Any = None) -> Any:
-    return _delivered(plain(ndarray.round, array, decimals), out)
+def decimal_step(decimals: int) -> float:
+    return 10.0 ** -min(max(int(decimals), -300), 300)
+
+
+@handles(ndarray.round)
+def _round(array: Any, /, decimals: int = 0, out: Any = None) -> Any:
+    result = plain(ndarray.round, array, decimals)
+    ACTIVE.tape.edges.rounded(ACTIVE.tape, bare(array), decimal_step(decimals))
+    return result if out is None else callee(_delivered)(result, out)
 
 
 @handles(ndarray.dot, *of_numpy("dot"))

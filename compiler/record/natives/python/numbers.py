@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.record import operations
-from adjoin.compiler.record.natives.numpy.arrays import graft
+from adjoin.compiler.record.natives.numpy.arrays import decimal_step, graft
 from adjoin.compiler.record.natives.numpy.conversion import FROM_TEXT, TEXT_CURE
-from adjoin.compiler.record.operations import NUMBERS, is_complex, is_inexact, is_tracked, renewed
+from adjoin.compiler.record.operations import NUMBERS, bare, is_complex, is_inexact, is_tracked, renewed
 from adjoin.compiler.record.python.calls import MISSING, bound, callee, lookup, special, usual
 from adjoin.compiler.record.python.iteration import iterate
 from adjoin.compiler.record.python.operators import BINARY, hashed, note_key, tested
-from adjoin.compiler.record.python.reach import holds
+from adjoin.compiler.record.python.reach import holds, spells
+from adjoin.compiler.record.python.unknown import LARGEST_STATUS
 from adjoin.compiler.record.registry import handles, harmless, reads, stands_in
 from adjoin.compiler.record.state import ACTIVE, plain
 
@@ -36,18 +37,33 @@ def _discrete(native: Any, *methods: str) -> None:
     @handles(native)
     def call(*args: Any, **keywords: Any) -> Any:
         own = len(args) == 1 and type(args[0]) not in NUMBERS and special(args[0], *methods)
-        if not own:
-            return native(*args, **keywords)
-        return own() if native in (math.floor, math.ceil, math.trunc) else native(own())
+        return native(own()) if own else native(*args, **keywords)
 
 
-_discrete(int, "__int__")
 for _function in (math.isnan, math.isinf, math.isfinite):
     _discrete(_function, "__float__")
 for _function in (cmath.isnan, cmath.isinf, cmath.isfinite):
     _discrete(_function, "__complex__", "__float__")
-for _function in (math.floor, math.ceil, math.trunc):
-    _discrete(_function, f"__{_function.__name__}__")
+
+
+def _rounding(native: Any) -> None:
+    """To an integer."""
+
+    @handles(native)
+    def call(x: Any = 0, /, *args: Any, **keywords: Any) -> Any:
+        tape = ACTIVE.tape
+        if type(x) not in NUMBERS and not args and (own := special(x, f"__{native.__name__}__")):
+            return int(own()) if native is int else own()
+        result = native(x, *args, **keywords)
+        if not isinstance(x, str):
+            tape.edges.rounded(tape, bare(x))
+        elif abs(result) > LARGEST_STATUS and spells(tape, x):  # fewer digits may be an exponent or a label
+            tape.refuse(FROM_TEXT, TEXT_CURE)
+        return result
+
+
+for _function in (int, math.floor, math.ceil, math.trunc):
+    _rounding(_function)
 
 
 def number_of(value: Any, method: str = "__float__") -> Any:
@@ -143,10 +159,10 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if hasattr(own, "__code__"):
         return bound(own, number)(*([] if ndigits is None else [ndigits]))
     result, tape = round(number, ndigits), ACTIVE.tape
-    if is_inexact(result) and id(number) in tape.numbers:
-        result = renewed(result)
-        tape.holders[id(result)] = result  # a memo may know the number by it
-    return result
+    if id(number) not in tape.numbers:
+        return result
+    tape.edges.rounded(tape, number, decimal_step(ndigits or 0))
+    return renewed(result) if is_inexact(result) else result
 
 
 @handles(hash)

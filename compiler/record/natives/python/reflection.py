@@ -9,12 +9,13 @@ import weakref
 from types import CodeType, FrameType
 from typing import Any
 
+from adjoin.compiler.record.finalizers import record_destructor
 from adjoin.compiler.record.natives.numpy.conversion import FROM_TEXT, TEXT_CURE
 from adjoin.compiler.record.python import hooks
 from adjoin.compiler.record.python.calls import callee, lookup, special, unknown
-from adjoin.compiler.record.python.reach import holds, is_library_class, reaches
+from adjoin.compiler.record.python.reach import holds
 from adjoin.compiler.record.python.twins import rewritten
-from adjoin.compiler.record.registry import handles, harmless, reads
+from adjoin.compiler.record.registry import claims, handles, harmless, reads
 from adjoin.compiler.record.sites import RECORDER
 from adjoin.compiler.record.state import ACTIVE
 from adjoin.runtime.structures import is_trusted
@@ -23,7 +24,7 @@ from adjoin.runtime.structures import is_trusted
 @handles(builtins.__build_class__)
 def _class_statement(*args: Any, **keywords: Any) -> Any:
     """The body is rewritten with the code around it."""
-    return builtins.__build_class__(*args, **{name: hooks.class_option(x) for name, x in keywords.items()})
+    return builtins.__build_class__(*args, metaclass=hooks.ClassMaker(**keywords))
 
 
 harmless(type.__new__)
@@ -35,10 +36,13 @@ def _type(value: Any, /, *parts: Any, **keywords: Any) -> Any:
         return type(value)
     bases, members = parts
     members = {"__module__": _frame().f_globals.get("__name__"), **members}  # or it is taken from this frame
-    has_hook = any("__init_subclass__" in vars(x) for base in bases for x in base.__mro__ if not is_library_class(x))
-    is_unseen = has_hook and reaches(ACTIVE.tape, members, keywords)
-    make: Any = unknown(type, "`__init_subclass__` is called unseen") if is_unseen else type
-    return make(value, bases, members, **keywords)
+    return hooks.ClassMaker(**keywords)(value, bases, members)
+
+
+@claims
+def _with_destructor(function: Any) -> None:
+    if isinstance(function, type):
+        record_destructor(function)
 
 
 @reads(vars(FrameType)["f_back"])

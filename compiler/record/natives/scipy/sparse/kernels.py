@@ -13,8 +13,7 @@ from adjoin.compiler.record.equations import followed
 from adjoin.compiler.record.python.calls import lookup
 from adjoin.compiler.record.registry import harmless, stands_in, unread
 from adjoin.compiler.record.state import ACTIVE, plain
-from adjoin.compiler.record.tape.edges import _move
-from adjoin.compiler.record.tape.sweeps import Sweep, schedule
+from adjoin.compiler.record.tape.edges import changes
 
 KERNELS = vars(_sparsetools) | vars(_csparsetools)
 
@@ -34,11 +33,7 @@ def is_stored(values: Any, noise: Any = 0.0) -> Any:
     tape, stored = ACTIVE.tape, values != 0
     if np.all(stored) or (node := tape.node(values)) is None:
         return stored
-    sweep = Sweep(tape.entries, careful=True, is_recorded=False)
-    moves = {each: _move(np.asarray(x), k) for k, (each, x) in enumerate(tape.inputs.items())}
-    with np.errstate(all="ignore"):
-        plain(sweep.forward, schedule(tape.entries, 0, len(tape.entries), [node]), moves)
-    return stored | ~(np.abs(sweep.derivatives.get(node, 0.0)) <= noise)
+    return stored | ~(np.abs(plain(changes, tape, tape.inputs, [node]).get(node, 0.0)) <= noise)
 
 
 @unread
