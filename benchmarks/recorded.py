@@ -18,8 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import measure
+import numpy as np
 
 PACKAGES = Path(__file__).resolve().parents[1] / "tests" / "packages"
 sys.path.append(str(PACKAGES))
