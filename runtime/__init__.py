@@ -7,9 +7,10 @@ from adjoin.runtime import entry, interpreted, jacobians, progress, schedules, s
 from adjoin.runtime.codegen.arrays import clear, copy_to, empty, nothing, reshape, view, zeros
 from adjoin.runtime.codegen.host import host
 from adjoin.runtime.codegen.interrupts import allow_interrupt, allow_interrupt_in_recursion
-from adjoin.runtime.codegen.jit import compiled, routine
+from adjoin.runtime.codegen.jit import routine
 from adjoin.runtime.codegen.loops import independent, lanes
 from adjoin.runtime.codegen.threads import spread, threaded
+from adjoin.runtime.codegen.units import compiled, subroutine
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.maths.blas import chain_matmul, matmul
 from adjoin.runtime.maths.lapack import geev, geqrf, gesdd, getrf, getrs, potrf, syevd, tie, trsm

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.runtime import interpreted, singular
-from adjoin.runtime.codegen import jit
+from adjoin.runtime.codegen import units
 from adjoin.runtime.placement import is_device_array
 from adjoin.runtime.tape import Tape
 
@@ -29,7 +29,7 @@ SHORT = 4096  # BLAS would share a longer array among its threads
 
 def _versions(sweep: Sweep, unmasked: bool, taped: bool) -> list[Sweep]:
     """A sweep as it is written, and without tests for zero. Each is called with the tape if `taped`, used or not."""
-    versions = [sweep, jit.unmasked(sweep)] if unmasked else [sweep]
+    versions = [sweep, units.unmasked(sweep)] if unmasked else [sweep]
     code = getattr(sweep, "py_func", sweep).__code__
     if taped and "tape" not in code.co_varnames[: code.co_argcount]:
         return [lambda *args, version=version: version(*args[:-1]) for version in versions]

@@ -1,6 +1,5 @@
 """Puts the user's own lines into the traceback of an exception that leaves emitted code."""
 
-import os
 import sys
 import traceback
 import types
@@ -14,8 +13,7 @@ class Origins:
     """What the lines of the calling module were written for. Its compiled functions run inside `with` this."""
 
     def __init__(self, lines: Mapping[Calls, Sequence[int]]) -> None:
-        # Cached machine code names the folder that it was compiled in, which may have moved since.
-        name = os.path.basename(sys._getframe(1).f_code.co_filename)
+        name = sys._getframe(1).f_code.co_filename
         self._calls = {(name, line): calls for calls, numbers in lines.items() for line in numbers}
 
     def __enter__(self) -> None:
@@ -24,7 +22,7 @@ class Origins:
     def __exit__(self, kind: object, error: object, entry: types.TracebackType | None) -> None:
         last, calls = None, None
         while entry is not None:
-            found = self._calls.get((os.path.basename(entry.tb_frame.f_code.co_filename), entry.tb_lineno))
+            found = self._calls.get((entry.tb_frame.f_code.co_filename, entry.tb_lineno))
             if found is not None and calls in (None, found):
                 last, calls = entry, found
             entry = entry.tb_next

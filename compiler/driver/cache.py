@@ -28,7 +28,7 @@ import numpy as np
 
 from adjoin.compiler.driver import eviction
 from adjoin.compiler.signature.variant import Blueprint, Test
-from adjoin.runtime.codegen.stored import IN_CACHE, digest, write_whole
+from adjoin.runtime.codegen.stored import FOLDER, Folder, digest, write_whole
 from adjoin.runtime.errors import AdjoinError
 
 MOST_BLUEPRINTS = 16  # for one function and method
@@ -217,7 +217,8 @@ def load(text: str, externals: Mapping[str, object]) -> types.ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    vars(module).update(externals, **{IN_CACHE: budget.spend})
+    folder = Folder(path.parent / "__pycache__", True, eviction.note_use, budget.spend)
+    vars(module).update(externals, **{FOLDER: folder})
     try:
         exec(code, vars(module))
     except BaseException:  # half a module must not serve the next call, as after Ctrl-C

@@ -5,10 +5,8 @@ No lock is needed. Files are only ever replaced whole or removed, and a process 
 
 import contextlib
 import os
-import re
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -31,7 +29,7 @@ def limit() -> int:
 
 
 def note_use(path: Path) -> None:
-    """Reading sets the time of access only on some disks. The other time is left, since machine code depends on it."""
+    """Reading sets the time of access only on some disks. The other time, which orders blueprints, is left."""
     with contextlib.suppress(OSError):
         os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
@@ -53,20 +51,15 @@ class Budget:
 
 
 def _trim(files: Files, most: int) -> int:
-    """Gives the size that is left. A module goes together with its machine code."""
+    """Gives the size that is left."""
     if (total := sum(status.st_size for status in files.values())) <= most:
         return total
-    entries = defaultdict[str, list[Path]](list)
-    for path in files:
-        module = re.search(r"adjoin_\w+", path.name)
-        entries[module[0] if module else str(path)].append(path)
-    for paths in sorted(entries.values(), key=lambda paths: max(files[path].st_atime_ns for path in paths)):
+    for path in sorted(files, key=lambda path: files[path].st_atime_ns):
         if total <= most * (1 - SLACK):
             break
-        for path in paths:
-            total -= files[path].st_size
-            with contextlib.suppress(OSError):  # it is gone, or its folder has other blueprints
-                path.unlink()
-                if path.suffix == ".json":
-                    path.parent.rmdir()
+        total -= files[path].st_size
+        with contextlib.suppress(OSError):  # it is gone, or its folder has other blueprints
+            path.unlink()
+            if path.suffix == ".json":
+                path.parent.rmdir()
     return total

@@ -10,10 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.np.numpy_support import as_dtype
 
+from adjoin.runtime.codegen.contents import LINKED
+from adjoin.runtime.codegen.linking import kept, linked
 from adjoin.runtime.codegen.native import F, array_words, native
-
-# Cached machine code names its host functions, and finds them here once their module has been imported.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def call_python(
@@ -39,8 +38,9 @@ def call_python(
 class _Caller:
     """Rebuilds arguments from their bare numbers, and calls a host function."""
 
-    def __init__(self, name: str, kinds: Sequence[tuple[str, int | None]]) -> None:
-        self.name, self.kinds = name, [(dtype, np.dtype(dtype).type if dtype else None, rank) for dtype, rank in kinds]
+    def __init__(self, function: Callable[..., Any], kinds: Sequence[tuple[str, int | None]]) -> None:
+        self.function = function
+        self.kinds = [(dtype, np.dtype(dtype).type if dtype else None, rank) for dtype, rank in kinds]
 
     def __call__(self, *numbers: Any) -> Any:
         at, args = 0, []
@@ -52,7 +52,11 @@ class _Caller:
                 middle, end = at + 1 + rank, at + 1 + 2 * rank
                 args.append(_array_at(numbers[at], dtype, numbers[at + 1 : middle], numbers[middle:end]))
                 at = end
-        return _FUNCTIONS[self.name](*args)
+        return self.function(*args)
+
+
+def _caller_address(function: Callable[..., Any], kinds: Sequence[tuple[str, int | None]]) -> int:
+    return id(kept(_Caller(function, kinds)))
 
 
 def _array_at(address: int, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
@@ -72,8 +76,7 @@ def annotated_result(function: Callable[..., Any]) -> Any:
 
 def host(function: F) -> F:
     """Leave this function to the interpreter. It returns scalars, as annotated, and must not keep its arrays."""
-    name = f"{function.__module__}.{function.__qualname__}"
-    _FUNCTIONS[name] = function
+    setattr(function, LINKED, "host")
 
     def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
         kinds, numbers = list[tuple[str, int | None]](), []
@@ -87,8 +90,12 @@ def host(function: F) -> F:
             else:
                 numbers.append((kind, value))
                 kinds.append((as_dtype(kind).str, None))
-        caller = _Caller(name, kinds)
-        result = signature.return_type
-        return call_python(context, builder, lambda api: api.unserialize(api.serialize_object(caller)), numbers, result)
+
+        def caller(api: Any) -> Any:
+            address = builder.bitcast(linked(context, builder, _caller_address, [function], tuple(kinds)), api.pyobj)
+            api.incref(address)
+            return address
+
+        return call_python(context, builder, caller, numbers, signature.return_type)
 
     return native(lambda *args: annotated_result(function), codegen)(function)

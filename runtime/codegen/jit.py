@@ -1,6 +1,6 @@
-"""The decorators that compile emitted functions with Numba.
+"""Compiles emitted functions with Numba, each together with the routines that it calls.
 
-Emitted code keeps promises that ordinary code does not, and these decorators rely on them:
+Emitted code keeps promises that ordinary code does not, and this relies on them:
 - an integer index is in range and not negative, so no access pays for wrapping around;
 - `total += x` on a float variable is a plain sum, whose terms may be added in any order;
 - a variable keeps one type, and no Python feature needs rewriting, so most of Numba's passes are left out.
@@ -9,7 +9,6 @@ Unless a function is `exact`, it may also fuse multiplications with additions an
 
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numba
@@ -19,24 +18,24 @@ from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.cpu_options import FastMathOptions
 
 from adjoin.runtime.codegen.host import annotated_result
+from adjoin.runtime.codegen.linking import LinkingLower
 from adjoin.runtime.codegen.loops import LoopHints
-from adjoin.runtime.codegen.native import UNMASKED, F, array_struct, native
-from adjoin.runtime.codegen.stored import cache_for
-from adjoin.runtime.codegen.unwinding import UnwindingLower
+from adjoin.runtime.codegen.native import F, array_struct, native
 
 RELAXED = {"arcp", "contract"}
 LONG = 10_000  # statements of Numba's IR, of which an emitted line has about seven
 ARITHMETIC = {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.truediv: "fdiv"}
 
 
-class _Lower(UnwindingLower):
+class _Lower(LinkingLower):
     def pre_lower(self) -> None:
         super().pre_lower()
         _routines(self.library)[self.func_ir.func_id.func, tuple(self.fndesc.argtypes)] = self.fndesc
         self.hints = LoopHints(self.module, self.func_ir, self.fndesc.typemap)
+        gives_arrays = self.context.data_model_manager[self.fndesc.restype].contains_nrt_meminfo()
+        self.borrows = not self.flags.no_cpython_wrapper or self.context.enable_nrt and not gives_arrays
         self.labels = {id(block): label for label, block in self.blocks.items()}
-        # The function that Python calls comes first, and its routines are lowered into the same library.
-        self.library.__dict__.setdefault(UNMASKED, hasattr(self.func_ir.func_id.func, UNMASKED))
+        # The function of its own comes first, and its routines are lowered into the same library.
         size = sum(len(block.body) for block in self.blocks.values())
         self.in_a_long_function = self.library.__dict__.setdefault("_adjoin_size", size) > LONG
 
@@ -52,17 +51,10 @@ class _Lower(UnwindingLower):
             # One compilation serves every call, and LLVM is slow on huge functions.
             self.function.attributes.add("noinline")
 
-    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
-        """Every routine is in the library by now. Once private, one that was inlined is not compiled again."""
-        for description in _routines(self.library).values():
-            if description is not self.fndesc:
-                self.library.get_function(description.llvm_func_name).linkage = "internal"
-        super().create_cpython_wrapper(release_gil)
-
     def lower_assign(self, kind: Any, statement: Any) -> Any:
         """The caller keeps its arrays alive, and gets none back. So their references need no counting."""
         value = super().lower_assign(kind, statement)
-        if isinstance(statement.value, ir.Arg) and isinstance(kind, types.Array) and not self.flags.no_cpython_wrapper:
+        if isinstance(statement.value, ir.Arg) and isinstance(kind, types.Array) and self.borrows:
             self.decref(kind, value)
             array = array_struct(self.context, self.builder, kind, value)
             array.meminfo = cgutils.get_null_value(array.meminfo.type)
@@ -156,27 +148,6 @@ def _routines(library: Any) -> dict[Any, Any]:
     return routines
 
 
-def compiled(*, exact: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """Compile a function that Python calls."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        options = {"fastmath": False if exact else RELAXED, "error_model": "numpy", "no_cfunc_wrapper": True}
-        dispatcher = numba.njit(pipeline_class=_Pipeline, nogil=True, **options)(function)
-        dispatcher._cache = cache_for(function)
-        return dispatcher
-
-    return decorate
-
-
-def unmasked(dispatcher: Any) -> Any:
-    """A compiled function over again, with each `chain` a plain product. Neither is compiled until it is called."""
-    function = dispatcher.py_func
-    twin = FunctionType(function.__code__, function.__globals__, function.__name__)
-    twin.__qualname__ = f"{function.__qualname__}_unmasked"  # which keeps their machine code apart
-    setattr(twin, UNMASKED, True)
-    return compiled(exact=not dispatcher.targetoptions["fastmath"])(twin)
-
-
 def routine(*, exact: bool = False, disjoint: bool = False) -> Callable[[F], F]:
     """Compile a function into each compiled function that calls it. Its result's Numba type must be annotated.
 
@@ -197,16 +168,22 @@ def lowered(context: Any, function: Any, signature: Any) -> Any:
     """The description of a routine, which is compiled into the current library if it is not there yet."""
     library, key = context.active_code_library, (function, tuple(signature.args))
     if key not in _routines(library):
-        flags = compiler.Flags()
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.error_model, flags.fastmath = "numpy", FastMathOptions(False if function.exact else RELAXED)
-        flags.noalias, flags.nrt = function.disjoint, not function.disjoint
-        target = numba.core.registry.cpu_target
-        compiler.compile_extra(
-            *(target.typing_context, target.target_context, function, signature.args, signature.return_type),
-            flags=flags,
-            locals={},
-            library=library,
-            pipeline_class=_Pipeline,
-        )
+        lower_into(library, function, signature.args, signature.return_type)
     return _routines(library)[key]
+
+
+def lower_into(library: Any, function: Any, args: Sequence[Any], result: Any, wrapped: bool = False) -> Any:
+    """Gives Numba's account of the compilation. A function that is `wrapped` can be called from Python."""
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cfunc_wrapper = True
+    flags.no_cpython_wrapper, flags.release_gil = not wrapped, wrapped
+    flags.error_model, flags.fastmath = "numpy", FastMathOptions(False if function.exact else RELAXED)
+    flags.noalias, flags.nrt = function.disjoint, not function.disjoint
+    target = numba.core.registry.cpu_target
+    return compiler.compile_extra(
+        *(target.typing_context, target.target_context, function, args, result),
+        flags=flags,
+        locals={},
+        library=library,
+        pipeline_class=_Pipeline,
+    )

@@ -16,7 +16,7 @@ from numba.np.arrayobj import populate_array
 F = TypeVar("F", bound=Callable[..., Any])
 Codegen = Callable[[Any, Any, Any, Sequence[Any]], Any]
 WORD = ir.IntType(64)
-UNMASKED = "_adjoin_unmasked"  # marks a function, and its library, in which `chain` makes no tests
+UNMASKED = "_adjoin_unmasked"  # marks a library in which `chain` makes no tests
 BYTES = ir.IntType(8).as_pointer()
 
 

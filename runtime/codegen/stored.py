@@ -12,16 +12,17 @@ import pickle
 import secrets
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
-from numba.core import caching, serialize
-from numba.core.runtime import rtsys
+import numpy as np
+from numba.core import caching
 
-IN_CACHE = "__in_adjoin_cache__"  # a global of the modules that the decorator keeps: it is told of each file's size
-# Numba's settings that bear on machine code. Its own key has the processor's name and features as well.
+FOLDER = "__adjoin_folder__"  # the global that has the `Folder` of an emitted module
+# Numba's settings that bear on machine code.
 SETTINGS = """
     BOUNDSCHECK CPU_FEATURES CPU_NAME DEBUGINFO_DEFAULT DEBUG_JIT DEBUG_NRT DEBUG_NRT_STACK_LIMIT DISABLE_INTEL_SVML
     ENABLE_AVX ENABLE_PROFILING EXTEND_VARIABLE_LIFETIMES JIT_COVERAGE LLVM_REFPRUNE_FLAGS LLVM_REFPRUNE_PASS
@@ -37,7 +38,7 @@ def has_threads() -> bool:
 def digest() -> str:
     """Changes whenever the machine code for the same emitted text could."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(sources + f"{numba.__version__} {has_threads()}".encode()).hexdigest()
+    return hashlib.sha256(sources + f"{numba.__version__} {np.__version__} {has_threads()}".encode()).hexdigest()
 
 
 def _settings() -> list[object]:
@@ -71,69 +72,63 @@ def _grant(path: Path, mode: int, like: os.stat_result) -> None:
     path.chmod(mode)
 
 
-class _InCache(caching.InTreeCacheLocator):
-    """The cache's own folder is private and can be cleared, which NUMBA_CACHE_DIR may not be."""
+@dataclass(frozen=True)
+class Folder:
+    """Where a module keeps its machine code. One that is `shared` serves many, and is told of reads and writes."""
 
-    @classmethod
-    def from_function(cls, function: Any, file: str) -> Any:
-        return cls(function, file) if IN_CACHE in function.__globals__ else None
-
-    def ensure_cache_path(self) -> None:
-        """Only the cache makes its folders, so that they are private."""
-
-
-class _Entries(caching.CompileResultCacheImpl):
-    _locator_classes = [_InCache, *caching.CompileResultCacheImpl._locator_classes]
+    path: Path
+    shared: bool = False
+    note_use: Callable[[Path], None] = lambda path: None
+    spend: Callable[[int], None] = lambda size: None
 
 
-class _Files:
-    """One file for each function and signature. Its seal covers the code and all that the code was made from."""
+@dataclass(frozen=True)
+class File:
+    """Of one function and signature. Its seal covers the code, and the `key` of all that the code was made from."""
 
-    def __init__(self, function: Any, locator: Any) -> None:
-        self.stem = Path(locator.get_cache_path(), Path(function.__code__.co_filename).stem[:40])
-        self.owner = function.__module__, function.__qualname__, sys.version
-        self.sources = locator.get_source_stamp(), function.__code__.co_firstlineno, digest()
-        self.spend = function.__globals__.get(IN_CACHE)
+    folder: Folder
+    name: str
+    key: bytes
 
-    def path(self, key: Any) -> Path:
-        name = hashlib.sha256(repr((self.owner, key[:2], _settings())).encode()).hexdigest()[:16]
-        return Path(f"{self.stem}.{name}.nbc")
+    def _seal(self, data: bytes) -> bytes:
+        return hashlib.sha256(self.key + data).digest()
 
-    def seal(self, key: Any, code: bytes) -> bytes:
-        return hashlib.sha256(repr((self.owner, self.sources, key, _settings())).encode() + code).digest()
-
-    def load(self, key: Any) -> Any:
-        data = self.path(key).read_bytes()
-        return pickle.loads(data[32:]) if data[:32] == self.seal(key, data[32:]) else None
-
-    def save(self, key: Any, reduced: Any) -> None:
-        code = serialize.dumps(reduced)
-        write_whole(self.path(key), self.seal(key, code) + code)
-        if self.spend:
-            self.spend(len(code))
-
-
-class _Cache(caching.FunctionCache):
-    _impl_class = _Entries
-
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = _Files(function, self._impl.locator)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Machine code needs Numba's allocator, but not its compiler, which is slow to set up."""
-        rtsys.initialize(context)
+    def read(self) -> Any:
+        """None if it is missing, damaged or out of date."""
+        path = self.folder.path / self.name
         with contextlib.suppress(OSError):
-            return self._load_overload(signature, context)
+            data = path.read_bytes()
+            if data[:32] == self._seal(data[32:]):
+                self.folder.note_use(path)
+                return pickle.loads(data[32:])
+        return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def write(self, code: object) -> None:
+        data = pickle.dumps(code)
         with contextlib.suppress(OSError):
-            self._save_overload(signature, result)
+            write_whole(self.folder.path / self.name, self._seal(data) + data)
+            self.folder.spend(len(data))
 
 
-def cache_for(function: Callable[..., Any]) -> Any:
-    # Loading cached code imports its module by name.
-    if function.__module__ in sys.modules and Path(function.__code__.co_filename).is_file():
+def _beside(function: Any) -> Folder | None:
+    """Where Numba would keep the code of an emitted file."""
+    if Path(function.__code__.co_filename).is_file():
         with contextlib.suppress(OSError, RuntimeError):  # the latter if Numba finds no folder that it can write to
-            return _Cache(function)
-    return caching.NullCache()
+            return Folder(Path(caching.CompileResultCacheImpl(function).locator.get_cache_path()))
+    return None
+
+
+def file_for(function: Any, contents: str, kind: object) -> File | None:
+    """`kind` tells apart the machine codes of one function."""
+    scope = function.__globals__
+    if FOLDER not in scope:
+        scope[FOLDER] = _beside(function)
+    if (folder := scope[FOLDER]) is None:
+        return None
+    kind = repr((kind, sys.version, _settings()))
+    key = hashlib.sha256(f"{contents} {digest()} {kind}".encode())
+    if folder.shared:
+        return File(folder, f"adjoin_{key.hexdigest()[:24]}.nbc", key.digest())
+    # Nothing evicts these, so a function's new code takes the place of its old.
+    place = hashlib.sha256(f"{function.__qualname__} {kind}".encode()).hexdigest()[:16]
+    return File(folder, f"{Path(function.__code__.co_filename).stem[:40]}.{place}.nbc", key.digest())

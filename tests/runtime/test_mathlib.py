@@ -42,7 +42,6 @@ def compiled(name, x):
         for i in range(x.shape[0]):
             y[i] = function(x[i])
 
-    apply._cache.disable()
     apply(x, y := np.empty_like(x))
     return y
 

@@ -1,0 +1,125 @@
+"""The emitted functions that are compiled by themselves: those that Python calls, and subroutines.
+
+Each has machine code for every signature, masked or not, which is found on disk by its contents or else compiled.
+A caller's code depends only on the types that its subroutines take and give, so an edit compiles only what it changed.
+"""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numba import _dynfunc  # type: ignore[attr-defined]
+from numba.core import cgutils, compiler, sigutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import Environment
+from numba.core.registry import CPUDispatcher, cpu_target
+
+from adjoin.runtime.codegen import linking, stored
+from adjoin.runtime.codegen.contents import LINKED, Contents
+from adjoin.runtime.codegen.host import annotated_result
+from adjoin.runtime.codegen.jit import lower_into
+from adjoin.runtime.codegen.linking import Object, ObjectLibrary, linked
+from adjoin.runtime.codegen.native import UNMASKED, F, native
+
+Types = tuple[Any, ...]
+
+
+def _compile(contents: Contents, args: Types, unmasked: bool) -> Object:
+    function = contents.things[0]
+    library, wrapped = ObjectLibrary(cpu_target.target_context, contents, unmasked), not hasattr(function, LINKED)
+    result = lower_into(library, function, args, None if wrapped else annotated_result(function), wrapped)
+    names = result.fndesc
+    exports = {names.llvm_func_name: "function"}
+    if wrapped:
+        exports |= {names.llvm_cpython_wrapper_name: "wrapper", names.env_name: "environment"}
+    code = library.emit(exports)
+    constants = list(result.environment.consts)
+    return Object(code, list(library.links), list(library._reload_init), result.signature.return_type, constants)
+
+
+def _load(function: Any, args: Types, unmasked: bool) -> tuple[Object, Callable[[str], int]]:
+    context, contents = cpu_target.target_context, Contents(function)
+    file = stored.file_for(function, contents.key, (args, unmasked, context.codegen().magic_tuple()))
+    if (code := file.read() if file and contents.is_complete else None) is None:
+        code = _compile(contents, args, unmasked)
+        if file and contents.is_complete:
+            file.write(code)
+    return code, linking.load(context, code, contents.things)
+
+
+def _call(context: Any, builder: Any, address: Any, signature: Any, args: Sequence[Any]) -> Any:
+    convention = context.call_conv
+    callee = builder.bitcast(address, convention.get_function_type(signature.return_type, signature.args).as_pointer())
+    status, result = convention.call_function(builder, callee, signature.return_type, signature.args, args)
+    with cgutils.if_unlikely(builder, status.is_error):
+        convention.return_status_propagate(builder, status)
+    return result
+
+
+class _Dispatcher(CPUDispatcher):
+    """Numba's choice among signatures, with machine code from here."""
+
+    unmasked = False
+
+    @global_compiler_lock
+    def compile(self, wanted: Any) -> Any:
+        args = tuple(sigutils.normalize_signature(wanted)[0])
+        if args not in self.overloads:
+            self._add(args, *_load(self.py_func, args, self.unmasked))
+        return self.overloads[args].entry_point
+
+    def _add(self, args: Types, code: Object, address_of: Callable[[str], int]) -> None:
+        environment, signature = linking.kept(Environment({})), code.result(*args)
+        environment.consts[:] = code.constants
+        ctypes.c_void_p.from_address(address_of("environment")).value = id(environment)
+        entry = _dynfunc.make_function(sys.modules[__name__], self.__name__, "", address_of("wrapper"), environment, ())
+
+        def from_numba(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+            """With this address in it, Numba will not cache the caller."""
+            address = context.add_dynamic_addr(builder, address_of("function"), info="adjoin")
+            return _call(context, builder, address, signature, args)
+
+        self.targetctx.insert_func_defn([(from_numba, entry, args)])
+        self.add_overload(compiler.compile_result(signature=signature, entry_point=entry, objectmode=False))
+
+
+def compiled(*, exact: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function that Python calls."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        vars(function).update(exact=exact, disjoint=False)
+        return _Dispatcher(function, targetoptions={"nopython": True})
+
+    return decorate
+
+
+def unmasked(dispatcher: Any) -> Any:
+    """A compiled function over again, with each `chain` a plain product. Neither is compiled until it is called."""
+    twin = _Dispatcher(dispatcher.py_func, targetoptions={"nopython": True})
+    twin.unmasked = True
+    return twin
+
+
+@functools.cache
+def _subroutine_address(function: Any, args: Types, unmasked: bool) -> int:
+    return _load(function, args, unmasked)[1]("function")
+
+
+def subroutine(*, exact: bool = False) -> Callable[[F], F]:
+    """Compile a function by itself, for compiled functions to call. Its result's Numba type must be annotated.
+
+    It must not lead to a call of itself.
+    """
+
+    def decorate(function: F) -> F:
+        def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+            details = tuple(signature.args), getattr(context.active_code_library, UNMASKED, False)
+            address = linked(context, builder, _subroutine_address, [function], *details)
+            return _call(context, builder, address, signature, args)
+
+        vars(function).update({LINKED: "subroutine"}, exact=exact, disjoint=False)
+        return native(lambda *args: annotated_result(function), codegen)(function)
+
+    return decorate
