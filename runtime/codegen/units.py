@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numba import _dynfunc  # type: ignore[attr-defined]
+from numba import _dynfunc, config
 from numba.core import cgutils, compiler, sigutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
@@ -90,13 +90,15 @@ def compiled(*, exact: bool = False) -> Callable[[Callable[..., Any]], Any]:
 
     def decorate(function: Callable[..., Any]) -> Any:
         vars(function).update(exact=exact, disjoint=False)
-        return _Dispatcher(function, targetoptions={"nopython": True})
+        return function if config.DISABLE_JIT else _Dispatcher(function, targetoptions={"nopython": True})
 
     return decorate
 
 
 def unmasked(dispatcher: Any) -> Any:
     """A compiled function over again, with each `chain` a plain product. Neither is compiled until it is called."""
+    if not isinstance(dispatcher, _Dispatcher):
+        return dispatcher
     twin = _Dispatcher(dispatcher.py_func, targetoptions={"nopython": True})
     twin.unmasked = True
     return twin
