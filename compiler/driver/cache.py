@@ -6,7 +6,6 @@ front of it spare a new process the compiler; they are used only if their tests 
 
 import atexit
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import importlib.util
@@ -27,7 +26,7 @@ from pathlib import Path
 import numpy as np
 
 from adjoin.compiler.driver import eviction
-from adjoin.compiler.signature.variant import Blueprint, Test
+from adjoin.compiler.signature.variant import Blueprint, Span, Test
 from adjoin.runtime.codegen.stored import FOLDER, Folder, digest, write_whole
 from adjoin.runtime.errors import AdjoinError
 
@@ -154,7 +153,8 @@ def blueprints(key: object) -> Iterator[Blueprint]:
         try:
             if _hash(text := path.read_text(encoding="utf-8")) == path.stem:
                 fields = json.loads(text)
-                yield Blueprint(**fields | {"tests": [Test(**test) for test in fields["tests"]]})
+                tests, spans = [Test(*test) for test in fields["tests"]], [Span(*span) for span in fields["spans"]]
+                yield Blueprint(**fields | {"tests": tests, "spans": spans})
         except (OSError, ValueError):
             continue
 
@@ -165,7 +165,7 @@ def note_use(key: object, plan: Blueprint) -> None:
 
 def _place(key: object, plan: Blueprint) -> tuple[Path, str]:
     """The file of a blueprint, and its text."""
-    text = json.dumps(dataclasses.asdict(plan))
+    text = json.dumps(vars(plan))
     return directory() / "blueprints" / _hash(key, _versions()) / f"{_hash(text)}.json", text
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from adjoin.compiler.base.effort import Effort
 from adjoin.compiler.base.lock import LOCK
-from adjoin.compiler.driver import cache
+from adjoin.compiler.driver import cache, relocation
 from adjoin.compiler.driver.changing import Changes, Draft
 from adjoin.compiler.driver.recompile import Recompiler
 from adjoin.compiler.signature import user_rules
@@ -35,10 +35,9 @@ class Dispatcher:
         self.request, self.function, self.session = request, request.function, session
         self.parameters = list(request.signature.parameters)
         self.code = code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
-        self.key = request.key(), code and code.co_filename
         self.observed = _observed.setdefault((request.name, code), {})
         self.changes = _changes[request.name, code]
-        self.variants = _variants.setdefault(self.key, [])
+        self.variants = _variants.setdefault((request.key(), code and code.co_filename), [])
 
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
         """`arguments` has one entry for each parameter. A tape that would not fit in memory brings in checkpoints."""
@@ -73,13 +72,17 @@ class Dispatcher:
                     return self._with_constants(variant, error, arguments, first)
         return self._run_another(arguments, first, tried)
 
+    def _place(self) -> object:
+        """In the cache. It is not told by the file, since each edit of a notebook's cell makes another."""
+        return self.request.key(), self.code and fingerprint(self.code), user_rules.summary()
+
     def _run_another(self, arguments: Sequence[Any], first: Sequence[Any], tried: list[Variant]) -> Any:
         """None of the variants that were `tried` fits."""
-        for plan in cache.blueprints((self.key, user_rules.summary())):
+        for plan in cache.blueprints(self._place()):
             if (revived := self._revive(plan, arguments)) is not None:
                 with contextlib.suppress(Mismatch):
                     tried.append(self._keep(revived))
-                    cache.note_use((self.key, user_rules.summary()), plan)
+                    cache.note_use(self._place(), plan)
                     return self._first_run(revived, arguments, first)
         with LOCK:
             # What another thread has compiled meanwhile may fit.
@@ -158,9 +161,12 @@ class Dispatcher:
         for test, value in zip(plan.tests, found):
             if test.fingerprint != (fingerprint(value) if test.description is None else describe(value)):
                 return None
+        expected, externals = found[: len(plan.tests)], found[len(plan.tests) :]
+        if (current := relocation.relocated(plan, expected)) is None:
+            return None
         with LOCK:
-            module = cache.load(plan.text, dict(zip(plan.externals, found[len(plan.tests) :])))
-        return make_variant(plan, found[: len(plan.tests)], self.parameters, module)
+            module = cache.load(current.text, dict(zip(plan.externals, externals)))
+        return make_variant(current, expected, self.parameters, module)
 
     def compile(self, arguments: Sequence[Any], observed: Observed | None = None) -> Variant:
         with LOCK:
@@ -182,7 +188,7 @@ class Dispatcher:
 
     def _store(self, plan: Blueprint) -> None:
         if plan.portable:
-            cache.store((self.key, user_rules.summary()), plan)
+            cache.store(self._place(), plan)
 
 
 def fallback_memory(free: int) -> int:

@@ -15,7 +15,7 @@ from adjoin.compiler.base import limits
 from adjoin.compiler.base.effort import Effort
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.base.lock import compiling
-from adjoin.compiler.driver import explain
+from adjoin.compiler.driver import explain, relocation
 from adjoin.compiler.driver.changing import Draft
 from adjoin.compiler.driver.dispatch import fallback_memory, observed_in_a_run
 from adjoin.compiler.driver.pipeline import derive
@@ -23,10 +23,11 @@ from adjoin.compiler.driver.table import Table
 from adjoin.compiler.frontend.trace import site_of
 from adjoin.compiler.ir.nodes import Call
 from adjoin.compiler.passes.order import THREADS
-from adjoin.compiler.signature.interface import Slot
+from adjoin.compiler.signature.interface import Interface, Slot
 from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Blueprint, Test, fingerprint
 from adjoin.runtime.codegen.stored import has_threads
+from adjoin.runtime.entry import is_literal
 from adjoin.runtime.headroom import free_memory
 from adjoin.runtime.interpreted import home_of
 from adjoin.runtime.structures import is_trusted
@@ -92,7 +93,17 @@ def blueprint(request: Request, arguments: Mapping[str, Any], observed: Observed
             warnings=explain.in_loops(derivative.primal),
             obstacles=list(dict.fromkeys(describe(x.site, x.why) for x in foreign if x and x.site)),
         )
-    return Draft(plan, [guard.expected for guard in guards], module.externals, derivative)
+    expected = [guard.expected for guard in guards]
+    plan = relocation.anchored(plan, expected, _users_strings(interface, observed))
+    return Draft(plan, expected, module.externals, derivative)
+
+
+def _users_strings(interface: Interface, observed: Observed) -> Iterator[str]:
+    """Text that has each string that the trace was given, but for the constants of code."""
+    yield repr(list(observed.values()))
+    for guard in interface.guards:
+        yield guard.origin.path
+        yield guard.description or (repr(guard.expected) if is_literal(guard.expected) else "")
 
 
 def _imported(thing: object) -> str | None:

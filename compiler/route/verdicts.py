@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.driver import cache
+from adjoin.compiler.driver import cache, relocation
 from adjoin.compiler.signature import user_rules
 from adjoin.compiler.signature.request import Request
 from adjoin.compiler.signature.variant import Blueprint, Test, fingerprint, follower
@@ -57,11 +57,13 @@ class Verdicts:
     def on_disk(self, arguments: Sequence[Any]) -> str | None:
         for plan in cache.blueprints(self._place()):
             follow = follower([test.path for test in plan.tests], self.parameters)
-            if plan.entry == _kinds(arguments) and (code := self._followed(follow, arguments)) is not None:
-                if [fingerprint(each) for each in code] == [test.fingerprint for test in plan.tests]:
-                    cache.note_use(self._place(), plan)
-                    self._keep(_Verdict(plan.text, plan.entry, follow, code))
-                    return plan.text
+            if plan.entry != _kinds(arguments) or (code := self._followed(follow, arguments)) is None:
+                continue
+            is_same = [fingerprint(each) for each in code] == [test.fingerprint for test in plan.tests]
+            if is_same and (current := relocation.relocated(plan, code, is_code=False)) is not None:
+                cache.note_use(self._place(), plan)
+                self._keep(_Verdict(current.text, plan.entry, follow, code))
+                return current.text
         return None
 
     def add(self, arguments: Sequence[Any], reason: str, code: Mapping[str, CodeType]) -> None:
@@ -69,7 +71,8 @@ class Verdicts:
         kinds = _kinds(arguments)
         self._keep(_Verdict(reason, kinds, follower(list(code), self.parameters), tuple(code.values())))
         tests = [Test(path, None, fingerprint(each)) for path, each in code.items()]
-        cache.store(self._place(), Blueprint(reason, kinds, tests, [], {}))
+        plan = Blueprint(reason, kinds, tests, [], {})
+        cache.store(self._place(), relocation.anchored(plan, list(code.values()), [kinds, *code]))
 
     def _keep(self, verdict: _Verdict) -> None:
         self.known[:] = [verdict, *self.known[: MOST_VERDICTS - 1]]

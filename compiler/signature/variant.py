@@ -10,12 +10,13 @@ import re
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from adjoin.compiler.base.spelling import key_text
+from adjoin.compiler.signature import bytecode
 from adjoin.compiler.signature.interface import FUNCTION
 from adjoin.compiler.signature.numba_functions import callee_of, frozen, implementation, overload
 from adjoin.compiler.signature.parallel_ufuncs import serial_twin
@@ -68,8 +69,7 @@ HELPERS = {
 }  # what paths may call
 
 
-@dataclass(frozen=True)
-class Test:
+class Test(NamedTuple):
     """What `path` gives must have the `description`, or without one be the very object that it gave at first.
 
     `fingerprint` recognises that object in another process; None if nothing can.
@@ -78,6 +78,14 @@ class Test:
     path: str
     description: str | None
     fingerprint: str | None
+
+
+class Span(NamedTuple):
+    """Where a function stands: the `lines` of its steps, and the text of each line from their first to their last."""
+
+    file: str
+    lines: list[int]
+    texts: list[str]
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ class Blueprint:
     repeatable: bool = False  # whether a call may run twice without anyone noticing
     communicates: bool = False  # then it must never start again
     written: Sequence[str] = ()  # the paths of the arrays and objects that it changes
+    spans: Sequence[Span] = ()  # of the code that its tests expect
+    movable: bool = False  # whether its text can be rewritten for other spans
     dynamic: bool = False  # whether it calls the interpreter; what follows is about those calls
     observed: str = "{}"
     unsure: bool = False  # whether a rule has one that has not run yet
@@ -114,24 +124,7 @@ class Blueprint:
 
 def fingerprint(value: Any) -> str | None:
     if isinstance(value, types.CodeType):
-        constants = [
-            fingerprint(each)
-            if isinstance(each, types.CodeType)
-            else describe(each)
-            if isinstance(each, frozenset)
-            else each
-            for each in value.co_consts
-        ]
-        names = (
-            value.co_names,
-            value.co_varnames,
-            value.co_freevars,
-            value.co_argcount,
-            value.co_kwonlyargcount,
-            value.co_flags,
-        )
-        parts = value.co_code, constants, names, value.co_filename, value.co_firstlineno, value.co_linetable
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        return bytecode.digest(value)
     if isinstance(value, type):
         declared = [
             (each.name, each.init, each.kw_only) for each in getattr(value, "__dataclass_fields__", {}).values()

@@ -12,7 +12,7 @@ import linecache
 import threading
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import CodeType, FunctionType
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.frontend.parsing import generated
 from adjoin.compiler.frontend.parsing.syntax import Source, Syntax
+from adjoin.compiler.signature.bytecode import nested
 from adjoin.runtime.entry import describe
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -152,13 +153,6 @@ class _Normalised(cst.CSTTransformer):
         return updated_node.with_changes(value=unicodedata.normalize("NFKC", updated_node.value))
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 @functools.lru_cache(maxsize=32)
 def _index(text: str, flags: int) -> tuple[dict[int, list[Definition]], dict[int, list[CodeType]]]:
     """The definitions in a file, and what they compile to, by their first lines."""
@@ -172,7 +166,7 @@ def _index(text: str, flags: int) -> tuple[dict[int, list[Definition]], dict[int
     for node in ast.walk(tree):
         if isinstance(node, Definition):
             nodes.setdefault([*getattr(node, "decorator_list", ()), node][0].lineno, []).append(node)
-    for code in _nested(compiled):
+    for code in nested(compiled):
         codes.setdefault(code.co_firstlineno, []).append(code)
     return nodes, codes
 
@@ -191,7 +185,7 @@ def _find(code: CodeType, text: str) -> Definition | None:
     if not found:
         return None
     # Test runners rewrite assertions, with names that no source can have.
-    rewritten = any(name.startswith("@") for each in _nested(code) for name in each.co_names)
+    rewritten = any(name.startswith("@") for each in nested(code) for name in each.co_names)
     asserts = [node for node in ast.walk(found[-1]) if isinstance(node, ast.Assert)] if rewritten else []
     skipped = {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
     wanted = _gist(code, skipped)

@@ -100,13 +100,15 @@ def _signature(value: AbstractValue) -> str:
 
 
 def _place(site: Site | None, code: Code, values: Sequence[AbstractValue]) -> str:
-    lines = []
+    """The lines stand apart from the digest, so that they can be rewritten when they move."""
+    lines, own = [], site and site.short
     while site is not None:
         lines.append(site.short.replace(" ", "_"))
         site = site.caller
     outline = code.text(lambda _: chr(0))  # the digest is in emitted files, which `emit --check` compares
-    digest = hashlib.sha256(repr((lines, outline, *map(_signature, values))).encode()).hexdigest()
-    return f"{lines[0] if lines else '?'} {digest[:8]}"
+    signatures = [_signature(value) for value in values if not isinstance(value, str) or value != own]
+    digest = hashlib.sha256(repr((outline, *signatures)).encode()).hexdigest()
+    return f"{' from '.join(lines) or '?'} {digest[:8]}"
 
 
 def interpret(
