@@ -96,7 +96,7 @@ def outcome(derivative, *args):
     return found, [str(each.message) for each in caught]
 
 
-CALLS = (X, 1), (X, 3), (X, 6), (np.array([7.0, 2.0]), 1), (np.array([1.0, 30.0]), 1)
+CALLS = (X, 1), (X, 3), (X, 6), (np.array([7.0, 2.5]), 1), (np.array([1.0, 30.0]), 1)
 
 
 @pytest.mark.parametrize("files, backend", [(["my model.py"] * 2, "cpu"), (["<cell-1>", "<cell-2>"], "python")])
