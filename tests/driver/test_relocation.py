@@ -19,7 +19,7 @@ import numpy as np
 
 def pick(x, k):
     if k > 5:
-        raise ValueError("far too large, as a message of many words that goes on and on and on until it must be wrapped")
+        raise ValueError("far too large, as a message of many words that goes on and on until it must be wrapped")
     return x[k]  # one element
 
 def power(n):
