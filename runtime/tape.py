@@ -280,17 +280,25 @@ def rewind(tape: Tape) -> None:
 
 
 def _pop(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    kind, cursor = signature.return_type, _word(builder, args[0], CURSOR)
-    address = builder.sub(builder.load(cursor), WORD(_slot_size(context, kind)))
+    kinds, cursor = [kind.instance_type for kind in signature.args[1:]], _word(builder, args[0], CURSOR)
+    address, values = builder.load(cursor), list[Any]()
+    for kind in reversed(kinds):
+        address = builder.sub(address, WORD(_slot_size(context, kind)))
+        values.insert(0, _read(context, builder, address, kind))
     builder.store(address, cursor)
-    return _read(context, builder, address, kind)
+    return context.make_tuple(builder, signature.return_type, values) if values[1:] else values[0]
 
 
-@native(lambda tape, kind: kind.instance_type, _pop)
-def pop(tape: Tape, kind: object) -> Any:
-    """The next value, going backward. `kind` is its Numba type."""
-    tape.position -= 1
-    return tape.values[tape.position]
+def _popped_type(tape: Any, *kinds: Any) -> Any:
+    return types.Tuple([kind.instance_type for kind in kinds]) if kinds[1:] else kinds[0].instance_type
+
+
+@native(_popped_type, _pop)
+def pop(tape: Tape, *kinds: object) -> Any:
+    """The next value going backward, or a tuple of several in the order of their pushes. `kinds` are Numba types."""
+    tape.position -= len(kinds)
+    values = tape.values[tape.position : tape.position + len(kinds)]
+    return tuple(values) if kinds[1:] else values[0]
 
 
 def _reserve(context: Any, builder: Any, signature: Any, args: Sequence[Any], zeroed: bool = False) -> Any:

@@ -33,6 +33,7 @@ from adjoin.runtime.maths.overrides import available
 CHOICE, OR, AND, NOT, COMPARISON, BIT_OR, BIT_XOR, BIT_AND, SUM, PRODUCT, SIGN, POWER, ATOM = range(13)
 BINARY = {"or": OR, "and": AND, "|": BIT_OR, "^": BIT_XOR, "&": BIT_AND, "+": SUM, "-": SUM, "**": POWER}
 BINARY |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), COMPARISON) | dict.fromkeys(("*", "/", "//", "%"), PRODUCT)
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 DEVICE_OPERATORS = {"pow": "power", "floordiv": "floor_divide", "mod": "remainder"}
 
 
@@ -184,6 +185,8 @@ class Expressions:
                 yes, no = self.typed(args[1]).at(OR), self.typed(args[2]).at(CHOICE)
                 return Text(f"{yes} if {self.operand(args[0]).at(OR)} else {no}", CHOICE)
             case "not":
+                if self.variables.is_inline(args[0]) and (negated := applied(args[0], "not")):
+                    return self.operand(negated[0])
                 return Text(f"not {self.operand(args[0]).at(BIT_OR)}", NOT)
             case "neg" | "~":
                 return Text(spelling.replace("neg", "-") + self.operand(args[0]).at(POWER), SIGN)
@@ -219,6 +222,8 @@ class Expressions:
 
     def binary(self, op: Scalar, symbol: str) -> Text:
         level, sides = BINARY[symbol], [self.operand(arg) for arg in op.args]
+        if symbol in MIRRORED and isinstance(op.args[0], Const):
+            return Text(f"{sides[1].at(BIT_OR)} {MIRRORED[symbol]} {sides[0].at(BIT_OR)}", level)
         for side, other in ((0, 1), (1, 0)):
             # An integer beside a float needs no cast.
             source = applied(op.args[side], "cast") if op.args[side] in self.variables.inlined else None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.idioms import COPY, idiom
+from adjoin.compiler.ir.naming import describe
 from adjoin.compiler.ir.nodes import (
     TAPE,
     Alloc,
@@ -28,7 +29,7 @@ from adjoin.compiler.ir.rewrite import Rewriter
 
 def finish(function: Function, idioms: bool = True) -> list[Function]:
     """One function, or for one that ends in a Pullback, the forward and the reverse one."""
-    pullback = next((op for op in function.body.ops if isinstance(op, Pullback)), None)
+    pullback = next((op for op in describe(function).body.ops if isinstance(op, Pullback)), None)
     inner = [value for op in pullback.body.walk() for value in op.operands()] + pullback.body.yields if pullback else []
     kept = list(dict.fromkeys(value for value in inner if value.block is function.body))
     boxed = [arg for op in function.body.walk() if isinstance(op, (Box, Push)) for arg in op.args]

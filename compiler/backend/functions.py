@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory, written_arrays
+from adjoin.compiler.backend.arrange import arrange
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
 from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
@@ -41,6 +42,8 @@ def write_functions(
     """Add the functions to the module, and give their names. The tape is the last parameter of one that uses it."""
     functions = offload(functions, joined(functions)) if module.device else functions
     memory, names = joined(functions), []
+    for function in () if module.device else functions:
+        arrange(function.body, memory)
     for position, (function, wish) in enumerate(zip(functions, wishes)):
         writer, body = Writer(module, function, memory), function.body
         names.append(module.names.fresh(wish))
@@ -53,7 +56,7 @@ class Writer:
     """What the emitted functions of one IR function have in common."""
 
     def __init__(self, module: Module, function: Function, memory: Memory) -> None:
-        self.module, self.exact = module, exact_ops(memory)
+        self.module, self.memory, self.exact = module, memory, exact_ops(memory)
         self.sums, self.outlined = sums(function), set[Op]() if module.device else outlined_loops(function, memory)
         self.independent = independent_loops(memory) if module.compiled else set()
         self.polled, self.stripped = polled_loops(function) if module.compiled else (set(), set())
@@ -105,12 +108,12 @@ class Writer:
         names = Names(
             self.module.reserved | {name for name in self.module.names.taken if name[0] == "_" or name[0].isupper()}
         )
-        variables = Variables(params, ops, results, called, self.sums, names)
+        variables = Variables(params, ops, results, called, self.sums, names, self.memory)
         statements = Statements(self, variables, names)
-        body = statements.block(ops, own is None)
+        body = statements.block(ops)
         check_nesting(body)
         if results:
-            body.append(f"return {', '.join(statements.e.all(results))}")
+            body.append(statements.noted(f"return {', '.join(statements.e.all(results))}", None, results))
         arguments = ", ".join(
             [
                 *(variables[param] for param in params),
@@ -144,7 +147,7 @@ class Writer:
         else:
             body = loop.body
             lines = self.define("NAME", "routine", [*body.params, *self.captures(loop)], body.ops, body.yields, loop)
-        code = "\n".join(line for line in render(lines) if not line.lstrip().startswith("#"))
+        code = _unwrapped(lines)
         numbers: dict[str, int] = {}
         functions = set(self.module.shared.values())
         outline = re.sub(
@@ -206,10 +209,19 @@ class Writer:
         return module.shared[key]
 
 
+def _unwrapped(lines: Sequence[Line]) -> str:
+    """The code alone, whatever the lengths of its names."""
+    return "\n".join(f"{x.header} {{{_unwrapped(x.body)}}}" if isinstance(x, Suite) else x for x in lines)
+
+
 def _loop_name(loop: Op) -> str:
     """After the user's function and what the loop computes, so that it stays when lines move."""
-    written = [array for op in loop.walk() for array in written_arrays(op)]
-    subject = next((value.name for value in (*loop.results, *reversed(written)) if value.name), "")
+    written = [array for op in loop.walk() for array in written_arrays(op) if "_tape" not in array.name]
+    values = [
+        x for x in (*loop.results[:1], *reversed(written)) if x.name and not x.name.endswith(("_count", "_ahead"))
+    ]
+    subject = max(values, key=lambda value: value.is_named).name if values else ""
     reverse = loop.site is not None and loop.site.reverse
-    words = [loop.site.function.strip("<_>") if loop.site else "loop", subject.removeprefix("d_" * reverse)]
+    function = loop.site.function.strip("<_>") if loop.site else "loop"
+    words = [function, subject.removeprefix("d_" * reverse).removeprefix(f"{function}_")]
     return "_" + "_".join(filter(None, [*words, "reverse" * reverse]))

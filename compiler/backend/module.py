@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.compiler.backend import origins
+from adjoin.compiler.backend.comments import Note, Noted, comment, with_note
 from adjoin.compiler.backend.wrapping import INDENT, WIDTH, fitted
 from adjoin.compiler.backend.wrapping import quoted as quoted
 from adjoin.compiler.base import limits
@@ -34,13 +35,10 @@ class Suite:
     header: str
     body: list["Suite | str"] = field(default_factory=list)
     site: Site | None = field(default=None, compare=False)
+    note: Note | None = field(default=None, compare=False)
 
 
 Line = Suite | str
-
-
-def comment(text: str) -> str:
-    return "# " + "".join(c if c.isprintable() else " " for c in text).strip()
 
 
 def check_nesting(lines: Iterable[Line], depth: int = 0, loops: int = 0, site: Site | None = None) -> None:
@@ -54,11 +52,14 @@ def check_nesting(lines: Iterable[Line], depth: int = 0, loops: int = 0, site: S
         check_nesting(suite.body, depth + 1, inside, at)
 
 
-def render(lines: Iterable[Line], indent: str = "") -> list[str]:
+def render(lines: Iterable[Line], indent: str = "", comments: bool = True) -> list[str]:
     text = []
     for line in lines:
         if isinstance(line, Suite):
-            text += [*fitted(line.header, indent), *render(line.body or ["pass"], indent + INDENT)]
+            text += with_note(fitted(line.header, indent), line.note if comments else None, indent)
+            text += render(line.body or ["pass"], indent + INDENT, comments)
+        elif isinstance(line, Noted) and comments:
+            text += with_note(fitted(line, indent), line.note, indent)
         elif line.startswith("#") and len(indent + line) > WIDTH:
             text.append((indent + line)[: WIDTH - 3] + "...")
         elif isinstance(line, origins.Raising):
@@ -116,7 +117,7 @@ class Module:
 
     def share(self, key: object, lines: Sequence[Line]) -> object:
         """The key in `shared` of a function with these lines. Only those that raise for the same lines are one."""
-        sites = origins.sites_of(render(lines))
+        sites = origins.sites_of(render(lines, comments=False))
         key = key, *((each[0].file, each[0].line) for each in sites)
         for known, new in zip(self._sites.setdefault(key, sites), sites):
             known += [site for site in new if site not in known]
@@ -125,7 +126,7 @@ class Module:
     def numba_type(self, type: Type) -> str:
         scalar = self.use(f"numba.{'boolean' if type.dtype == bool else type.dtype}")
         if type.rank is None:
-            return scalar
+            return self.constant(str(type.dtype).upper(), scalar)
         text = f'numba.types.Array({scalar}, {type.rank}, "{"C" if type.contiguous else "A"}")'
         return self.constant(f"{type.dtype}_{type.rank}d{'' if type.contiguous else '_strided'}".upper(), text)
 

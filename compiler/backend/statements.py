@@ -1,16 +1,17 @@
-"""Writes IR operations as Python statements, with a comment that names the source line of each block."""
+"""Writes IR operations as Python statements, and notes the source line of each run of them."""
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from adjoin.compiler.backend.comments import Note, Noted
 from adjoin.compiler.backend.expressions import AND, BIT_OR, SUM, Expressions, tuple_text
-from adjoin.compiler.backend.module import Line, Suite, comment, quoted
+from adjoin.compiler.backend.module import Line, Suite, quoted
 from adjoin.compiler.backend.origins import raising
 from adjoin.compiler.backend.polling import STRIP
-from adjoin.compiler.backend.variables import Variables, is_free, leaving
+from adjoin.compiler.backend.variables import WIDEST, Variables, atoms, is_free, leaving
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import (
     FOREVER,
@@ -22,9 +23,12 @@ from adjoin.compiler.ir.nodes import (
     Call,
     Check,
     Const,
+    Dim,
     Exit,
     If,
     Launch,
+    Linear,
+    Load,
     Loop,
     Mark,
     Op,
@@ -35,6 +39,7 @@ from adjoin.compiler.ir.nodes import (
     Release,
     Rewind,
     Role,
+    Scalar,
     Spread,
     Store,
     Unbox,
@@ -47,6 +52,7 @@ from adjoin.compiler.signature.names import Names
 if TYPE_CHECKING:
     from adjoin.compiler.backend.functions import Writer
 
+MOST_STACKED = 16  # values in one push or pop
 # Where each thread or block starts on a strided loop, and its step.
 STRIDES = {
     Role.GRID: ("cuda.grid(1)", "cuda.gridsize(1)"),
@@ -59,25 +65,74 @@ class Statements:
     def __init__(self, writer: "Writer", variables: Variables, names: Names) -> None:
         self.writer, self.module, self.variables, self.names = writer, writer.module, variables, names
         self.e = Expressions(writer.module, variables, writer.exact)
+        self.last_note: Note | None = None
+        self.stores: dict[Value, Store] = {}  # that are made by their values' assignments
 
-    def block(self, ops: Sequence[Op], comments: bool = False) -> list[Line]:
-        """With `comments` every source line is named; otherwise only those of outlined loops."""
-        lines, last = list[Line](), None
+    def block(self, ops: Sequence[Op]) -> list[Line]:
+        lines = list[Line]()
         written = [
             op for op in ops if op not in self.variables.unused and self.variables.inlined.isdisjoint(op.results)
         ]
-        for _, group in itertools.groupby(written, _failure):
+        for _, group in itertools.groupby(self.paired(written), _kind):
             op, *alike = group
             if isinstance(op, Check):
                 lines.append(self.check([op, *alike]))
-                continue
-            if (site := op.site) and (comments and op.blocks or op in self.writer.outlined):
-                note = comment(f"{'reverse of ' if site.reverse else ''}{site.short}: {site.text}")
-                if note != last:
-                    lines.append(note)
-                last = note
-            lines += (replace(line, site=site) if isinstance(line, Suite) else line for line in self.statement(op))
+            elif isinstance(op, (Push, Pop)):
+                run = [op, *alike]
+                lines += (self.stacked(run[k : k + MOST_STACKED]) for k in range(0, len(run), MOST_STACKED))
+            else:
+                lines += self.noted_statement(op)
         return lines
+
+    def paired(self, ops: Sequence[Op]) -> Iterator[Op]:
+        """Leaves out each store of the value just computed, which `assign` makes: `x = x_tape[i] = ...`."""
+        last = None
+        for op in ops:
+            if isinstance(op, Store) and last and not op.add and not op.atomic and last.results == [op.value]:
+                if self.is_plain(last) and not any(map(self.variables.inlined.__contains__, op.args[:-1])):
+                    if op.value not in (atom for index in op.indices for atom in atoms(index)):
+                        self.stores[op.value], last = op, None
+                        continue
+            yield (last := op)
+
+    def is_plain(self, op: Op) -> bool:
+        return isinstance(op, (Scalar, Load)) and op not in self.writer.sums
+
+    def noted_statement(self, op: Op) -> list[Line]:
+        is_loop = bool(op.blocks) and not isinstance(op, If)
+        note = self.note(op, op.args, quoting=is_loop)
+        lines = self.statement(op)
+        first = next((k for k, line in enumerate(lines) if isinstance(line, Suite)), 0)
+        if op.blocks and self.variables.called(op) is None:
+            self.last_note = None
+        if lines:
+            lines[first] = _with(lines[first], note)
+        return [replace(line, site=op.site) if isinstance(line, Suite) else line for line in lines]
+
+    def note(self, op: Op | None, values: Sequence[Value], quoting: bool = False) -> Note | None:
+        """For the statement of an operation, with these values written in it. Only the first of a run has one."""
+        ops = [op] if op else []
+        pending = list(values)
+        while pending:
+            if (value := pending.pop()) in self.variables.inlined and value.op:
+                ops.append(value.op)
+                pending += value.op.args
+        sites = [each.site for each in ops if each.site and not isinstance(each, (Dim, Linear))]
+        if not sites or (note := Note.of(sites, quoting)) == self.last_note:
+            return None
+        self.last_note = note
+        return note
+
+    def noted(self, text: str, op: Op | None, values: Sequence[Value]) -> Line:
+        return _with(text, self.note(op, values))
+
+    def stacked(self, ops: Sequence[Op]) -> Line:
+        """Both name the values in the order of the stack."""
+        if isinstance(ops[0], Push):
+            return self.e.call("push", "tape", *(self.e(op.args[0]) for op in ops)).text
+        results = [op.result for op in reversed(ops)]
+        types = (self.module.numba_type(result.type) for result in results)
+        return self.assign(results, self.e.call("pop", "tape", *types).text)[0]
 
     def check(self, ops: Sequence[Op]) -> Suite:
         """One test for checks that differ only in their last condition."""
@@ -92,16 +147,56 @@ class Statements:
     def assign(self, targets: Sequence[Value], text: str) -> list[Line]:
         # A variable keeps one type, and `_` is a loop's integer.
         names = (self.variables[x] if self.variables.is_used(x) or x.type is not INT else "_" for x in targets)
+        if targets and (store := self.stores.get(targets[0])):
+            element = self.e.element(store.array, store.indices)
+            return [
+                f"{element} = {text}"
+                if self.variables.is_used_once(targets[0])
+                else f"{next(names)} = {element} = {text}"
+            ]
         return [f"{', '.join(names)} = {text}" if targets else text]
 
     def move(self, targets: Sequence[Value], sources: Sequence[Value]) -> list[Line]:
-        """One assignment for each, unless one would overwrite what a later one reads."""
-        pairs = [(self.variables[target], self.e(source)) for target, source in zip(targets, sources)]
-        pairs = [(name, text) for name, text in pairs if name != text]
-        if any(name in re.findall(r"\w+", text) for k, (name, _) in enumerate(pairs) for _, text in pairs[k + 1 :]):
-            names, texts = (", ".join(side) for side in zip(*pairs))
-            return [f"{names} = {texts}" if len(names + texts) < 90 else f"({names}) = ({texts})"]
-        return [f"{name} = {text}" for name, text in pairs]
+        """All at once if one would overwrite what a later one reads. Else constants and variables share lines."""
+        moves = [(self.variables[target], self.e(source), source) for target, source in zip(targets, sources)]
+        moves = [move for move in moves if move[0] != move[1]]
+        read = [set(re.findall(r"\w+", text)) for _, text, _ in moves]
+        if any(name in words for k, (name, _, _) in enumerate(moves) for words in read[k + 1 :]):
+            names, texts = (", ".join(move[side] for move in moves) for side in (0, 1))
+            return [
+                self.noted(f"{names} = {texts}" if len(names + texts) < 90 else f"({names}) = ({texts})", None, sources)
+            ]
+        lines, plain, constants = list[Line](), list[tuple[str, str]](), dict[str, list[str]]()
+        for name, text, source in moves:
+            if isinstance(source, Const) and not source.type.is_array:
+                constants.setdefault(text, []).append(name)
+            elif text.isidentifier():
+                plain.append((name, text))
+            else:
+                lines += _at_once(plain)
+                plain.clear()
+                lines.append(
+                    self.noted(
+                        self.variables.is_inline(source) and self.increment(name, source) or f"{name} = {text}",
+                        None,
+                        [source],
+                    )
+                )
+        lines += _at_once(plain)
+        for text, group in constants.items():
+            lines += (" = ".join([*row, text]) for row in _rows(group, len(group)))
+        return lines
+
+    def increment(self, name: str, value: Value) -> str:
+        """`count += ...`, where that is what giving this value to the variable comes to."""
+        if isinstance(value.op, Linear):
+            for atom, factor in affine(value).terms:
+                if factor == 1 and not self.variables.is_inline(atom) and self.variables[atom] == name:
+                    rest = affine(value) - affine(atom)
+                    if not rest.terms and rest.offset < 0:
+                        return f"{name} -= {-rest.offset}"
+                    return f"{name} += {self.e.linear(rest).text}"
+        return ""
 
     def statement(self, op: Op) -> list[Line]:
         e, writer = self.e, self.writer
@@ -150,10 +245,10 @@ class Statements:
             case Call():
                 args_text = [*(["tape"] if op.callee.taped else []), *map(quoted, op.callee.words), *e.all(op.args)]
                 return self.assign(op.results, f"{writer.host_function(op)}({', '.join(args_text)})")
-            case Push() | Rewind() | Box() | Mark() | Release():
+            case Rewind() | Box() | Mark() | Release():
                 return self.assign(op.results, e.call(type(op).__name__.lower(), "tape", *e.all(op.args)).text)
-            case Pop():
-                return self.assign(op.results, e.call("pop", "tape", self.module.numba_type(op.result.type)).text)
+            case Linear() if increment := self.increment(self.variables[op.result], op.result):
+                return [increment]
             case Unbox():
                 return self.assign(op.results, ", ".join(self.unboxed(op, k) for k in range(len(op.results))))
         return self.assign(op.results, e.definition(op).text)
@@ -165,13 +260,15 @@ class Statements:
         return self.e.call("unbox", "tape", *args).text
 
     def branch(self, op: If) -> list[Line]:
-        first, second = (self.arm(op, block) for block in op.blocks)
+        note, first = self.last_note, self.arm(op, op.blocks[0])
+        self.last_note = note
+        second = self.arm(op, op.blocks[1])
         test = self.e.operand(op.args[0]).text
         if not first:
             first, second, test = second, first, self.negation(op.args[0])
         if second and isinstance(inner := second[0], Suite) and inner.header.startswith("if "):
             if all(isinstance(rest, Suite) and rest.header.startswith(("elif ", "else:")) for rest in second[1:]):
-                return [Suite(f"if {test}:", first), Suite(f"el{inner.header}", inner.body), *second[1:]]
+                return [Suite(f"if {test}:", first), replace(inner, header=f"el{inner.header}"), *second[1:]]
         return [suite for suite in (Suite(f"if {test}:", first), Suite("else:", second)) if suite.body]
 
     def negation(self, condition: Value) -> str:
@@ -188,10 +285,13 @@ class Statements:
         body = self.iteration(op, endless)
         index = self.variables[op.index]
         bounds = e.all([op.stop] if op.start is ZERO else [op.start, op.stop])
+        if op.stop is FOREVER and not endless:
+            bounds[-1] = self.module.constant("FOREVER", bounds[-1])
         if op.reverse:
             bounds = [self.before(op.stop), self.before(op.start), "-1"]
         if op.strided and op.role:
             bounds = [self.module.use(STRIDES[op.role][0]), bounds[0], STRIDES[op.role][1]]
+        self.last_note = None
         moves = self.move(params, op.args[2:])
         if op in self.writer.stripped:
             first, end = self.names.fresh("first"), self.names.fresh("end")
@@ -225,9 +325,10 @@ class Statements:
 
         Every run passes there once, so Numba makes new variables for it, and uses those in all of the text below.
         """
-        moves = self.move(op.body.params[1:], op.body.yields)
         if not op.exits:
-            return self.block(op.body.ops) + moves
+            return self.block(op.body.ops) + self.move(op.body.params[1:], op.body.yields)
+        note, self.last_note = self.last_note, None
+        moves, self.last_note = self.move(op.body.params[1:], op.body.yields), note
         if way_out := leaving(op):
             branch, side = way_out
             start = self.block(op.body.ops[:-1])
@@ -250,7 +351,35 @@ class Statements:
         return f"{self.e.operand(bound).at(SUM)} - 1"
 
 
-def _failure(op: Op) -> object:
+def _with(line: Line, note: Note | None) -> Line:
+    if note is None or isinstance(line, Suite):
+        return replace(line, note=note) if isinstance(line, Suite) else line
+    noted = Noted(line)
+    noted.note = note
+    return noted
+
+
+def _at_once(moves: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """Python makes no tuple for so few."""
+    for row in _rows([f"{name} {text}" for name, text in moves], 3):
+        names, texts = zip(*(move.split() for move in row))
+        yield f"{', '.join(names)} = {', '.join(texts)}"
+
+
+def _rows(texts: Sequence[str], most: int) -> Iterator[list[str]]:
+    row = list[str]()
+    for text in texts:
+        if row and (len(row) == most or len(" = ".join([*row, text])) > WIDEST):
+            yield row
+            row = []
+        row.append(text)
+    yield from [row] if row else []
+
+
+def _kind(op: Op) -> object:
+    """Equal for operations that one statement can do, if they follow each other."""
+    if isinstance(op, (Push, Pop)):
+        return type(op)
     return (op.error, op.message, op.site and op.site.short, *op.args[:-1]) if isinstance(op, Check) else op
 
 

@@ -3,10 +3,11 @@
 Values that control flow hands on share a variable wherever their lives do not overlap, so that most moves vanish.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from adjoin.compiler.analysis.alias import written_arrays
+from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.ir.affine import affine, comparison
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.nodes import (
@@ -20,16 +21,20 @@ from adjoin.compiler.ir.nodes import (
     Loop,
     Op,
     Place,
+    Pop,
     Recur,
     Reshape,
     Scalar,
+    Store,
     Value,
     View,
     applied,
 )
+from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.signature.names import Names
 
 WIDEST = 84  # an expression that would take more columns is split
+MOST_PASSED = 6  # a load is written after fewer stores than this
 MOST_TWINS = 32  # variables of the same name that a value tries to share
 INDEX_NAMES = "ijklmnpqrs"
 
@@ -37,12 +42,23 @@ INDEX_NAMES = "ijklmnpqrs"
 def is_free(value: Value) -> bool:
     """Arithmetic and comparisons of indices are written out wherever they are used."""
     simple = isinstance(value.op, Linear) or comparison(value) is not None
-    return simple and not value.name and value.op is not None and len(value.op.args) <= 3
+    if not simple or value.is_named or value.op is None:
+        return False
+    return len(value.op.args) <= 3 and not any(map(_is_count, value.op.args))
+
+
+def _is_count(value: Value) -> bool:
+    return (source := applied(value, "cast")) is not None and source[0].type is BOOL
 
 
 def atoms(value: Value) -> list[Value]:
     """The value, or if it is written out, what it is written from."""
     return [atom for arg in value.op.args for atom in atoms(arg)] if value.op and is_free(value) else [value]
+
+
+def _is_only_added(value: Value, user: Op | Block | None) -> bool:
+    """`d_x[i] += ...` says as much as a variable for the cotangent would."""
+    return isinstance(user, Store) and user.add and user.value is value and bool(user.site and user.site.reverse)
 
 
 def leaving(loop: Loop) -> tuple[If, int] | None:
@@ -66,8 +82,9 @@ class Variables:
         called: Callable[[Op], list[Value] | None],
         sums: dict[Op, Value],
         names: Names,
+        memory: Memory,
     ) -> None:
-        self.params, self.called, self.sums = set(params), called, sums
+        self.params, self.called, self.sums, self.memory = set(params), called, sums, memory
         self.inlined, self.unused = set[Value](), set[Op]()
         self._uses = Counter[Value]()
         self._user: dict[Value, Op | Block | None] = {}
@@ -92,6 +109,9 @@ class Variables:
 
     def is_used(self, value: Value) -> bool:
         return self._uses[value] > 0
+
+    def is_used_once(self, value: Value) -> bool:
+        return self._uses[value] == 1
 
     def yields(self, block: Block) -> list[Value]:
         loop = block.owner
@@ -128,24 +148,33 @@ class Variables:
                 user = self._user.get(op.result)
                 here = user is block or isinstance(user, Op) and user.block is op.block and self.called(user) is None
                 width = 2 + sum(widths.get(arg, len(arg.name or "i - 1") + 1) for arg in op.args)
-                simple = not op.result.name and op not in self.sums
+                simple = (not op.result.is_named or _is_only_added(op.result, user)) and op not in self.sums
                 if self._uses[op.result] == 1 and here and simple and width <= WIDEST:
                     widths[op.result] = width
         # Backward, to know where each expression is evaluated: a load must not move past a write or under a condition.
-        writes, seen = 0, dict[Op | Block | None, tuple[int, bool]]({block: (0, False)})
+        writes, seen = list[Op](), dict[Op | Block | None, tuple[int, bool]]({block: (0, False)})
         for op in reversed(ops):
             value = op.results[0] if op.results else None
             if value is not None and value in widths and (user := self._user.get(value)) in seen:
                 position, lazy = seen[user]
                 lazy |= isinstance(user, Scalar) and user.name in ("select", "and", "or") and user.args[0] is not value
-                if not isinstance(op, Load) or position == writes and not lazy:
+                if (
+                    not isinstance(op, Load)
+                    or not lazy
+                    and self._outlasts(op, writes[position : position + MOST_PASSED])
+                ):
                     self.inlined.add(value)
                     seen[op] = position, lazy
                     continue
-            writes += any(written_arrays(each) or isinstance(each, (Recur, Barrier)) for each in op.walk())
-            seen[op] = writes, False
+            if any(written_arrays(each) or isinstance(each, (Recur, Barrier)) for each in op.walk()):
+                writes.append(op)
+            seen[op] = len(writes), False
             for nested in self._blocks(op):
                 self._inline(nested.ops, nested)
+
+    def _outlasts(self, load: Load, writes: Sequence[Op]) -> bool:
+        stores = [op for op in writes if isinstance(op, Store) and not self.memory.may_alias(op.array, load.array)]
+        return len(stores) == len(writes) < MOST_PASSED
 
     def _bits(self, values: Iterable[Value]) -> int:
         found = 0
@@ -233,13 +262,19 @@ class Variables:
         for priority, source, target in sorted(self._moves, key=lambda move: move[0]):
             self._merge(source, target, forced=priority < 0)
         groups: dict[Value, list[Value]] = {}
-        for value in sorted(self._order, key=lambda value: (value not in self.params, value.serial)):
+        ranks = {value: value.serial for value in self._order}
+        # Values of one name are numbered as they were when they were pushed.
+        popped = (value for value in sorted(ranks, key=ranks.__getitem__) if isinstance(value.op, Pop))
+        for _, (*run,) in itertools.groupby(popped, lambda value: value.block):
+            ranks.update(zip(run, (value.serial for value in reversed(run))))
+        for value in sorted(ranks, key=lambda value: (value not in self.params, ranks[value])):
             groups.setdefault(self._leader(value), []).append(value)
         self._names = assigned = dict[Value, str]()
         by_wish: dict[str, list[Value]] = {}
         for leader, members in groups.items():
             handed_on = (each for each in members if each.op is None and each not in self.params)
-            wish = next((each.name for each in (*handed_on, *members) if each.name), "") or self._describe(members[0])
+            named = [each for each in (*handed_on, *members) if each.name]
+            wish = max(named, key=lambda each: each.is_named).name if named else self._describe(members[0])
             # Scalars of one name share a variable where they can, as they did in the source.
             shares = not leader.type.is_array and bool(wish)
             twins = by_wish.get(wish, [])[-MOST_TWINS:] if shares else []
@@ -259,8 +294,7 @@ class Variables:
         if isinstance(op, Dim) and known(op.args[0]):
             return f"{known(op.args[0])}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
         if isinstance(op, Load) and (array := known(op.array) or origin(op.array).name):
-            if array.startswith("saved") or "_tape" in array:
-                return array.partition("_tape")[0] * ("_tape" in array)
+            array = array.partition("_tape")[0]
             parts = [known(form.atoms[-1]) if form.terms else str(form.offset) for form in map(affine, op.indices)]
             return f"{array}_{''.join(parts) if all(0 < len(part) < 3 for part in parts) else 'at'}"
         if op is None and isinstance(loop, Loop) and value is loop.index:

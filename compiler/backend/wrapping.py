@@ -62,7 +62,18 @@ def _widest(outline: str) -> tuple[int, int]:
 
 
 def _around(head: str, inside: str, tail: str, indent: str) -> list[str]:
-    return [indent + head, *_flowed(inside, indent + INDENT), indent + tail]
+    """The inside is aligned with its bracket if that takes fewer rows than a block of its own."""
+    block = [indent + head, *_flowed(inside, indent + INDENT), indent + tail]
+    margin = len(indent + head)
+    if margin > 2 * WIDTH // 3:
+        return block
+    rows = _flowed(inside, " " * margin)
+    rows[0] = indent + head + rows[0][margin:]
+    if len(rows[-1] + tail) <= WIDTH:
+        rows[-1] += tail
+    else:
+        rows.append(" " * margin + tail)
+    return rows if len(rows) < len(block) and max(map(len, rows)) <= WIDTH else block
 
 
 def _flowed(text: str, indent: str) -> list[str]:

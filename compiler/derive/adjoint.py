@@ -154,8 +154,8 @@ class _Reverse:
 
     def take(self, value: Value) -> Value:
         cotangent = self.cotangents.pop(value, filler(value.type))
-        if not isinstance(cotangent, Const) and not cotangent.name and cotangent.serial > self.first:
-            cotangent.name = derivative_name(value)
+        if cotangent.serial > self.first:
+            cotangent.offer_name(derivative_name(value))
         return cotangent
 
     def shadow(self, array: Value) -> Value:

@@ -16,6 +16,7 @@ from adjoin.compiler.ir.nodes import (
     ZERO,
     Block,
     Call,
+    Description,
     Function,
     If,
     Loop,
@@ -91,6 +92,7 @@ class _Counter(Rewriter):
             if self.in_memory:
                 self.b.store(self.in_memory, [slot], count, add=True)
             else:
+                count.offer_name(Description(f"{self.events[slot][0]}s"))
                 self.counts[slot] = self.counts.get(slot, Affine()) + affine(count)
 
     def _counted(self, block: Block, slots: Sequence[int], starts: Sequence[Value] = ()) -> list[Value]:

@@ -13,6 +13,7 @@ from adjoin.compiler.ir.nodes import (
     Box,
     Check,
     Const,
+    Description,
     Dim,
     Function,
     If,
@@ -46,7 +47,8 @@ def rule_for(rules: Mapping[type[Op], Rule], op: Op) -> Rule:
 
 
 def derivative_name(value: Value, order: int = 1) -> str:
-    return f"d{order if order > 1 else ''}_{value.name}" if value.name else ""
+    text = f"d{order if order > 1 else ''}_{value.name}" if value.name else ""
+    return text if value.is_named else Description(text)
 
 
 class Shadowing(Rewriter):
@@ -67,8 +69,7 @@ class Shadowing(Rewriter):
         for position, value in enumerate(old):
             self.companions[value] = list(new[position * self.count :][: self.count])
             for order, companion in enumerate(self.companions[value], 1):
-                if not isinstance(companion, Const):
-                    companion.name = companion.name or derivative_name(value, order)
+                companion.offer_name(derivative_name(value, order))
 
     def begin(self, function: Function) -> None:
         """Arrays that came without a shadow get a hidden one."""

@@ -20,7 +20,7 @@ from adjoin.compiler.derive.replay import on_tape
 from adjoin.compiler.derive.snapshots import Home, find_homes
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Index
-from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.naming import describe, description
 from adjoin.compiler.ir.nodes import (
     TAPE,
     Alloc,
@@ -84,7 +84,7 @@ class NeedsStack(Exception):
 
 def record(sweeps: Sweeps, recompute: bool = True, device: bool = False) -> Function:
     """Without `recompute`, every value that the reverse sweep uses is stored."""
-    function = sweeps.function
+    function = describe(sweeps.function)
     memory = Memory(function)
     forward = {block for block in sweeps.mirror.values() if block.owner is not None}
     kernels = Kernels(device, sweeps.turns)
@@ -163,6 +163,10 @@ def _needs_kernel_table(value: Value, kernels: Kernels) -> bool:
     return kernels.device or kernel is not None and kernel not in _counted_nest(value.block, kernels.turns)
 
 
+def _name(value: Value) -> str:
+    return value.name or description(value)
+
+
 def _site_of(value: Value) -> Site | None:
     op = value.op or value.block.owner
     return op.site if op else None
@@ -219,9 +223,9 @@ class _Record(Rewriter):
     def _tabulate(self, loops: list[Loop], values: list[Value], anchor: Loop) -> None:
         """The table is made just before `anchor`."""
         first, saved = values[0], self.saved.setdefault(values[0].block, _Saved())
-        name = first.name or (origin(first.op.array).name if isinstance(first.op, Load) else "")
+        name = _name(first) if len(values) == 1 else anchor.site.function.strip("<_>") if anchor.site else "loop"
         type = array_type(first.type.dtype, len(loops) + (len(values) > 1) + (saved.runs is not None))
-        array = Value(type, anchor.block, name=f"{name}_tape" if name and len(values) == 1 else "saved")
+        array = Value(type, anchor.block, name=f"{name}_tape" if name else "")
         saved.tables.append(table := _Table(self._outlives(array), loops, values))
         self.tables.setdefault(anchor, []).append(table)
 
@@ -305,7 +309,9 @@ class _Record(Rewriter):
             self.bind([value], [self.b.measure(self.b.add(Pop(TAPE, label), [], [value.type]).result)])
         row = self._row(saved, -1)
         for table in saved.tables:
-            self.bind(table.values, [self.b.load(*self._element(table, k, row)) for k in range(len(table.values))])
+            for column, value in enumerate(table.values):
+                self.b.site = _site_of(value)
+                self.bind([value], [self.b.load(*self._element(table, column, row))])
         for op in forward.ops:
             if self.recomputed.isdisjoint(op.results):
                 continue

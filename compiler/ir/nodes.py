@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 _serials = itertools.count(1)
 
 
+class Description(str):
+    """A name that the compiler made up. It gives way to the user's, and its value needs no variable of its own."""
+
+
 class Value:
     """`op` defines it, or is None for a block's parameter. `serial` orders values as they were defined.
 
@@ -40,6 +44,15 @@ class Value:
 
     def __repr__(self) -> str:
         return f"%{self.name}.{self.serial}"
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.name) and not isinstance(self.name, Description)
+
+    def offer_name(self, name: str) -> None:
+        """The first name stays, unless it is only a Description and this one is not."""
+        if not self.name or name and isinstance(self.name, Description) and not isinstance(name, Description):
+            self.name = name
 
 
 class Block:
@@ -98,6 +111,9 @@ class Const(Value):
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+    def offer_name(self, name: str) -> None:
+        """Constants are shared."""
 
 
 _constants: dict[tuple[Type, int | str], Const] = {}

@@ -14,7 +14,7 @@ def show(function: Function) -> str:
         if isinstance(value, Const):
             return repr(value.value)
         number = numbers.setdefault(value, len(numbers))
-        return f"%{value.name}.{number}" if value.name else f"%{number}"
+        return f"%{value.name}.{number}" if value.is_named else f"%{number}"
 
     def declared(values: Iterable[Value]) -> str:
         return ", ".join(f"{name(value)}: {value.type}" for value in values)

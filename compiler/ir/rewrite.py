@@ -9,7 +9,6 @@ from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
     Check,
-    Const,
     Dim,
     Function,
     If,
@@ -46,8 +45,7 @@ class Rewriter:
     def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
         for before, after in zip(old, new, strict=True):
             self.values[before] = after
-            if before.name and not after.name and not isinstance(after, Const):
-                after.name = before.name
+            after.offer_name(before.name)
 
     def run(self, function: Function) -> Function:
         self.b.function.name, self.b.function.observed = function.name, function.observed

@@ -148,8 +148,8 @@ class _Fuse(Rewriter):
     def visit(self, op: Op) -> None:
         if isinstance(op, Load) and (source := op.array.op) in self.fused and source is not None:
             self.bind(op.results, self.enter(source.body, self.all(op.indices)))
-            if op.array.name and not self[op.result].name and isinstance(self[op.result].op, Scalar):
-                self[op.result].name = op.array.name
+            if isinstance(self[op.result].op, Scalar):
+                self[op.result].offer_name(op.array.name)
             self.b.site = op.site
         elif op not in self.fused:
             super().visit(op)

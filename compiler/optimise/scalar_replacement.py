@@ -14,6 +14,7 @@ from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
     Const,
+    Description,
     Function,
     If,
     Linear,
@@ -23,7 +24,6 @@ from adjoin.compiler.ir.nodes import (
     Role,
     Store,
     Value,
-    constant,
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
@@ -101,8 +101,7 @@ class _Scalarise(Rewriter):
     def write(self, cells: Sequence[Cell], values: Sequence[Value]) -> None:
         for cell, value in zip(cells, values, strict=True):
             self.cells[cell] = value
-            if not value.name and not isinstance(value, Const):
-                value.name = _name(cell)
+            value.offer_name(_name(cell))
 
     def visit(self, op: Op) -> None:
         if isinstance(op, Alloc) and op.result in self.arrays:
@@ -144,4 +143,5 @@ class _Scalarise(Rewriter):
 
 
 def _name(cell: Cell) -> str:
-    return "_".join([cell[0].name, *map(repr, cell[1:] or [constant(0)])]) if cell[0].name else ""
+    text = "_".join([cell[0].name, *map(repr, cell[1:])]) if cell[0].name else ""
+    return text if cell[0].is_named else Description(text)

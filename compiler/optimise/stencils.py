@@ -95,8 +95,8 @@ class _Gather(Rewriter):
                     total = b.apply("add", total, term)
                 totals[row, offset] = total
             # Named, so that they are written before the stores: LLVM can then vectorise the recurrence.
-            for total in (totals[place] for place in ahead if totals[place].op):
-                total.name = total.name or "next_ahead"
+            for row, total in ((place[0], totals[place]) for place in ahead if totals[place].op):
+                total.offer_name(f"{self[row[0]].name}_next")
             for row, at in rows.items():
                 self._add(row, min(at), totals[row, min(at)])
             return [totals[place] for place in ahead]
@@ -107,7 +107,8 @@ class _Gather(Rewriter):
                 self._add(row, offset, value)
             return []
 
-        types = [row[0].type.element for row, _ in ahead]
-        results = self.loop(loop, extra=[Carry(filler(type), type, "ahead") for type in types], around=body)
+        arrays = [self[row[0]] for row, _ in ahead]
+        carries = [Carry(filler(each.type.element), each.type.element, f"{each.name}_ahead") for each in arrays]
+        results = self.loop(loop, extra=carries, around=body)
         self.bind(loop.results, results[: len(loop.results)])
         b.branch(b.at_least_zero(affine(self[loop.stop]) - affine(self[loop.start]) - 1), flush)

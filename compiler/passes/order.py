@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from adjoin.compiler.derive.accumulators import widen_accumulators
 from adjoin.compiler.derive.loop_state import settle_states
+from adjoin.compiler.ir.naming import describe
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.optimise.buffers import reuse_buffers
@@ -55,6 +56,7 @@ COPIES = Pass("copies", elide_copies)
 MARKERS = Pass("markers", drop_markers, required=True)
 ZERO_BRANCHES = Pass("zero_branches", skip_zeros)
 ACCUMULATORS = Pass("accumulators", widen_accumulators, required=True)
+NAMES = Pass("names", describe, required=True)
 HALF_POWERS = Pass("half_powers", take_roots)
 # On a device, stencils are gathered by other means, and each thread needs its own scratch arrays.
 THREADS = Pass("threads", spread, device=False)
@@ -70,7 +72,7 @@ SINGLE_WRITER = Pass("single_writer", keep_one_writer, required=True, device=Tru
 # Before the first transform, between two, and after the last
 BEFORE = (
     *(SIMPLIFY, DEAD, BUFFERS, FUSE, LOWER, UNROLL, DEAD, LOOP_STATE, SCALARISE, INDUCTION, INDUCTION, DEAD),
-    *(SINGLE_WRITER, DEAD, HOIST, DEAD, LOCALISE, PARALLELISE),
+    *(SINGLE_WRITER, DEAD, HOIST, DEAD, LOCALISE, PARALLELISE, NAMES),
 )
 BETWEEN = DEAD, FUSE, LOWER, DEAD, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD, PARALLELISE
 AFTER = DEAD, FUSE, LOWER, MARKERS, DEAD, ACCUMULATORS, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD

@@ -18,13 +18,19 @@ class Origin:
     path: str
     name: str
     captured: bool = False
+    owner: str = field(default="", compare=False)  # the variable for what has this field or key
+
+    @property
+    def variable(self) -> str:
+        """What emitted code calls it: `p["mu"]` is `p_mu`."""
+        return f"{self.owner}_{self.name}" if self.owner else self.name
 
     def attribute(self, name: str) -> "Origin":
-        return Origin(self.path + attribute_step(name), name, self.captured)
+        return Origin(self.path + attribute_step(name), name, self.captured, self.variable)
 
     def item(self, key: object) -> "Origin":
-        name = key if isinstance(key, str) else f"{self.name}_{key}"
-        return Origin(f"{self.path}[{key_text(key)}]", name, self.captured)
+        name, owner = (key, self.variable) if isinstance(key, str) else (f"{self.name}_{key}", self.owner)
+        return Origin(f"{self.path}[{key_text(key)}]", name, self.captured, owner)
 
     @property
     def is_global(self) -> bool:

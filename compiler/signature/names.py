@@ -33,6 +33,8 @@ class Names:
         wish = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wish))
         if not wish.isidentifier() or wish.startswith("__") and wish.endswith("__"):  # those are Python's own
             wish = f"v{wish}"
+        if wish in RESERVED and wish in self.taken and f"{wish}_" not in self.taken:
+            wish += "_"
         if wish in self.taken:
             return self._numbered(f"{wish}_", 2)
         self.taken.add(wish)

@@ -32,7 +32,7 @@ from adjoin.compiler.frontend.python import (
     recursion,
     statements,
 )
-from adjoin.compiler.frontend.state import merge, structured, typed_inputs, unions
+from adjoin.compiler.frontend.state import structured, typed_inputs, unions, variable_names
 from adjoin.compiler.frontend.state.control import branch, flag, for_options
 from adjoin.compiler.frontend.state.natives import NESTINGS, Native
 from adjoin.compiler.frontend.state.numba_frames import NumbaFrame, calling, in_numba, is_typed_by_numba
@@ -396,7 +396,7 @@ def enter(t: Tracer, syntax: Syntax, around: Frame, variables: dict[Any, Any]) -
 def _body(t: Tracer, syntax: Syntax, variables: dict[str, Any]) -> Any:
     t.at(syntax.node)
     for name, value in () if t.frame.library else variables.items():
-        merge.name(value, name)
+        variable_names.name_argument(value, syntax.name, name, t.state)
         if syntax in t.numba.locals:
             t.set(name, numba_typing.as_declared(t, name, value))
     if isinstance(syntax.node, cst.Lambda):

@@ -11,10 +11,11 @@ from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.parsing.syntax import Syntax
 from adjoin.compiler.frontend.state.contexts import Activation
-from adjoin.compiler.frontend.state.merge import Merger, Slot, name
+from adjoin.compiler.frontend.state.merge import Merger, Slot
 from adjoin.compiler.frontend.state.templates import EMPTY, Among, Clash, Copy, Empty, Hole, Template, holes
 from adjoin.compiler.frontend.state.tracer import Diverges, State, Tracer
 from adjoin.compiler.frontend.state.values import UNUSED, Frame, same
+from adjoin.compiler.frontend.state.variable_names import name_entry
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import ZERO, Block, Label, Op, Recur, Recursion, Value, constant
 from adjoin.compiler.ir.types import INT
@@ -160,7 +161,7 @@ class _Region:
         variables = {key: merger.build(each, values, t.state) for key, each in self.params.items()}
         for (owner, key), template in self.changed.items():
             t.state[owner] = {**t.state.get(owner, {}), key: merger.build(template, values, t.state)}
-            name(t.state[owner][key], key if isinstance(key, str) else "")
+            name_entry(owner, key, t.state[owner][key], t.state)
         limit = constant(min(t.settings.recursion_limit, DEEPEST_AT_RUN_TIME))
         t.check(RecursionError, "maximum recursion depth exceeded", b.apply("ge", self.depth, limit))
         try:

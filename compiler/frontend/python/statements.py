@@ -31,7 +31,7 @@ from adjoin.compiler.frontend.python import (
     stepped_generators,
     text,
 )
-from adjoin.compiler.frontend.state import control, merge, unions
+from adjoin.compiler.frontend.state import control, unions, variable_names
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Diverges, Tracer
@@ -79,7 +79,7 @@ def assign(t: Tracer, target: cst.BaseExpression, value: Any) -> None:
         name = expressions.identifier(t, target)
         value = numba_typing.as_declared(t, name, value)
         if not t.frame.library:
-            merge.name(value, name)
+            variable_names.name(value, name, t.state)
         if t.frame.syntax and name in t.frame.syntax.globals and t.frame.cls is not iteration.Lazy:
             return python_calls.assign_global(t, name, value)
         frame = _home(t, name)

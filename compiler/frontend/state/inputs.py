@@ -274,7 +274,7 @@ class Inputs:
         return self._opaque(value, origin)
 
     def leaf(self, value: Any, origin: Origin, type: Type, active: bool, fresh: bool = False) -> Value:
-        name = origin.path if origin.path.isidentifier() and not fresh else self.names.fresh(origin.name)
+        name = origin.path if origin.path.isidentifier() and not fresh else self.names.fresh(origin.variable)
         self.interface.leaves.append(Leaf(origin, type, value, name, active and type.inexact))
         param = self.b.param(type, name, self.b.function.body)
         self.leaves[param] = self.interface.leaves[-1]

@@ -55,6 +55,7 @@ from adjoin.compiler.frontend.state.values import (
     same,
     type_of,
 )
+from adjoin.compiler.frontend.state.variable_names import name_entry
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import FALSE, TRUE, Block, Const, Copied, Value, constant, filler
 from adjoin.compiler.ir.types import array_type, scalar_type
@@ -66,12 +67,6 @@ Slot = tuple[Object, Hashable]
 DEEPEST = 12
 MOST_SORTS = 16  # of values that are not constants: a tuple that grows in a loop must not widen for ever
 PARENT, IDENTITY = "<parent>", "<identity>"
-FLAG_NAMES: dict[Hashable, str] = {
-    Key.SKIP: "skipping",
-    Key.BREAK: "stopped",
-    Key.DONE: "returned",
-    Key.RESULT: "result",
-}
 
 
 class Merger:
@@ -376,7 +371,7 @@ class Merger:
         state = {owner: contents for owner, contents in base.items() if self.lasts(owner)}
         for (owner, key), template in templates.items():
             value = self.build(template, values, state)
-            name(value, key if isinstance(key, str) else FLAG_NAMES.get(key, ""))
+            name_entry(owner, key, value, state)
             state[owner] = {**state.get(owner, {}), key: value}
         return state
 
@@ -411,10 +406,3 @@ def _sort(value: Any) -> Any:
     if is_number(value):
         return widening.sort_of((type_of(value), is_weak(value)))
     return found[0] if (found := parts(value)) else Fixed(value, None)
-
-
-def name(value: Any, text: str) -> None:
-    """Let the IR value behind a variable have its name, unless it has one."""
-    value = value.value if isinstance(value, Maybe) else value
-    if isinstance(value, (Number, Array)) and not value.ir.name and not isinstance(value.ir, Const):
-        value.ir.name = text

@@ -51,6 +51,7 @@ from adjoin.compiler.frontend.state.values import (
     number,
     type_of,
 )
+from adjoin.compiler.frontend.state.variable_names import name_entry
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Const, Label, Value, constant
 from adjoin.compiler.ir.types import INT, Type
@@ -326,6 +327,8 @@ class Tracer:
             raise heap_objects.Retrace
         if owner.origin is not None:
             self.inputs.note_write(owner, self.site)
+        if isinstance(key, str) and not isinstance(owner, Frame):
+            name_entry(owner, key, value, self.state)
         if (group := self.heap.group(owner)) is not None and not isinstance(key, Rank):
             return heap_objects.store(self, owner, group, key, value)
         related = self.kin(owner)

@@ -69,6 +69,7 @@ class Object:
     actual: Any = None
     places: frozenset[Hashable] = frozenset()  # where in the code it may have been made
     identity: Any = None  # as `object_ids` gives it
+    name: str = ""  # of the first variable that held it
 
 
 @dataclass(eq=False)
