@@ -14,11 +14,27 @@ from adjoin.compiler.ir.nodes import Alloc, Block, Const, Dim, Linear, Load, Op,
 def arrange(block: Block, memory: Memory) -> None:
     ops = list(block.walk())
     if not any(isinstance(op, (Recur, Release)) for op in ops):
+        _raise_partials(block)
         _raise_stores(block, ops, memory)
         _sink(block, ops, memory)
     for op in block.ops:
         for nested in op.blocks:
             arrange(nested, memory)
+
+
+def _raise_partials(block: Block) -> None:
+    """One that is stored, such as the cosine for a sine, goes beside its operation. Then its operand may change."""
+    stored = {op.value for op in block.ops if isinstance(op, Store) and not op.add}
+    first, after = dict[object, Op](), dict[Op, list[Op]]()
+    for op in block.ops:
+        if isinstance(op, Scalar) and op.result.type.inexact:
+            operands = [arg for arg in op.args if not isinstance(arg, Const)]
+            if len(operands) == 1 and op.result in stored and (earlier := first.get((operands[0], op.site))):
+                after.setdefault(earlier, []).append(op)
+            else:
+                first.update({(each, op.site): op for each in operands if (each, op.site) not in first})
+    moved = {op for group in after.values() for op in group}
+    block.ops = [each for op in block.ops if op not in moved for each in (op, *after.get(op, ()))]
 
 
 def _raise_stores(block: Block, ops: list[Op], memory: Memory) -> None:
@@ -30,7 +46,7 @@ def _raise_stores(block: Block, ops: list[Op], memory: Memory) -> None:
             stores.setdefault(op.array, []).append(op)
         else:
             others.update(read_arrays(op), written_arrays(op))
-    touched, after = memory.union(others), dict[Op, list[Op]]()
+    touched, after = memory.union(others), dict[Op, list[Store]]()
     for array, group in stores.items():
         if array not in touched and _are_apart(group):
             for store in group:
@@ -39,8 +55,10 @@ def _raise_stores(block: Block, ops: list[Op], memory: Memory) -> None:
                     after.setdefault(source, []).append(store)
     if moved := {store for group in after.values() for store in group}:
         forms = {index.op for store in moved for index in store.indices if index.block is block and index.op}
+        first = [op for op in block.ops if op in forms]
+        early = [store for op in first for store in after.get(op, ())]
         rest = (op for op in block.ops if op not in moved and op not in forms)
-        block.ops = [*(op for op in block.ops if op in forms), *(x for op in rest for x in (op, *after.get(op, ())))]
+        block.ops = [*first, *early, *(each for op in rest for each in (op, *after.get(op, ())))]
 
 
 def _is_older(array: Value, block: Block) -> bool:

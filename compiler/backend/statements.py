@@ -117,7 +117,7 @@ class Statements:
             if (value := pending.pop()) in self.variables.inlined and value.op:
                 ops.append(value.op)
                 pending += value.op.args
-        sites = [each.site for each in ops if each.site and not isinstance(each, (Dim, Linear))]
+        sites = [each.site for each in ops if each.site and not isinstance(each, (Alloc, Dim, Linear, Rewind))]
         if not sites or (note := Note.of(sites, quoting)) == self.last_note:
             return None
         self.last_note = note
@@ -162,7 +162,7 @@ class Statements:
         moves = [move for move in moves if move[0] != move[1]]
         read = [set(re.findall(r"\w+", text)) for _, text, _ in moves]
         if any(name in words for k, (name, _, _) in enumerate(moves) for words in read[k + 1 :]):
-            names, texts = (", ".join(move[side] for move in moves) for side in (0, 1))
+            names, texts = ", ".join(move[0] for move in moves), ", ".join(move[1] for move in moves)
             return [
                 self.noted(f"{names} = {texts}" if len(names + texts) < 90 else f"({names}) = ({texts})", None, sources)
             ]
