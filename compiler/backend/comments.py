@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from adjoin.compiler.backend.wrapping import WIDTH
 from adjoin.compiler.base.errors import Site
 
-MOST_LINES = 4  # that one comment names
-SHORTEST_QUOTE = 24  # columns
+MOST_PLACES = 3  # that one comment names
+SHORTEST_QUOTE = 16  # columns
 
 
 def comment(text: str) -> str:
@@ -16,27 +16,30 @@ def comment(text: str) -> str:
 
 @dataclass(frozen=True)
 class Note:
-    """`place` is like `model.py:12`, or `model.py:12, 14` for a statement that gathers the terms of several lines."""
+    """A statement has several `places` if it gathers the terms of several lines.
 
-    place: str
+    Each is spelled as `Site.short` and any quotation comes last, so that `driver.relocation` can bring it up to date.
+    """
+
+    places: tuple[str, ...]
     reverse: bool
     quote: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, sites: Sequence[Site], quoting: bool) -> "Note":
         """For the sites of a statement's operations, its own first. The reverse sweep always quotes the source."""
-        first = next((site for site in sites if site.reverse), sites[0])
-        alike = [site for site in sites if site.reverse and site.file == first.file] or [first]
-        lines = sorted(list(dict.fromkeys(site.line for site in alike))[:MOST_LINES])
-        place = f"{first.short.rpartition(':')[0]}:{', '.join(map(str, lines))}"
-        return cls(place, first.reverse, first.text if len(lines) == 1 and (quoting or first.reverse) else "")
+        sites = [site for site in sites if site.reverse] or sites[:1]
+        first, places = sites[0], tuple(dict.fromkeys(site.short for site in sites))[:MOST_PLACES]
+        return cls(places, first.reverse, first.text if len(places) == 1 and (quoting or first.reverse) else "")
 
     def fitted(self, room: int) -> str:
         """As much as these columns hold, or nothing."""
-        start = comment(f"reverse of {self.place}" if self.reverse else self.place)
+        listed = ", ".join(self.places)
+        start = comment(f"reverse of {listed}" if self.reverse else listed)
         whole = f"{start}: {comment(self.quote)[2:]}" if self.quote else start
-        cut = [whole[: room - 3] + "..."] if room >= len(start) + SHORTEST_QUOTE else []
-        return next((text for text in (whole, *cut, start, comment(self.place)) if len(text) <= room), "")
+        cut = whole[: max(room - 3, 0)].rpartition(" ")[0]
+        choices = whole, *[f"{cut} ..."] * (len(cut) >= len(start) + SHORTEST_QUOTE), start, comment(listed)
+        return next((text for text in (*choices, comment(self.places[0])) if len(text) <= room), "")
 
 
 class Noted(str):
