@@ -22,7 +22,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from adjoin.runtime.codegen.arrays import ALIGNMENT, Shape, array_type, byte_count
 from adjoin.runtime.codegen.host import call_python
-from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, make_array, native
+from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, make_array, native, size_of
 from adjoin.runtime.errors import TapeTooLarge
 from adjoin.runtime.headroom import free_memory
 
@@ -233,7 +233,7 @@ def _take(context: Any, builder: Any, tape: Any, size: Any, start: int, end: int
 def _slot_size(context: Any, kind: Any) -> int:
     if isinstance(kind, types.Array):
         return int(8 + 16 * kind.ndim)
-    return int(max(8, context.get_abi_sizeof(context.get_value_type(kind))))
+    return int(max(8, size_of(context.get_value_type(kind))))
 
 
 def _slots(builder: Any, address: Any, kind: Any) -> Any:
@@ -293,7 +293,7 @@ def _popped_type(tape: Any, *kinds: Any) -> Any:
     return types.Tuple([kind.instance_type for kind in kinds]) if kinds[1:] else kinds[0].instance_type
 
 
-@native(_popped_type, _pop)
+@native(_popped_type, _pop, allocates=False)
 def pop(tape: Tape, *kinds: object) -> Any:
     """The next value going backward, or a tuple of several in the order of their pushes. `kinds` are Numba types."""
     tape.position -= len(kinds)
@@ -311,14 +311,14 @@ def _reserve(context: Any, builder: Any, signature: Any, args: Sequence[Any], ze
     return make_array(context, builder, signature.return_type, data, shape)
 
 
-@native(lambda tape, *rest: array_type(*rest), _reserve)
+@native(lambda tape, *rest: array_type(*rest), _reserve, allocates=False)
 def reserve(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An uninitialised array that lives as long as the tape."""
     tape.make_room(int(math.prod(shape)) * np.dtype(dtype).itemsize)
     return tape.allocate(counted(tape, shape, dtype), dtype)
 
 
-@native(lambda tape, *rest: array_type(*rest), functools.partial(_reserve, zeroed=True))
+@native(lambda tape, *rest: array_type(*rest), functools.partial(_reserve, zeroed=True), allocates=False)
 def reserve_zeros(tape: Tape, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     (array := reserve(tape, shape, dtype)).fill(0)
     return array
@@ -370,7 +370,7 @@ def _unbox(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> A
     return _read(context, builder, builder.add(args[1], offset), signature.return_type)
 
 
-@native(lambda tape, number, position, kind, *rest: kind.instance_type, _unbox)
+@native(lambda tape, number, position, kind, *rest: kind.instance_type, _unbox, allocates=False)
 def unbox(tape: Tape, number: int, position: int, kind: object, more_axes: int = 0) -> Any:
     """`more_axes` is how many more axes the arrays before this one have, in all, than if they had its rank."""
     return tape.boxes[number][position]

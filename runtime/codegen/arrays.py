@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numpy.typing import DTypeLike, NDArray
 
-from adjoin.runtime.codegen.native import BYTES, WORD, fail_if, make_array, native
+from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, fail_if, make_array, native, size_of
 
 ALIGNMENT = 64
 Shape = tuple[int, ...]
@@ -22,7 +22,7 @@ def array_type(shape: Any, dtype: Any = None) -> Any:
 
 def byte_count(context: Any, builder: Any, kind: Any, shape: Sequence[Any]) -> Any:
     """The size of an array, with NumPy's error where it overflows."""
-    size, overflow = WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype))), cgutils.false_bit
+    size, overflow = WORD(size_of(context.get_data_type(kind.dtype))), cgutils.false_bit
     for extent in shape:
         product = builder.smul_with_overflow(size, extent)
         size, overflow = builder.extract_value(product, 0), builder.or_(overflow, builder.extract_value(product, 1))
@@ -54,20 +54,20 @@ def _nothing(context: Any, builder: Any, signature: Any, args: Sequence[Any]) ->
     return context.get_constant_null(signature.return_type)
 
 
-@native(array_type, _nothing)
+@native(array_type, _nothing, allocates=False)
 def nothing(shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Stands in for an array on a path where it is never used."""
     return np.empty(shape, dtype)
 
 
 def _reshape(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    base = context.make_array(signature.args[0])(context, builder, args[0])
+    base = ArrayFields(builder, args[0])
     shape = cgutils.unpack_tuple(builder, args[1], len(signature.args[1]))
     result = make_array(context, builder, signature.return_type, base.data, shape, owner=base.meminfo)
     return impl_ret_borrowed(context, builder, signature.return_type, result)
 
 
-@native(lambda base, shape: types.Array(base.dtype, len(shape), "C"), _reshape)
+@native(lambda base, shape: types.Array(base.dtype, len(shape), "C"), _reshape, allocates=False)
 def reshape(base: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """A view of an array that is known to be contiguous, whatever its Numba type says."""
     return base.reshape(shape)
@@ -84,7 +84,7 @@ def _view(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> An
             total = builder.add(total, builder.mul(step, stride))
         return total
 
-    base = context.make_array(signature.args[0])(context, builder, args[0])
+    base = ArrayFields(builder, args[0])
     strides = cgutils.unpack_tuple(builder, base.strides, signature.args[0].ndim)
     origin, shape, *moves = (integers(value, kind) for value, kind in zip(args[1:], signature.args[1:]))
     data = builder.gep(builder.bitcast(base.data, BYTES), [distance(origin)])
@@ -92,7 +92,7 @@ def _view(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> An
     return impl_ret_borrowed(context, builder, signature.return_type, result)
 
 
-@native(lambda base, origin, shape, *moves: types.Array(base.dtype, len(shape), "A"), _view)
+@native(lambda base, origin, shape, *moves: types.Array(base.dtype, len(shape), "A"), _view, allocates=False)
 def view(base: NDArray[Any], origin: Shape, shape: Shape, *moves: Shape) -> NDArray[Any]:
     """The view that starts at `base[origin]`; one step along its axis k adds `moves[k]` to the index in `base`."""
     if 0 in shape:
@@ -104,7 +104,7 @@ def view(base: NDArray[Any], origin: Shape, shape: Shape, *moves: Shape) -> NDAr
 
 
 def _bytes(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any]:
-    array = context.make_array(kind)(context, builder, value)
+    array = ArrayFields(builder, value)
     return array.data, builder.mul(array.nitems, array.itemsize)
 
 

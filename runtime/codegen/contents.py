@@ -12,6 +12,8 @@ from typing import Any
 
 from numba import types
 
+from adjoin.runtime.codegen.native import NATIVE
+
 LINKED = "linked"  # an attribute of the emitted functions that are called by address
 PACKAGES = {"adjoin", "builtins", "cmath", "math", "numba", "numpy"}  # whose versions are part of every key
 
@@ -49,7 +51,8 @@ class Contents:
         self.is_complete &= not code.co_freevars and not any(isinstance(x, CodeType) for x in code.co_consts)
         constants = [str if isinstance(each, str) else each for each in code.co_consts]
         names = [self._name(name, function.__globals__) for name in code.co_names]
-        return code.co_code, code.co_argcount, constants, names, vars(function), function.__annotations__
+        options = {name: value for name, value in vars(function).items() if name != NATIVE}
+        return code.co_code, code.co_argcount, constants, names, options, function.__annotations__
 
     def _name(self, name: str, scope: dict[str, Any]) -> object:
         """Of a global, or of an attribute."""

@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.core import callconv, codegen
+from numba.core import callconv
 from numba.core import ir as numba_ir
 from numba.core.runtime import rtsys
 
 from adjoin.runtime.codegen.contents import Contents
 from adjoin.runtime.codegen.native import BYTES, UNMASKED
+from adjoin.runtime.codegen.optimiser import OptimisingLibrary
 from adjoin.runtime.codegen.unwinding import UnwindingLower
 
 # Every symbol starts with this. Loading writes a number of the same length over it, so no two loadings share a name.
@@ -40,7 +41,7 @@ class Object:
     constants: Sequence[object]  # that the wrapper for Python reads
 
 
-class ObjectLibrary(codegen.JITCodeLibrary):
+class ObjectLibrary(OptimisingLibrary):
     """Takes one function with its routines, and gives an object file in place of running code."""
 
     def __init__(self, context: Any, contents: Contents, unmasked: bool) -> None:

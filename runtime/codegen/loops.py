@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import ir as numba_ir
-from numba.core.analysis import compute_cfg_from_blocks
 
+from adjoin.runtime.codegen import operations
 from adjoin.runtime.codegen.native import native
 
 
@@ -17,11 +15,7 @@ def independent(steps: range) -> range:
     return steps
 
 
-def _lanes(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    return context.get_function(range, signature)(builder, args)
-
-
-@native(lambda width: types.range_state64_type, _lanes)
+@native(lambda width: operations.STEPS, operations.steps)
 def lanes(width: int) -> range:
     """The directions of a batch. They are independent, and are to be vectorised however few they are."""
     return range(width)
@@ -48,8 +42,8 @@ def _distinct(module: Any, operands: Sequence[Any] = ()) -> Any:
 class LoopHints:
     """For one function. Its lowering reports each element access, sum and jump with the label of its block."""
 
-    def __init__(self, module: Any, function: Any, typemap: Any) -> None:
-        self.module, self.loops = module, compute_cfg_from_blocks(function.blocks).loops()
+    def __init__(self, module: Any, function: Any, graph: Any, typemap: Any) -> None:
+        self.module, self.loops = module, graph.loops()
         calls = (expr for block in function.blocks.values() for expr in block.find_exprs("call"))
         called = ((call.loc.line, getattr(typemap[call.func.name], "typing_key", None)) for call in calls)
         marks = {line: callee for line, callee in called if callee in (independent, lanes)}
@@ -58,24 +52,21 @@ class LoopHints:
         self.groups = {header: _distinct(module) for header, mark in self.marks.items() if mark}
         self.is_nested = any(loop.body & self.loops.keys() != {header} for header, loop in self.loops.items())
         self.summing, self.edges = set[int](), list[tuple[int, Any]]()
-
-    def _innermost(self, label: int) -> int | None:
-        around = (header for header, loop in self.loops.items() if label in loop.body)
-        return min(around, key=lambda header: len(self.loops[header].body), default=None)
+        inward = sorted(self.loops.values(), key=lambda loop: -len(loop.body))
+        self.innermost = {label: loop.header for loop in inward for label in loop.body}
 
     def access(self, label: int, instructions: Sequence[Any]) -> None:
-        if group := self.groups.get(self._innermost(label)):
+        if group := self.groups.get(self.innermost.get(label)):
             for instruction in instructions:
                 if isinstance(instruction, (ir.LoadInstr, ir.StoreInstr)):
                     instruction.set_metadata("llvm.access.group", group)
 
     def sum(self, label: int) -> None:
-        self.summing.add(self._innermost(label) or 0)
+        self.summing.add(self.innermost.get(label) or 0)
 
     def jump(self, label: int, statement: Any, instruction: Any) -> None:
-        if isinstance(statement, (numba_ir.Jump, numba_ir.Branch)):
-            headers = (target for target in statement.get_targets() if target in self.loops)
-            self.edges += [(header, instruction) for header in headers if label in self.loops[header].body]
+        headers = (target for target in statement.get_targets() if target in self.loops)
+        self.edges += [(header, instruction) for header in headers if label in self.loops[header].body]
 
     def finish(self) -> None:
         """Unrolled copies of a loop cost compile time, and leave short loops to scalar code. Sums need two."""

@@ -3,25 +3,37 @@
 Numba's own `overload` compiles a Python body for each signature, which costs tens of milliseconds each time.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_builtin
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.np.arrayobj import populate_array
 
 F = TypeVar("F", bound=Callable[..., Any])
 Codegen = Callable[[Any, Any, Any, Sequence[Any]], Any]
 WORD = ir.IntType(64)
 UNMASKED = "_adjoin_unmasked"  # marks a library in which `chain` makes no tests
 BYTES = ir.IntType(8).as_pointer()
+NATIVE = "_adjoin_native"  # the attribute in which a function has its `Native`
 
 
-def native(result: Callable[..., Any], codegen: Codegen) -> Callable[[F], F]:
-    """`result` maps the argument types to the result's; `codegen` is a Numba lowering."""
+class Native(NamedTuple):
+    result: Callable[..., Any]
+    codegen: Codegen
+    allocates: bool
+    type: Any
+
+
+def native(result: Callable[..., Any], codegen: Codegen, allocates: bool = True) -> Callable[[F], F]:
+    """`result` maps the argument types to the result's; `codegen` is a Numba lowering.
+
+    Unless it `allocates`, an array in its result has an argument's owner or none.
+    """
 
     def register(function: F) -> F:
         class Template(AbstractTemplate):
@@ -31,7 +43,8 @@ def native(result: Callable[..., Any], codegen: Codegen) -> Callable[[F], F]:
                 plain = [types.unliteral(arg) for arg in args]
                 return None if keywords else signature(result(*plain), *plain)
 
-        infer_global(function, types.Function(Template))
+        setattr(function, NATIVE, definition := Native(result, codegen, allocates, types.Function(Template)))
+        infer_global(function, definition.type)
         lower_builtin(function, types.VarArg(types.Any))(lambda *parts: codegen(*parts))
         return function
 
@@ -49,29 +62,73 @@ def fail_if(context: Any, builder: Any, condition: Any, kind: type[Exception], m
         context.call_conv.return_user_exc(builder, kind, (message,))
 
 
-def array_struct(context: Any, builder: Any, kind: Any, value: Any = None) -> Any:
-    """An array's fields. Numba's own `make_array` searches its registries each time."""
-    return cgutils.create_struct_proxy(kind)(context, builder, value=value)
+def call_emitted(context: Any, builder: Any, callee: Any, signature: Any, args: Sequence[Any]) -> Any:
+    """Call a function that has Numba's convention, and pass its exception on. Emitted code has no `try`."""
+    convention = context.call_conv
+    place = cgutils.alloca_once(builder, callee.function_type.args[0].pointee)
+    parts = convention._get_arg_packer(signature.args).as_arguments(builder, args)
+    code = builder.call(callee, [place, convention._get_excinfo_argument(builder.function), *parts])
+    with builder.if_then(cgutils.is_not_null(builder, code), likely=False):
+        builder.ret(code)
+    return context.get_returned_value(builder, signature.return_type, builder.load(place))
+
+
+class Builder(ir.IRBuilder):
+    """Takes a field straight from where it was put in, which leaves LLVM much less to do."""
+
+    def extract_value(self, whole: Any, position: Any, name: str = "") -> Any:
+        source = whole
+        while type(source) is ir.InsertValue and len(source.indices) == 1:
+            if source.indices[0] == position:
+                return source.value
+            source = source.aggregate
+        return super().extract_value(whole, position, name)
+
+
+def packed(builder: Any, kind: Any, fields: Sequence[Any]) -> Any:
+    """A structure of an LLVM type, from its first fields."""
+    whole = kind(ir.Undefined)
+    for position, field in enumerate(fields):
+        whole = builder.insert_value(whole, field, position)
+    return whole
+
+
+class ArrayFields:
+    """Reads an array's fields. Numba's own proxy would copy it to the stack."""
+
+    NAMES = "meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides"
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def __getattr__(self, name: str) -> Any:
+        return self.builder.extract_value(self.value, self.NAMES.index(name))
+
+
+@functools.cache
+def size_of(data: Any) -> int:
+    """Of an LLVM type. To tell it, llvmlite compiles a module."""
+    return int(cpu_target.target_context.get_abi_sizeof(data))
 
 
 def make_array(
     context: Any, builder: Any, kind: Any, data: Any, shape: Sequence[Any], strides: Any = None, owner: Any = None
 ) -> Any:
     """An array over `data`, in C order unless `strides` says otherwise. `owner` is its meminfo, if it has one."""
-    element = context.get_data_type(kind.dtype)
-    size = WORD(context.get_abi_sizeof(element))
+    element, extents = context.get_data_type(kind.dtype), ir.ArrayType(WORD, kind.ndim)
+    size = WORD(size_of(element))
     if strides is None:
         strides = [size] if shape else []
         for extent in reversed(shape[1:]):
             strides.insert(0, builder.mul(strides[0], extent))
-    array = array_struct(context, builder, kind)
-    data = builder.bitcast(data, element.as_pointer())
-    populate_array(array, data=data, shape=list(shape), strides=list(strides), itemsize=size, meminfo=owner)
-    return array._getvalue()
+    count = functools.reduce(functools.partial(builder.mul, flags=["nsw"]), shape) if shape else WORD(1)
+    fields = [BYTES(None) if owner is None else owner, BYTES(None), count, size]
+    fields += [builder.bitcast(data, element.as_pointer()), packed(builder, extents, shape)]
+    return packed(builder, context.get_value_type(kind), [*fields, packed(builder, extents, list(strides))])
 
 
 def array_words(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
     """The address, extents and strides of an array."""
-    array = array_struct(context, builder, kind, value)
+    array = ArrayFields(builder, value)
     extents = [*cgutils.unpack_tuple(builder, array.shape), *cgutils.unpack_tuple(builder, array.strides)]
     return [builder.ptrtoint(array.data, WORD), *extents]

@@ -24,7 +24,7 @@ from numba.np.numpy_support import as_dtype
 from adjoin.runtime.codegen.host import annotated_result, call_python
 from adjoin.runtime.codegen.interrupts import run_shared
 from adjoin.runtime.codegen.jit import lowered, routine
-from adjoin.runtime.codegen.native import BYTES, WORD, F, array_struct, native
+from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, F, call_emitted, native
 from adjoin.runtime.codegen.stored import has_threads
 
 LEAST = 1 << 18  # operations in a share that is worth a thread
@@ -173,11 +173,11 @@ def _results(function: Any) -> list[Any]:
     return [] if result is types.none else list(result) if isinstance(result, types.BaseTuple) else [result]
 
 
-def _worker(context: Any, module: Any, function: Any, description: Any, frame: Any) -> Any:
+def _worker(context: Any, module: Any, function: Any, callee: Any, signature: Any, frame: Any) -> Any:
     """Calls the function for each of some records. `frame` is the type of the structure of its other arguments."""
-    if (worker := module.globals.get(name := f"worker.{description.llvm_func_name}")) is not None:
+    if (worker := module.globals.get(name := f"worker.{callee.name}")) is not None:
         return worker
-    worker, kinds = ir.Function(module, WORKER, name), description.argtypes
+    worker, kinds = ir.Function(module, WORKER, name), signature.args
     worker.linkage, builder = "internal", ir.IRBuilder(worker.append_basic_block())
     first, count, step = map(builder.load, worker.args[:3])
     others = builder.load(builder.bitcast(worker.args[3], frame.as_pointer()))
@@ -186,14 +186,13 @@ def _worker(context: Any, module: Any, function: Any, description: Any, frame: A
         args = [builder.load(_field(builder, record, word)) for word in (START, STOP)]
         args += cgutils.unpack_tuple(builder, others)
         for word, position in enumerate(function.copied, COPIES):
-            array = array_struct(context, builder, kinds[position], args[position])
-            array.data = builder.load(_field(builder, record, word, array.data.type))
-            args[position] = array._getvalue()
-        status, found = context.call_internal_no_propagate(builder, description, description.restype(*kinds), args)
+            data = builder.load(_field(builder, record, word, ArrayFields(builder, args[position]).data.type))
+            args[position] = builder.insert_value(args[position], data, ArrayFields.NAMES.index("data"))
+        status, found = context.call_conv.call_function(builder, callee, signature.return_type, kinds, args)
         with builder.if_then(status.is_error):
             builder.store(builder.sext(status.code, WORD), _field(builder, record, CODE))
             builder.store(status.excinfoptr, _field(builder, record, DETAIL, status.excinfoptr.type))
-        several = isinstance(description.restype, types.BaseTuple)
+        several = isinstance(signature.return_type, types.BaseTuple)
         for k, kind in enumerate(_results(function)):
             place = _field(builder, record, COPIES + len(function.copied) + 2 * k, context.get_data_type(kind))
             context.pack_value(builder, kind, builder.extract_value(found, k) if several else found, place)
@@ -201,9 +200,9 @@ def _worker(context: Any, module: Any, function: Any, description: Any, frame: A
     return worker
 
 
-def _shared(context: Any, builder: Any, function: Any, description: Any, work: Any, args: Sequence[Any]) -> Any:
-    kinds, results = description.argtypes, _results(function)
-    arrays = [array_struct(context, builder, kinds[k], args[k]) for k in function.copied]
+def _shared(context: Any, builder: Any, function: Any, signature: Any, work: Any, args: Sequence[Any]) -> Any:
+    kinds, results, callee = signature.args, _results(function), lowered(context, builder, function, signature)
+    arrays = [ArrayFields(builder, args[k]) for k in function.copied]
     sharing = Sharing(
         function.reach,
         [as_dtype(kinds[k].dtype).str for k in function.copied],
@@ -213,7 +212,7 @@ def _shared(context: Any, builder: Any, function: Any, description: Any, work: A
     record = cgutils.alloca_once(builder, WORD, size=sharing.width)
     for word, value in enumerate([*args[:2], WORD(0), WORD(0), *(array.data for array in arrays)]):
         builder.store(value, _field(builder, record, word, value.type))
-    worker = _worker(context, builder.module, function, description, frame.type.pointee)
+    worker = _worker(context, builder.module, function, callee, signature, frame.type.pointee)
     numbers = [(types.int64, builder.ptrtoint(pointer, WORD)) for pointer in (worker, frame, record)]
     numbers += [(types.float64, work), *((types.int64, array.nitems) for array in arrays)]
     call_python(context, builder, lambda api: api.unserialize(api.serialize_object(sharing)), numbers)
@@ -230,22 +229,22 @@ def _shared(context: Any, builder: Any, function: Any, description: Any, work: A
     found = [context.unpack_value(builder, kind, place) for kind, place in zip(results, places)]
     if len(found) == 1:
         return found[0]
-    return context.make_tuple(builder, description.restype, found) if found else context.get_dummy_value()
+    return context.make_tuple(builder, signature.return_type, found) if found else context.get_dummy_value()
 
 
 def _spread(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     function, own, (cost, *args) = signature.args[0].typing_key, signature.return_type(*signature.args[2:]), args[1:]
-    description = lowered(context, function, own)
+    callee = lowered(context, builder, function, own)
     if not has_threads():
-        return context.call_internal(builder, description, own, args)
+        return call_emitted(context, builder, callee, own, args)
     real = ir.DoubleType()
     work = builder.fmul(builder.sitofp(cost, real), builder.sitofp(builder.sub(args[1], args[0]), real))
     result = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
     with builder.if_else(builder.fcmp_ordered("<", work, real(2 * LEAST)), likely=True) as (short, long):
         with short:
-            builder.store(context.call_internal(builder, description, own, args), result)
+            builder.store(call_emitted(context, builder, callee, own, args), result)
         with long:
-            builder.store(_shared(context, builder, function, description, work, args), result)
+            builder.store(_shared(context, builder, function, own, work, args), result)
     return builder.load(result)
 
 

@@ -35,8 +35,8 @@ def _compile(contents: Contents, args: Types, unmasked: bool) -> Object:
     if wrapped:
         exports |= {names.llvm_cpython_wrapper_name: "wrapper", names.env_name: "environment"}
     code = library.emit(exports)
-    constants = list(result.environment.consts)
-    return Object(code, list(library.links), list(library._reload_init), result.signature.return_type, constants)
+    constants = list(result.env.consts)
+    return Object(code, list(library.links), list(library._reload_init), names.restype, constants)
 
 
 def _load(function: Any, args: Types, unmasked: bool) -> tuple[Object, Callable[[str], int]]:

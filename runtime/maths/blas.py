@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
-from adjoin.runtime.codegen.native import BYTES, WORD, call_c, fail_if, native
+from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, call_c, fail_if, native
 from adjoin.runtime.maths.mathlib import chain
 
 PREFIXES = {types.float32: "s", types.float64: "d", types.complex64: "c", types.complex128: "z"}
@@ -58,7 +58,7 @@ class Stack:
     """An array in generated code, whose leading axes count matrices or vectors."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        array = context.make_array(kind)(context, builder, value)
+        array = ArrayFields(builder, value)
         self.builder, self.dtype, self.data, self.itemsize = builder, kind.dtype, array.data, array.itemsize
         self.shape = cgutils.unpack_tuple(builder, array.shape, kind.ndim)
         self.strides = cgutils.unpack_tuple(builder, array.strides, kind.ndim)
