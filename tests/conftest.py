@@ -31,6 +31,17 @@ def compiled_or_refused(request):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def subroutines_everywhere():
+    """Few of the tests' programs are large enough to have any of their own accord."""
+    from sections import outline_everything
+
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("ADJOIN_TEST_SUBROUTINES"):
+            outline_everything(patch)
+        yield
+
+
 def undefined_names(text, given=()):
     """The globals that a module reads, and neither defines nor is given."""
     top = symtable.symtable(text, "emitted", "exec")

@@ -7,6 +7,7 @@ from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.ir.affine import Affine, affine, differ, never_negative
 from adjoin.compiler.ir.contents import is_buffer
 from adjoin.compiler.ir.nodes import Access, Load, Loop, Store, applied
+from adjoin.compiler.ir.subroutines import Invoke
 
 
 def written_groups(loop: Loop, memory: Memory) -> list[list[Access]]:
@@ -94,6 +95,9 @@ def only_adds(accesses: Sequence[Access]) -> bool:
 
 def commutes(loop: Loop, memory: Memory) -> bool:
     """Whether a loop's iterations meet in memory only by adding to it."""
+    filled = memory.union(array for op in loop.walk() if isinstance(op, Invoke) for array in op.filled)
+    if not all(loop.body.defines(buffer) and buffer not in memory.escaping for buffer in filled):
+        return False
     for group in written_groups(loop, memory):
         for store, other in itertools.product((op for op in group if isinstance(op, Store)), group):
             if not only_adds([store, other]) and not never_meet(loop, store, other):

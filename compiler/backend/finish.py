@@ -25,6 +25,7 @@ from adjoin.compiler.ir.nodes import (
     Value,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import all_ops
 
 
 def finish(function: Function, idioms: bool = True) -> list[Function]:
@@ -34,7 +35,7 @@ def finish(function: Function, idioms: bool = True) -> list[Function]:
     kept = list(dict.fromkeys(value for value in inner if value.block is function.body))
     boxed = [arg for op in function.body.walk() if isinstance(op, (Box, Push)) for arg in op.args]
     lasting = Memory(function).union([*kept, *boxed])
-    forward = _Finish(lasting, idioms, rewinds=any(isinstance(op, Pop) for op in function.body.walk()))
+    forward = _Finish(lasting, idioms, rewinds=any(isinstance(op, Pop) for op in all_ops(function)))
     functions = [forward.run(function)]
     results = forward.all(pullback.args) if pullback else functions[0].body.yields
     functions[0].body.yields = forward.owned(results)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.backend.arrange import arrange
+from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
 from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
@@ -29,6 +30,7 @@ from adjoin.compiler.ir.nodes import (
     Spread,
     Value,
 )
+from adjoin.compiler.ir.subroutines import Subroutine
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.parallel.offload import offload
 from adjoin.compiler.signature.names import Names
@@ -55,8 +57,9 @@ def write_functions(
 class Writer:
     """What the emitted functions of one IR function have in common."""
 
-    def __init__(self, module: Module, function: Function, memory: Memory) -> None:
-        self.module, self.memory, self.exact = module, memory, exact_ops(memory)
+    def __init__(self, module: Module, function: Function, memory: Memory, observed: Sequence[Value] = ()) -> None:
+        """The `observed` values of a subroutine go on to its callers."""
+        self.module, self.memory, self.exact = module, memory, exact_ops(memory, observed)
         self.sums, self.outlined = sums(function), set[Op]() if module.device else outlined_loops(function, memory)
         self.independent = independent_loops(memory) if module.compiled else set()
         self.polled, self.stripped = polled_loops(function) if module.compiled else (set(), set())
@@ -130,7 +133,7 @@ class Writer:
             copied = [params.index(array) for array in own.args[3:]]
             more = {"combine": list(own.combined), "reach": own.reach, "copied": copied}
             decorator, options = "threaded", [*(f"{k}={json.dumps(x)}" for k, x in more.items() if x), *options]
-        annotation = self.annotation([result.type for result in own.results]) if own else ""
+        annotation = self.annotation([result.type for result in results]) if decorator != "compiled" else ""
         return [
             f"@{self.module.use(decorator)}({', '.join(options)})",
             Suite(f"def {name}({arguments}){annotation}:", body),
@@ -177,6 +180,19 @@ class Writer:
             params = [*op.body.params, *self.captures(op)]
             self.module.functions.append(self.define(name, "routine", params, op.body.ops, op.body.yields, op))
         return self.recursion_names[op.label]
+
+    def subroutine_function(self, callee: Subroutine) -> str:
+        module = self.module
+        if (key := (callee.key, callee.part)) not in module.shared:
+            [function] = finish(callee.function)
+            body = function.body
+            # A reverse half takes arrays from the forward half's tape, and gives only derivatives.
+            memory = joined([callee.partner, function]) if callee.part and callee.partner else Memory(function)
+            arrange(body, memory)
+            writer = Writer(module, function, memory, [] if callee.part else [*body.yields, *body.params])
+            module.shared[key] = name = module.names.fresh(f"_{callee.name.strip('_')}")
+            module.functions.append(writer.define(name, "subroutine", body.params, body.ops, body.yields))
+        return module.shared[key]
 
     def external_name(self, hole: Placeholder | External) -> str:
         assert isinstance(hole, External), "the front end fills every placeholder"

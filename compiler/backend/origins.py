@@ -6,6 +6,7 @@ from pathlib import Path
 from adjoin.compiler.backend.wrapping import INDENT, fitted, quoted
 from adjoin.compiler.base.errors import Site
 from adjoin.compiler.ir.nodes import Call, Callee, Check, Function
+from adjoin.compiler.ir.subroutines import all_ops
 from adjoin.runtime.tracebacks import Calls
 
 
@@ -31,7 +32,7 @@ def speaks_for_a_line(callee: Callee) -> bool:
 
 
 def can_raise(function: Function) -> bool:
-    ops = (op for op in function.body.walk() if op.site)
+    ops = (op for op in all_ops(function) if op.site)
     return any(isinstance(op, Check) or isinstance(op, Call) and speaks_for_a_line(op.callee) for op in ops)
 
 

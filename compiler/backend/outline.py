@@ -4,6 +4,8 @@ A loop's own function tells LLVM that its arrays do not overlap, keeps Numba's f
 loops.
 """
 
+from collections.abc import Sequence
+
 from adjoin.compiler.analysis.alias import Memory, read_arrays, written_arrays
 from adjoin.compiler.analysis.dependence import never_meet, written_groups
 from adjoin.compiler.analysis.reductions import additions
@@ -25,6 +27,7 @@ from adjoin.compiler.ir.nodes import (
     Value,
 )
 from adjoin.compiler.ir.primitives import PRIMITIVES
+from adjoin.compiler.ir.subroutines import Invoke
 
 MOST_OPS = 400  # a larger loop gives its inner loops functions instead
 FEW_ARRAYS = 3  # LLVM checks so many for overlap at run time, at no cost to speak of
@@ -66,7 +69,7 @@ def _is_disjoint(loop: Op, memory: Memory) -> bool:
     ops = list(loop.walk())
     if any(result.type.is_array for result in loop.results):
         return False
-    if any(isinstance(op, (Recursion, Recur, Box)) or isinstance(op, Alloc) and op.tape is None for op in ops):
+    if any(isinstance(op, (Recursion, Recur, Box, Invoke)) or isinstance(op, Alloc) and op.tape is None for op in ops):
         return False
     given = [value for value in loop.captures() if value.type.is_array]
     # A reference that the loop takes from a tape or a box is not derived from an argument.
@@ -97,12 +100,12 @@ def independent_loops(memory: Memory) -> set[Op]:
     return found
 
 
-def exact_ops(memory: Memory) -> set[Op]:
+def exact_ops(memory: Memory, observed: Sequence[Value] = ()) -> set[Op]:
     """The float operations whose last bit may decide a branch, an index or the edge of a domain.
 
-    They must round as Python's do, and alike in both sweeps.
+    They must round as Python's do, and alike in both sweeps. What is `observed`, or given to a subroutine, may do so.
     """
-    whole, sources, pending = memory.function, dict[Value, list[Value]](), list[Value]()
+    whole, sources, pending = memory.function, dict[Value, list[Value]](), list(observed)
     for source, target in flows(whole):
         sources.setdefault(target, []).append(source)
     for op in whole.body.walk():
@@ -116,6 +119,7 @@ def exact_ops(memory: Memory) -> set[Op]:
             given = [op.value] if isinstance(op, Store) else [*op.inputs, *memory.union(op.inputs)]
             for buffer in memory.union(written_arrays(op)):
                 sources.setdefault(buffer, []).extend(given)
+            pending += given if isinstance(op, Invoke) else []
     exact = set[Value]()
     while pending:
         if (value := pending.pop()) not in exact and value.type.inexact:

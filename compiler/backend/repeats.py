@@ -3,9 +3,11 @@
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
+from adjoin.compiler.backend.outline import joined
 from adjoin.compiler.derive.activity import Families
 from adjoin.compiler.ir.flow import flows, reach
 from adjoin.compiler.ir.nodes import Call, Function, Load, Scalar, Store, Value
+from adjoin.compiler.ir.subroutines import Invoke, all_ops, subroutines
 from adjoin.compiler.signature.request import SECOND, Request
 
 
@@ -18,14 +20,19 @@ def starts_unmasked(module: Module, derivative: Derivative) -> bool:
 
 
 def _products(function: Function) -> list[Value]:
-    return [op.result for op in function.body.walk() if isinstance(op, Scalar) and op.name == "chain"]
+    return [op.result for op in all_ops(function) if isinstance(op, Scalar) and op.name == "chain"]
 
 
 def _only_passes_on(function: Function) -> bool:
     """A rule might test a derivative, or hand it to the interpreter."""
-    node, edges, looked_at = Families(function).node, list(flows(function)), list[Value]()
-    for op in function.body.walk():
-        if isinstance(op, Load):
+    whole = joined([*(subroutine.function for subroutine in subroutines(function)), function]).function
+    node, edges, looked_at = Families(whole).node, list(flows(whole)), list[Value]()
+    for op in whole.body.walk():
+        if isinstance(op, Invoke):
+            body = op.callee.function.body
+            edges += [*zip(op.args, body.params), *zip(body.yields, op.results)]
+            edges += [(body.params[k], op.args[k]) for k in op.callee.summary.writes]
+        elif isinstance(op, Load):
             edges.append((op.array, op.result))
         elif isinstance(op, Store):
             edges.append((op.value, op.array))

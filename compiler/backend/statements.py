@@ -46,6 +46,7 @@ from adjoin.compiler.ir.nodes import (
     Value,
     applied,
 )
+from adjoin.compiler.ir.subroutines import Invoke
 from adjoin.compiler.ir.types import INT
 from adjoin.compiler.signature.names import Names
 
@@ -242,6 +243,9 @@ class Statements:
                     *e.dtype(op.result.type),
                 ]
                 return self.assign(op.results, e.call(function, *args_text).text)
+            case Invoke():
+                args_text = [*e.all(op.args), *(["tape"] if op.callee.taped else [])]
+                return self.assign(op.results, f"{writer.subroutine_function(op.callee)}({', '.join(args_text)})")
             case Call():
                 args_text = [*(["tape"] if op.callee.taped else []), *map(quoted, op.callee.words), *e.all(op.args)]
                 return self.assign(op.results, f"{writer.host_function(op)}({', '.join(args_text)})")

@@ -51,6 +51,23 @@ def describe(site: Site | None, reason: str, cure: str = "") -> str:
     return "\n".join([*lines, cure] if cure else lines)
 
 
+class Located(str):
+    """A message that names its line. With a `cure`, even an empty one, it also quotes that line and its callers."""
+
+    site: Site | None
+    reason: str
+    cure: str | None
+
+    def __new__(cls, site: Site | None, reason: str, cure: str | None = None) -> "Located":
+        brief = f"{reason} ({site.short})" if site else reason
+        message = super().__new__(cls, brief if cure is None else describe(site, reason, cure))
+        message.site, message.reason, message.cure = site, reason, cure
+        return message
+
+    def at(self, site: Site | None) -> "Located":
+        return Located(site, self.reason, self.cure)
+
+
 def refusal(site: Site | None, reason: str, cure: str = "") -> AdjoinError:
     return AdjoinError(
         describe(site, reason, cure or "Write it in another way: docs/supported.md lists what adjoin knows.")

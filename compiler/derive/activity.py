@@ -10,8 +10,9 @@ from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.derive.encodings import refuse_decoded
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.flow import flows, reach
-from adjoin.compiler.ir.nodes import Call, Const, Function, Load, Op, Scalar, Store, Value
+from adjoin.compiler.ir.nodes import Call, Const, Function, Load, Map, Op, Scalar, Store, Value
 from adjoin.compiler.ir.primitives import PRIMITIVES
+from adjoin.compiler.ir.subroutines import Invoke
 
 
 class Families:
@@ -32,13 +33,13 @@ class Families:
         return value
 
 
-class Activity(Families):
-    """`value in activity` tells whether a scalar, or the memory behind a reference, is active."""
+class Dependences(Families):
+    """`edges` lead from each real number, or family of arrays, to those that are computed from it."""
 
-    def __init__(self, function: Function, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__(function)
         edges = [(source, target) for source, target in flows(function) if not target.type.is_array]
-        calls = []
+        self.calls: list[Call] = []  # of code that the compiler does not see
         for op in function.body.walk():
             if isinstance(op, Scalar):
                 edges += [(arg, op.result) for arg, partial in zip(op.args, PRIMITIVES[op.name].partials) if partial]
@@ -46,18 +47,36 @@ class Activity(Families):
                 edges.append((op.array, op.result))
             elif isinstance(op, Store):
                 edges.append((op.value, op.array))
+            elif isinstance(op, Map):
+                edges.append((op.body.yields[0], op.result))
+            elif isinstance(op, Invoke):
+                assert not op.callee.is_finished, "no transform may follow"
+                values = [*op.args, *op.results]
+                edges += [(values[source], values[target]) for source, target in op.callee.summary.depends]
             elif isinstance(op, Call):
                 edges += [(source, target) for source in op.inputs for target in (*op.filled, *op.results)]
-                calls.append(op)
-        kept = _recalled(function, calls)
-        edges += [(x, y) for one, other in kept for x in one.inputs for y in (*other.filled, *other.results)]
-        edges = [(self.node(a), self.node(b)) for a, b in edges if a.type.inexact and b.type.inexact]
+                self.calls.append(op)
+        self.kept = _recalled(function, self.calls)
+        edges += [(x, y) for one, other in self.kept for x in one.inputs for y in (*other.filled, *other.results)]
+        self.edges = [(self.node(a), self.node(b)) for a, b in edges if a.type.inexact and b.type.inexact]
+
+
+class Activity(Dependences):
+    """`value in activity` tells whether a scalar, or the memory behind a reference, is active.
+
+    It refuses a derivative that would pass through a call that has none, unless there are no `outputs`.
+    """
+
+    def __init__(self, function: Function, inputs: Iterable[Value], outputs: Iterable[Value] | None) -> None:
+        super().__init__(function)
+        edges, calls, kept = self.edges, self.calls, self.kept
         linked = [call for call in calls if call.callee.linked]
         received, sent = [x for call in linked for x in call.filled], [x for call in linked for x in call.inputs]
-        varied = reach(map(self.node, [*inputs, *(x for x in received if x.type.inexact)]), edges)
-        useful = reach(map(self.node, [*outputs, *sent]), [(b, a) for a, b in edges])
-        self.edges, self._varied = edges, varied
+        self._varied = varied = reach(map(self.node, [*inputs, *(x for x in received if x.type.inexact)]), edges)
+        useful = reach(map(self.node, [*(outputs or ()), *sent]), [(b, a) for a, b in edges])
         self._active = {value for value in varied & useful if value.type.inexact}
+        if outputs is None:
+            return
         for one, other in kept:
             if one is not other and any(x in self for x in one.inputs) and any(y in self for y in other.results):
                 foreign, where = one.callee.foreign, other.site.short if other.site else "another line"
@@ -80,10 +99,16 @@ class Activity(Families):
         """Whether it depends on the chosen inputs, whatever becomes of it."""
         return value.type.inexact and self.node(value) in self._varied
 
+    def positions(self, values: Iterable[Value]) -> tuple[int, ...]:
+        """Of those that are active."""
+        return tuple(k for k, value in enumerate(values) if value in self)
+
     def touches(self, call: Call) -> bool:
         """Whether a derivative flows through the call."""
         if call.callee.linked:
             return True
+        if isinstance(call, Invoke):  # even to write a constant is to clear a shadow
+            return any(arg in self for arg in (*call.filled, *call.results))
         return any(arg in self for arg in call.inputs) and any(arg in self for arg in (*call.filled, *call.results))
 
 

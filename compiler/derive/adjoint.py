@@ -43,6 +43,7 @@ from adjoin.compiler.ir.nodes import (
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import Invoke, Subroutine, Versions
 from adjoin.compiler.ir.types import INT
 
 
@@ -60,14 +61,17 @@ class Sweeps:
     initialising: set[Op] = field(default_factory=set)  # the stores that fill a new array
 
 
-def pullback(function: Function, wrt: Sequence[int], outputs: Sequence[int], budget: Budget | None = None) -> Sweeps:
+def pullback(
+    function: Function, wrt: Sequence[int], outputs: Sequence[int], budget: Budget | None, versions: Versions
+) -> Sweeps:
     """Ends in a Pullback, from a cotangent for each of `outputs` to a new array or a scalar for each of `wrt`."""
-    self = _Reverse(function, wrt, outputs, budget, repeatable=True)
+    self = Reverse(Forward(function, wrt, outputs), budget, versions, repeatable=True)
     b, top = self.b, self.sweeps.function.body
     with b.inside(repeats=True) as body:
         b.add(Rewind(TAPE), [])
-        self.block(top, [(result, b.param(result.type.dense, derivative_name(result))) for result in self.results])
-        body.yields = [self.gradient(value) for value in self.inputs]
+        results = [top.yields[k] for k in outputs]
+        self.block(top, [(result, b.param(result.type.dense, derivative_name(result))) for result in results])
+        body.yields = [self.gradient(top.params[k]) for k in wrt]
         for param in top.params:
             self.reset(param)
     b.add(Pullback(), top.yields, blocks=[body])
@@ -76,52 +80,65 @@ def pullback(function: Function, wrt: Sequence[int], outputs: Sequence[int], bud
 
 
 def gradient(
-    function: Function, wrt: Sequence[int], output: int, kept: Sequence[int], merge: bool, budget: Budget | None
+    function: Function,
+    wrt: Sequence[int],
+    output: int,
+    kept: Sequence[int],
+    merge: bool,
+    budget: Budget | None,
+    versions: Versions,
 ) -> Sweeps:
     """Returns the `kept` results, and then the gradients of one result. `merge` allows an `EarlyReversal`."""
-    self = _Reverse(function, wrt, [output], budget, repeatable=False)
-    top, [result] = self.sweeps.function.body, self.results
+    self = Reverse(Forward(function, wrt, [output]), budget, versions, repeatable=False)
+    top = self.sweeps.function.body
     self.early = EarlyReversal(self.sweeps.function, self.activity) if merge else None
-    self.block(top, [(result, None)])
-    top.yields = [*(top.yields[k] for k in kept), *map(self.gradient, self.inputs)]
+    self.block(top, [(top.yields[output], None)])
+    top.yields = [*(top.yields[k] for k in kept), *(self.gradient(top.params[k]) for k in wrt)]
     return self.sweeps
 
 
-class _Forward(Shadowing):
-    """Adds what only the forward sweep can know: where control flow took each shadow, and what calls were given."""
+class Forward(Shadowing):
+    """Adds what only the forward sweep can know: where control flow took each shadow, and what calls were given.
 
-    def __init__(self, function: Function, activity: Activity) -> None:
+    The final contents of the `updated` inputs are outputs too.
+    """
+
+    def __init__(
+        self, function: Function, wrt: Sequence[int], outputs: Sequence[int], updated: Sequence[int] = ()
+    ) -> None:
+        self.function, self.wrt, self.outputs, self.updated = function, wrt, outputs, updated
+        self.activity = activity = self.activity_of(function)
         super().__init__(lambda value: value.type.is_array and value in activity and origin(value) in activity.shared)
-        self.activity, self.memory = activity, Memory(function)
+        self.memory = Memory(function)
         self.snapshots: dict[Op, list[Value]] = {}
+
+    def activity_of(self, function: Function) -> Activity:
+        params, results = function.body.params, function.body.yields
+        outputs = [*(results[k] for k in self.outputs), *(params[k] for k in self.updated)]
+        return Activity(function, [params[k] for k in self.wrt], outputs)
+
+    def is_overwritten(self, op: Op, array: Value) -> bool:
+        """Whether it may change between this operation and its reverse."""
+        return self.memory.overwritten_after(op, array)
 
     def visit(self, op: Op) -> None:
         super().visit(op)
-        if isinstance(op, Call) and self.activity.touches(op):
+        if type(op) is Call and self.activity.touches(op):
             call = next(each for each in reversed(self.b.block.ops) if isinstance(each, Call))
-            changes = [arg.type.is_array and self.memory.overwritten_after(op, arg) for arg in op.args]
+            changes = [arg.type.is_array and self.is_overwritten(op, arg) for arg in op.args]
             self.snapshots[call] = [self.b.copy(arg) if changed else arg for arg, changed in zip(call.args, changes)]
 
     def allocate(self, op: Alloc) -> Value:
         return self.b.alloc(self.all(op.args), op.result.type.dtype, zeroed=True)
 
 
-class _Reverse:
-    def __init__(
-        self, function: Function, wrt: Sequence[int], outputs: Sequence[int], budget: Budget | None, repeatable: bool
-    ) -> None:
-        def activity(function: Function) -> Activity:
-            self.inputs, self.results = (
-                [function.body.params[k] for k in wrt],
-                [function.body.yields[k] for k in outputs],
-            )
-            return Activity(function, self.inputs, self.results)
-
-        forward = _Forward(function, activity(function))
-        function = forward.run(function)
-        self.activity, self.repeatable, self.snapshots = activity(function), repeatable, forward.snapshots
+class Reverse:
+    def __init__(self, forward: Forward, budget: Budget | None, versions: Versions, repeatable: bool) -> None:
+        function = forward.run(forward.function)
+        self.activity, self.repeatable, self.snapshots = forward.activity_of(function), repeatable, forward.snapshots
         self.sweeps = Sweeps(function, primal=set(function.body.walk()))
-        self.budget, self.memory = budget, Memory(function) if budget else None
+        self.budget, self.memory, self.versions = budget, Memory(function) if budget else None, versions
+        self.overwritten: dict[Subroutine, set[int]] = {}  # its arguments that change after any call
         self.early: EarlyReversal | None = None
         self.b = Builder()
         self.b.block = function.body
@@ -130,6 +147,9 @@ class _Reverse:
         self.from_forward = set(self.shadows)
         self.calls: dict[Label, tuple[Recursion, Label]] = {}
         self.first = Value(INT, function.body).serial  # values from here on belong to the reverse sweep
+        for op in (op for op in forward.memory.start if isinstance(op, Invoke)):
+            changing = (k for k, arg in enumerate(op.args) if arg.type.is_array and forward.is_overwritten(op, arg))
+            self.overwritten.setdefault(op.callee, set()).update(changing)
 
     def gradient(self, value: Value) -> Value:
         if not value.type.is_array:
@@ -298,6 +318,21 @@ class _Reverse:
         for arg, cotangent in zip(op.inputs, found, strict=True):
             self.give(arg, cotangent)
 
+    def invoke(self, op: Invoke) -> None:
+        """The forward sweep calls one half of a pair, and the reverse sweep the other."""
+        if not self.activity.touches(op):
+            return
+        active = [arg for arg in op.args if arg in self.activity]
+        positions = self.activity.positions([*op.args, *op.results])
+        forward, reverse = self.versions.pair(op.callee, positions, tuple(sorted(self.overwritten[op.callee])))
+        values = [*op.args, *(self.shadow(arg) for arg in active if arg.type.is_array)]
+        values += [self.take(result) for result in op.results if result in self.activity]
+        op.callee, op.args = forward, forward.arguments(values)
+        numbers = [arg for arg in active if not arg.type.is_array]
+        cotangents = self.b.add(Invoke(reverse), reverse.arguments(values), [arg.type for arg in numbers]).results
+        for arg, cotangent in zip(numbers, cotangents):
+            self.give(arg, cotangent)
+
     def branch(self, op: If) -> None:
         outer, positions = self.captured(op), self.scalars(op.results)
         seeds, before = [self.take(op.results[k]) for k in positions], [self.take(value) for value in outer]
@@ -387,16 +422,17 @@ class _Reverse:
             self.give(value, cotangent)
 
 
-REVERSE_RULES: dict[type[Op], Callable[[_Reverse, Any], None]] = {
-    Load: _Reverse.load,
-    Store: _Reverse.store,
-    Alloc: _Reverse.alloc,
-    Call: _Reverse.call,
-    Loop: _Reverse.loop,
-    If: _Reverse.branch,
-    Recursion: _Reverse.recursion,
-    Recur: _Reverse.recursion,
-    **dict.fromkeys(INERT, _Reverse.inert),
+REVERSE_RULES: dict[type[Op], Callable[[Reverse, Any], None]] = {
+    Load: Reverse.load,
+    Store: Reverse.store,
+    Alloc: Reverse.alloc,
+    Call: Reverse.call,
+    Invoke: Reverse.invoke,
+    Loop: Reverse.loop,
+    If: Reverse.branch,
+    Recursion: Reverse.recursion,
+    Recur: Reverse.recursion,
+    **dict.fromkeys(INERT, Reverse.inert),
 }
 
 

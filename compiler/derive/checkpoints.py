@@ -44,6 +44,7 @@ from adjoin.compiler.ir.nodes import (
     constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import Invoke
 from adjoin.compiler.ir.types import INT
 from adjoin.runtime import schedules
 
@@ -104,7 +105,7 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
     """None if the loop is no series of steps, or if it cannot be checkpointed. The tape is then told why."""
     around = (block.owner for block in loop.block.outward() if block.owner and block.owner.repeats)
     outer = [_is_left_whole(op, memory) for op in around]
-    if not all(outer) or outer and not _is_simulation(loop, memory) or _repeats_a_simulation(loop, memory):
+    if not all(outer) or outer and not is_simulation(loop, memory) or _repeats_a_simulation(loop, memory):
         return None
     if loop.parallel and not loop.results or _only_copies_frames(loop) or _simulates_each_frame(loop, memory):
         return None
@@ -198,7 +199,7 @@ def _is_left_whole(op: Op, memory: Memory) -> bool:
 
 def _simulates_each_frame(loop: Loop, memory: Memory) -> bool:
     """Then a state for each of its steps takes about as much as the frames do."""
-    inner = (op for op in loop.body.ops if _computes(op) and _is_simulation(op, memory))
+    inner = (op for op in loop.body.ops if _computes(op) and is_simulation(op, memory))
     return any(isinstance(op, (Box, Unbox)) for op in loop.body.ops) and any(inner)
 
 
@@ -210,16 +211,16 @@ def _computes(op: Op) -> bool:
     return any(isinstance(each, (Scalar, Call)) and any(x.type.inexact for x in each.args) for each in op.walk())
 
 
-def _is_simulation(op: Op, memory: Memory) -> bool:
+def is_simulation(op: Op, memory: Memory) -> bool:
     """Whether this is a loop that changes arrays step by step."""
     return isinstance(op, Loop) and any(x.repeats for x in op.body.walk()) and not commutes(op, memory)
 
 
 def _repeats_a_simulation(op: Op, memory: Memory) -> bool:
     """As a loop over shots or members of an ensemble does. It has no state of its own worth saving."""
-    if not isinstance(op, Loop) or op.exits or _is_simulation(op, memory):
+    if not isinstance(op, Loop) or op.exits or is_simulation(op, memory):
         return False
-    return any(_is_simulation(each, memory) for each in op.body.walk())
+    return any(is_simulation(each, memory) for each in op.body.walk())
 
 
 def _period(loop: Loop) -> int:
@@ -253,6 +254,8 @@ def _is_uneven(steps: Block) -> bool:
         return isinstance(op, If) and is_fixed(op.args[0])
 
     for op in steps.walk():
+        if isinstance(op, Invoke) and op.callee.taped:
+            return True
         if isinstance(op, (Push, Box)) or isinstance(op, Alloc) and op.tape is not None:
             extents = op.args if isinstance(op, Alloc) else []
             owners = [block.owner for block in op.block.outward() if block.owner]

@@ -8,13 +8,14 @@ the reverse sweep.
 from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory
-from adjoin.compiler.analysis.check_order import is_noticed, is_own
+from adjoin.compiler.analysis.check_order import is_noticed, is_own, may_raise
 from adjoin.compiler.analysis.reductions import additions
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import Block, Call, Check, Function, If, Linear, Loop, Op, Recur, Recursion, Scalar
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import Invoke
 from adjoin.runtime.errors import AdjoinError
 
 LINEAR = "add", "sub", "neg", "cast", "mul", "div"
@@ -49,12 +50,13 @@ class EarlyReversal:
         checks = [each for each in op.walk() if isinstance(each, Check)]
         comes_first = any(is_own(check) or check.error is AdjoinError for check in checks)
         later = (each for other in following for each in other.walk())
-        return bool(checks) and any(is_noticed(x, self.memory) or comes_first and isinstance(x, Check) for x in later)
+        return bool(checks) and any(is_noticed(x, self.memory) or comes_first and may_raise(x) for x in later)
 
     def _is_independent(self, op: Loop | If) -> bool:
         memory, nested = self.memory, list(op.walk())
         if any(
-            isinstance(each, (Recursion, Recur)) or isinstance(each, Call) and each.callee.effects for each in nested
+            isinstance(each, (Recursion, Recur, Invoke)) or isinstance(each, Call) and each.callee.effects
+            for each in nested
         ):
             return False
         if any(result.type.is_array for result in op.results) or isinstance(op, Loop) and op.exits:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.flow import flows, reach
 from adjoin.compiler.ir.nodes import Call, Function, Linear, Load, Scalar, Store, Value
+from adjoin.compiler.ir.subroutines import Invoke
 
 CURE = "Keep it as a number. If no derivative is meant to pass through it, give it adjoin.stop_gradient(x)."
 
@@ -49,5 +50,7 @@ def _edges(function: Function) -> Iterator[tuple[Value, Value]]:
             yield op.array, op.result
         elif isinstance(op, Store):
             yield op.value, op.array
+        elif isinstance(op, Invoke):
+            yield from ((source, target) for source in op.inputs for target in (*op.filled, *op.results))
         elif isinstance(op, Call):
             yield from ((source, target) for source in op.inputs for target in _contents(op))

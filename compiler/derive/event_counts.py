@@ -27,6 +27,7 @@ from adjoin.compiler.ir.nodes import (
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import Invoke, Subroutine, Versions
 from adjoin.compiler.ir.types import FLOAT, INT, Type
 
 MOST_COUNTS = 4  # of one kind; lines beyond that share them
@@ -46,46 +47,62 @@ class Watch:
 
 
 def count_events(
-    function: Function, wrt: Sequence[int], outputs: Sequence[int], kept: Sequence[int], order: int
+    function: Function, wrt: Sequence[int], outputs: Sequence[int], kept: Sequence[int], order: int, versions: Versions
 ) -> tuple[Function, Watch | None]:
     body = function.body
-    activity = Activity(function, [body.params[k] for k in wrt], [body.yields[k] for k in outputs])
-    found = find_events(function, activity, order)
-    if not found:
-        return function, None
-    counter = _Counter(found, order)
-    counted = counter.run(function)
+    counted, events = with_counts(function, wrt, [body.yields[k] for k in outputs], order, versions)
     counts = range(len(body.yields), len(counted.body.yields))
-    return counted, Watch([*(k for k in outputs if k not in kept), *counts], counter.events)
+    return counted, Watch([*(k for k in outputs if k not in kept), *counts], events) if events else None
+
+
+def with_counts(
+    function: Function,
+    wrt: Sequence[int],
+    outputs: Sequence[Value],
+    order: int,
+    versions: Versions,
+    is_called: bool = False,
+) -> tuple[Function, list[tuple[str, list[Site]]]]:
+    """The function with a further result for each kind of event and its lines. Its subroutines count theirs."""
+    activity = Activity(function, [function.body.params[k] for k in wrt], outputs)
+    found = find_events(function, activity, order, is_called)
+    callees = {}
+    for op in function.body.walk():
+        if isinstance(op, Invoke):
+            varied = tuple(k for k, arg in enumerate(op.args) if activity.varies(arg))
+            callees[op] = versions.counting(op.callee, varied, activity.positions([*op.args, *op.results]), order)
+    if not found and not callees:
+        return function, []
+    counter = _Counter(found, callees, order)
+    return counter.run(function), counter.events
 
 
 class _Counter(Rewriter):
-    def __init__(self, found: dict[Op, list[Event]], order: int) -> None:
+    def __init__(self, found: dict[Op, list[Event]], callees: dict[Invoke, Subroutine], order: int) -> None:
         super().__init__()
-        self.found, self.order = found, order
+        self.found, self.callees, self.order = found, callees, order
         self.events: list[tuple[str, list[Site]]] = []
-        self.slots: dict[tuple[str, Site | None], int] = {}
+        self.lines: dict[str, dict[object, int]] = {}  # the slot of each line, by kind
+        self.slots: dict[Op, list[int]] = {}  # of each count that an operation gives
         for op, events in found.items():
-            for event in events:
-                self._assign(event.kind, op.site)
+            self.slots[op] = [self._slot(event.kind, [op.site] if op.site else []) for event in events]
+        for op, callee in callees.items():
+            self.slots[op] = [self._slot(kind, sites) for kind, sites in callee.events]
         self.counts: dict[int, Affine] = {}  # since the start of the current block
         self.in_memory: Value | None = None  # a recursion keeps them there
 
-    def _assign(self, kind: str, site: Site | None) -> None:
-        lines = list(dict.fromkeys(_line(at) for own, at in self.slots if own == kind))
-        if _line(site) in lines:
-            slot = next(k for (own, at), k in self.slots.items() if own == kind and _line(at) == _line(site))
-        elif len(lines) < MOST_COUNTS:
-            slot = len(self.events)
-            self.events.append((kind, [site] if site else []))
-        else:
-            slot = [k for k, (own, _) in enumerate(self.events) if own == kind][len(lines) % MOST_COUNTS]
-            self.events[slot][1].extend([site] if site else [])
-        self.slots[kind, site] = slot
+    def _slot(self, kind: str, sites: Sequence[Site]) -> int:
+        lines, line = self.lines.setdefault(kind, {}), tuple((site.file, site.line) for site in sites)
+        if line not in lines:
+            if len(lines) < MOST_COUNTS:
+                self.events.append((kind, []))
+            own = [k for k, (other, _) in enumerate(self.events) if other == kind]
+            lines[line] = own[len(lines) % MOST_COUNTS]
+            self.events[lines[line]][1].extend(sites)
+        return lines[line]
 
     def _slots_in(self, region: Op) -> list[int]:
-        events = ((op, event) for op in region.walk() for event in self.found.get(op, ()))
-        return [] if self.in_memory else sorted({self.slots[event.kind, op.site] for op, event in events})
+        return [] if self.in_memory else sorted({slot for op in region.walk() for slot in self.slots.get(op, ())})
 
     def _add(self, slots: Sequence[int], counts: Sequence[Value]) -> None:
         for slot, count in zip(slots, counts, strict=True):
@@ -119,11 +136,13 @@ class _Counter(Rewriter):
         elif isinstance(op, If) and slots:
             first, second = (self._arm(block, slots) for block in op.blocks)
             results = self.signed(op, b.branch(self[op.args[0]], first, second))
+        elif isinstance(op, Invoke):
+            slots, callee = self.slots[op], self.callees[op]
+            results = b.add(Invoke(callee), self.all(op.args), [x.type for x in callee.function.body.yields]).results
         else:
             super().visit(op)
-            for event in self.found.get(op, ()):
-                count = b.cast(event.test(self), INT) if event.test else self._small_gaps(op)
-                self._add([self.slots[event.kind, op.site]], [count])
+            for event, slot in zip(self.found.get(op, ()), self.slots.get(op, ())):
+                self._add([slot], [b.cast(event.test(self), INT) if event.test else self._small_gaps(op)])
             return
         self.bind(op.results, results[: len(op.results)])
         self._add(slots, results[len(op.results) :])
@@ -168,10 +187,6 @@ class _Counter(Rewriter):
             return _total(b, [count], of_value, INT)
 
         return _total(b, values.shape[: -2 if has_parts else -1], of_matrix, INT)
-
-
-def _line(site: Site | None) -> object:
-    return site and (site.file, site.line)
 
 
 def _size(b: Builder, x: Value) -> Value:

@@ -26,6 +26,7 @@ from adjoin.compiler.ir.nodes import (
     If,
     Load,
     Loop,
+    Map,
     Op,
     Recur,
     Recursion,
@@ -37,6 +38,7 @@ from adjoin.compiler.ir.nodes import (
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import Invoke
 from adjoin.compiler.ir.types import BOOL
 from adjoin.runtime.singular import GAP, SEARCH, TIE, TINY
 
@@ -59,17 +61,36 @@ class Event:
     test: Callable[[Rewriter], Value] | None = None
 
 
-def find_events(function: Function, activity: Activity, order: int) -> dict[Op, list[Event]]:
-    """`order` is that of the highest derivative that is taken."""
+def find_events(function: Function, activity: Activity, order: int, is_called: bool = False) -> dict[Op, list[Event]]:
+    """`order` is that of the highest derivative that is taken. If the function `is_called`, its results go on."""
     finder = _Finder(function, activity, order)
+    given = [arg for op in function.body.walk() if isinstance(op, Invoke) for arg in op.inputs]
+    returned = [*function.body.yields, *(function.body.params[k] for k in function.observed)] if is_called else []
+    finder.leaving.update(map(activity.node, [*given, *returned]))
     found = {op: finder.events(op) for op in function.body.walk() if isinstance(op, (Scalar, Call))}
     return {op: events for op, events in found.items() if events}
+
+
+def contexts(function: Function, wrt: Sequence[int]) -> list[set[Op | None]]:
+    """Sets of operations that show an event only together, so that no call may part them. None is the outside.
+
+    They are a search with its bracket, and a comparison with its tolerance and the loop that it ends.
+    """
+    finder = _Finder(function, Activity(function, [function.body.params[k] for k in wrt], None), 1)
+    found = [{op, *(x.op or x.block.owner for x in cycle)} for op, cycle in finder.steering.items()]
+    for op in function.body.walk():
+        if isinstance(op, Scalar) and op.name in ORDERINGS and any(map(finder.activity.varies, op.args)):
+            if loop := finder.loop_ended_by(op.result):
+                found.append({op, loop})
+            found += [{op, *parts} for side in op.args if (parts := finder.parts_of_tolerance(side))]
+    return found
 
 
 class _Finder:
     def __init__(self, function: Function, activity: Activity, order: int) -> None:
         self.function, self.activity, self.order = function, activity, order
         self.users = users(function)
+        self.leaving = set[Value]()  # for another function, which might do anything with it
         # Code that sends messages cannot run again, so its events are refused. What is most likely a kink is none.
         self.counts_kinks = not any(isinstance(op, Call) and op.callee.message for op in function.body.walk())
 
@@ -108,6 +129,8 @@ class _Finder:
         reached = {self.activity.node(op.result)}
         for _ in range(NEAR):
             reached |= {target for source in reached for target in self._following.get(source, ())}
+        if not reached.isdisjoint(self.leaving):
+            return pole
         for use in (use for value in reached for use in self.users.get(value, ()) if isinstance(use, Scalar)):
             divides = use.name == "div" and use.args[1] in reached or _is_inverse(use)
             if divides or use.name in ("arctan", "arctan2") or op.name in LOGARITHMS and use.name in SATURATING:
@@ -167,7 +190,7 @@ class _Finder:
 
     def _is_on_the_edge(self, op: Scalar, r: Rewriter) -> Value:
         """The two sides tie, or one is a tolerance that the other is within."""
-        b, (x, y), loop = r.b, op.args, self._loop_ended_by(op.result)
+        b, (x, y), loop = r.b, op.args, self.loop_ended_by(op.result)
         radius: Value = filler(x.type)
         for side in op.args:
             own = b.apply("abs", r[side]) if not isinstance(side, Const) else constant(_slack(side), x.type)
@@ -194,7 +217,7 @@ class _Finder:
         """Whether it is a product, as a term of a series is, and not a difference, as a residual is."""
         if not self.activity.varies(value):
             return False
-        if value in seen:
+        if value in seen or isinstance(value.op, Invoke):
             return True
         if not loop.body.defines(value):
             return False
@@ -226,7 +249,16 @@ class _Finder:
             return b.all_of(self._is_tolerance(term, r) for term in terms)
         return FALSE
 
-    def _loop_ended_by(self, condition: Value) -> Loop | None:
+    def parts_of_tolerance(self, value: Value) -> list[Op]:
+        """The operations by which `_is_tolerance` knows one that varies."""
+        if value.op is None or not self.activity.varies(value) or self._is_tolerance(value, Rewriter()) is FALSE:
+            return []
+        parts = [value.op]
+        for arg in value.op.args:
+            parts += [arg.op] if applied(value, "mul") and isinstance(arg.op, Scalar) else self.parts_of_tolerance(arg)
+        return parts
+
+    def loop_ended_by(self, condition: Value) -> Loop | None:
         loop = next((x.owner for x in condition.block.outward() if isinstance(x.owner, Loop)), None)
         if loop is None or not loop.exits or loop.reverse:
             return None
@@ -244,7 +276,7 @@ class _Finder:
     # Searches
 
     def _of_search(self, op: Scalar, x: Value, y: Value) -> list[Event]:
-        if op not in self._steering:
+        if op not in self.steering:
             return []
         return [Event(SEARCH, functools.partial(self._has_closed_in, x, y))]
 
@@ -263,7 +295,7 @@ class _Finder:
         return b.apply("within", b.apply("abs", gap), b.apply("mul", constant(CONVERGED, x.type), size))
 
     @functools.cached_property
-    def _steering(self) -> set[Op]:
+    def steering(self) -> dict[Op, set[Value]]:
         """The comparisons that steer a bracket: a cycle of linear steps which they read, and no derivative enters."""
         activity, node = self.activity, self.activity.node
         tests = [
@@ -273,18 +305,20 @@ class _Finder:
             if any(block.owner is not None and block.owner.repeats for block in op.block.outward())
         ]
         if not tests:
-            return set()
+            return {}
         deciding = [(node(source), node(target)) for source, target in self._decisions()]
-        found = set[Op]()
+        found: dict[Op, set[Value]] = {}
+        # What a subroutine computes was seen whole by `contexts`, which keeps a bracket out of it.
+        filled = {node(array) for op in self.function.body.walk() if isinstance(op, Invoke) for array in op.filled}
         for cycle in _cycles(activity.edges):
-            if not all(self._is_linear(value, cycle) for value in cycle):
+            if not cycle.isdisjoint(filled) or not all(self._is_linear(value, cycle) for value in cycle):
                 continue
             if any(self._enters(source, target, cycle) for source, target in activity.edges if target in cycle):
                 continue
             read = reach(cycle, activity.edges)
             for op in tests:
                 if any(node(arg) in read for arg in op.args) and not cycle.isdisjoint(reach(op.results, deciding)):
-                    found.add(op)
+                    found.setdefault(op, set()).update(cycle)
         return found
 
     def _is_linear(self, value: Value, cycle: set[Value]) -> bool:
@@ -324,6 +358,10 @@ class _Finder:
                 edges.append((op.array, op.result))
             elif isinstance(op, Store):
                 edges.append((op.value, op.array))
+            elif isinstance(op, Map):
+                edges.append((op.body.yields[0], op.result))
+            elif isinstance(op, Invoke):
+                edges += [(arg, target) for arg in op.inputs for target in (*op.filled, *op.results)]
             elif isinstance(op, If):
                 chosen = [*op.results, *(each.array for each in op.walk() if isinstance(each, Store))]
                 chosen += [arg for each in op.walk() if isinstance(each, Recur) for arg in each.args]

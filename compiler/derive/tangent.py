@@ -36,14 +36,27 @@ from adjoin.compiler.ir.nodes import (
     filler,
 )
 from adjoin.compiler.ir.rewrite import equate
+from adjoin.compiler.ir.subroutines import Invoke, Versions
 from adjoin.compiler.optimise.dead import remove_dead
 from adjoin.compiler.optimise.fuse import fuse, lower_maps
 
 
-def tangent(function: Function, wrt: Sequence[int], outputs: Sequence[int], order: int = 1, given: int = 1) -> Function:
-    """`wrt` and `outputs` are positions among the inputs and the results. Each input has `given` coefficients."""
+def tangent(
+    function: Function,
+    wrt: Sequence[int],
+    outputs: Sequence[int],
+    order: int = 1,
+    given: int = 1,
+    versions: Versions | None = None,
+    updated: Sequence[int] = (),
+) -> Function:
+    """`wrt` and `outputs` are positions among the inputs and the results. Each input has `given` coefficients.
+
+    The final contents of the `updated` inputs are outputs too.
+    """
     inputs, results = [function.body.params[k] for k in wrt], [function.body.yields[k] for k in outputs]
-    transform = _Tangent(function, Activity(function, inputs, results), inputs, order, given)
+    activity = Activity(function, inputs, [*results, *(function.body.params[k] for k in updated)])
+    transform = _Tangent(function, activity, inputs, order, given, versions)
     derived = transform.run(function)
     derived.body.yields += [each for result in results for each in transform.results(result)]
     return derived
@@ -60,9 +73,17 @@ def scaled(b: Builder, value: Value, factor: float) -> Value:
 
 
 class _Tangent(Shadowing):
-    def __init__(self, function: Function, activity: Activity, inputs: list[Value], order: int, given: int) -> None:
+    def __init__(
+        self,
+        function: Function,
+        activity: Activity,
+        inputs: list[Value],
+        order: int,
+        given: int,
+        versions: Versions | None,
+    ) -> None:
         super().__init__(activity.__contains__, order)
-        self.activity, self.inputs, self.given = activity, inputs, given
+        self.activity, self.inputs, self.given, self.versions = activity, inputs, given, versions
         pops = (op for op in function.body.walk() if isinstance(op, Pop) and op.result in activity)
         self.labels = {op.label: [Label(op.label.name) for _ in range(order)] for op in pops}
 
@@ -145,6 +166,17 @@ class _Tangent(Shadowing):
             for target, found in zip(self.companions.get(array, ()), outputs[1:]):
                 b.clear(target) if (source := found[position]) is None else b.assign(target, source)
 
+    def invoke(self, op: Invoke) -> None:
+        if not self.activity.touches(op):
+            return self.carry_over(op)
+        assert self.versions is not None
+        callee = self.versions.tangent(op.callee, self.activity.positions([*op.args, *op.results]), self.count)
+        companions = [each for arg in op.args if arg in self.activity for each in self.results(arg)]
+        types = [result.type for result in callee.function.body.yields]
+        results = self.b.add(Invoke(callee), [*self.all(op.args), *companions], types).results
+        self.bind(op.results, results[: len(op.results)])
+        self.accompany([result for result in op.results if result in self.activity], results[len(op.results) :])
+
     def _integrated(self, op: Call) -> list[Sequence[Value | None]]:
         """Integrates y' = jvp(x, y, x'). Where the rule reads y, each round makes one more coefficient right."""
         b, order, active = self.b, self.count, [arg for arg in op.inputs if arg in self.activity]
@@ -186,6 +218,7 @@ TANGENT_RULES: dict[type[Op], Callable[[_Tangent, Any], None]] = {
     Push: _Tangent.push,
     Pop: _Tangent.pop,
     Call: _Tangent.call,
+    Invoke: _Tangent.invoke,
     **dict.fromkeys((*INERT, Alloc, Loop, If, Recursion, Recur), _Tangent.carry_over),
 }
 

@@ -14,11 +14,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.dependence import commutes
+from adjoin.compiler.analysis.parallel_loops import only_reduces
 from adjoin.compiler.base.errors import Site
 from adjoin.compiler.derive.checkpoints import FOLLOWING, Beginning, Obstacle
 from adjoin.compiler.derive.replay import KEEP
 from adjoin.compiler.derive.store_or_recompute import ROOM
 from adjoin.compiler.ir.builder import Builder
+from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import (
     Alloc,
     Block,
@@ -39,6 +42,7 @@ from adjoin.compiler.ir.nodes import (
     constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.subroutines import Invoke
 from adjoin.compiler.ir.types import INT
 from adjoin.compiler.signature.interface import Leaf
 from adjoin.runtime import schedules
@@ -95,17 +99,32 @@ class Footprint:
 
     def operations(self, block: Block) -> float:
         """About how many a run makes. A loop whose length is not known counts once."""
-        total = float(len(block.ops))
-        for op in block.ops:
-            if isinstance(op, Loop) and not op.exits:
-                times = self.number(op.stop) - self.number(op.start)
-            elif isinstance(op, Map):
-                times = math.prod(map(self.number, op.args))
-            else:
-                times = 1
-            times = 1 if math.isnan(times) else max(times, 1)
-            total += sum(times * self.operations(inner) for inner in op.blocks if inner.ops)
-        return total
+        return len(block.ops) + sum(self._within(op) for op in block.ops if op.blocks)
+
+    def _within(self, op: Op) -> float:
+        if isinstance(op, Loop) and not op.exits:
+            times = self.number(op.stop) - self.number(op.start)
+        elif isinstance(op, Map):
+            times = math.prod(map(self.number, op.args))
+        else:
+            times = 1
+        times = 1 if math.isnan(times) else max(times, 1)
+        return times * sum(map(self.operations, op.blocks))
+
+    def passes(self) -> list[float]:
+        """The operations of each pass over arrays, in a function that has not been optimised."""
+        memory, uses = Memory(self.function), users(self.function)
+        loops = [op for op in memory.start if isinstance(op, Loop) and not op.exits and only_reduces(op, uses)]
+        maps = [op for op in memory.start if isinstance(op, Map)]
+        return [self._within(op) for op in (*maps, *(loop for loop in loops if commutes(loop, memory)))]
+
+    def _of_callee(self, op: Invoke) -> "Footprint":
+        inner = Footprint(op.callee.function, [])
+        pairs = list(zip(op.callee.function.body.params, op.args))
+        pairs += [pair for param, arg in pairs for pair in zip(param.shape, arg.shape)]
+        inner.known = {value: self._constant(arg) for value, arg in pairs}
+        inner.ranges = {value: self.range(arg) for value, arg in pairs if value.type is INT}
+        return inner
 
     def range(self, value: Value) -> Range:
         if value not in self.ranges:
@@ -154,6 +173,9 @@ class Footprint:
         for op in block.ops:
             if isinstance(op, Alloc) and (op.tape is not None or op.result in self.boxed):
                 found[op.site] += _padded(self._bytes(op.result))
+            elif isinstance(op, Invoke):
+                for site, size in self._of_callee(op).sizes(op.callee.function.body).items():
+                    found[site] += size
             elif isinstance(op, Call) and op.callee is ROOM:
                 found[op.site] += self.most(op.args[0])
             elif isinstance(op, Call) and op.callee.name == KEEP:

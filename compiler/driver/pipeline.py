@@ -9,17 +9,21 @@ import numpy as np
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.derive.event_counts import count_events
+from adjoin.compiler.driver import cache
 from adjoin.compiler.driver.cost_model import Footprint
 from adjoin.compiler.frontend.extensions.trees import checked_result
 from adjoin.compiler.frontend.trace import site_of, trace
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
+from adjoin.compiler.ir.subroutines import subroutines
 from adjoin.compiler.ir.types import FLOAT
 from adjoin.compiler.parallel.cpu_threads import has_prange, spread
-from adjoin.compiler.passes.order import BEFORE, THREADS
+from adjoin.compiler.passes.order import BEFORE, SUBROUTINES, THREADS
 from adjoin.compiler.passes.stages import Blaming, Stages
 from adjoin.compiler.signature.interface import Interface, Slot, slots
 from adjoin.compiler.signature.request import SECOND, Request
+from adjoin.compiler.subroutines.outline import outline
+from adjoin.compiler.subroutines.store import Store
 from adjoin.runtime import entry
 from adjoin.runtime.codegen import threads
 from adjoin.runtime.errors import AdjoinError
@@ -30,7 +34,8 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     if request.effort.is_limited:
         operations = Footprint(function, interface.leaves).operations(function.body)
         request.effort.weigh(operations, site_of(request.function))
-    stages, mode = Stages(request.disabled, interface.on_device, request.memory, request.progress), request.mode
+    stages = Stages(request.disabled, interface.on_device, request.memory, request.progress, Store(cache.remembered))
+    mode = request.mode
     try:
         interface.result, interface.aux = checked_result(interface.result, mode, request.aux, interface.wrt)
     except Unsupported as error:
@@ -48,15 +53,23 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     kept = [slot.position for tree in (returned, interface.aux) for slot in slots(tree)]
     kept = sorted(kept + [variation.which for variation in interface.variations.values()])
     lines = list({(op.site.file, op.site.line): op.site for op in function.body.walk() if op.site}.values())
-    function = stages.optimise(stages.checked("trace", function), BEFORE)
-    if request.backend == "python" or THREADS.name in stages.disabled or not _wants_threads(function, interface):
+    moved = active if interface.nudge is None else [*active, interface.nudge]
+    traced = function = stages.checked("trace", function)
+    if _takes_subroutines(request, interface):
+        keeps_series = request.memory is not None or request.progress
+        function = stages.checked(SUBROUTINES, outline(function, moved, stages.store, keeps_series))
+    function = stages.optimise(function, BEFORE)
+    if (
+        request.backend == "python"
+        or THREADS.name in stages.disabled
+        or not _wants_threads(function, traced, interface)
+    ):
         stages = replace(stages, disabled=stages.disabled | {THREADS.name})
     repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
     derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable, request.blame)
     if not request.blame:
         order = (2 if mode in SECOND else request.order) + interface.inner_order
-        moved = active if interface.nudge is None else [*active, interface.nudge]
-        function, derivative.watch = count_events(function, moved, outputs, kept, order)
+        function, derivative.watch = count_events(function, moved, outputs, kept, order, stages.versions)
         function = stages.checked("events", function)
         kept = [*kept, *derivative.watch.results] if derivative.watch else kept
     if request.blame:
@@ -81,14 +94,23 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     return derivative
 
 
-def _wants_threads(function: Function, interface: Interface) -> bool:
+def _takes_subroutines(request: Request, interface: Interface) -> bool:
+    """Batches, kernels, messages and the search for a NaN's line need to see the whole program."""
+    is_batched = request.width or request.mode in ("jacobian", "hessian")
+    is_whole = is_batched or request.blame or interface.on_device or interface.communicates or request.mode == "hvp"
+    return not is_whole and SUBROUTINES not in request.disabled
+
+
+def _wants_threads(function: Function, traced: Function, interface: Interface) -> bool:
     """Code for threads takes longer to compile and to read, so it waits for a `prange` or for large arguments."""
     if interface.on_device:
         return False
     footprint = Footprint(shared := spread(function), interface.leaves)
     works = [footprint.work(op) for op in shared.body.walk() if isinstance(op, Spread)]
+    if subroutines(function):  # which have not been optimised yet, so their loops are judged as they were traced
+        works += Footprint(traced, interface.leaves).passes()
     sizes = [np.size(leaf.example) for leaf in interface.leaves if leaf.type.is_array]
-    wanted = has_prange(function.body) or any(x >= threads.LEAST for x in works) or max(sizes, default=0) >= entry.LARGE
+    wanted = has_prange(traced.body) or any(x >= threads.LEAST for x in works) or max(sizes, default=0) >= entry.LARGE
     interface.small = bool(works) and not wanted
     return wanted
 

@@ -42,6 +42,7 @@ from adjoin.compiler.ir.nodes import (
     filler,
 )
 from adjoin.compiler.ir.primitives import PRIMITIVES
+from adjoin.compiler.ir.subroutines import Enter, Leave, is_indexing
 from adjoin.compiler.ir.types import BOOL, INT, Type, array_type
 
 Index = Value | Affine | int
@@ -112,6 +113,19 @@ class Builder:
         while len(self._undo) > mark[1]:
             self._undo.pop()()
         self._contents = Contents()
+
+    def end_call(self, mark: tuple[int, int], enter: Enter, args: Iterable[Value]) -> None:
+        """Mark what was added since `mark` as a call, and forget all but its integers: the next must come out alike."""
+        ops = self.block.ops
+        while len(self._undo) > mark[1]:
+            self._undo.pop()()
+        for op in ops[mark[0] :]:
+            if is_indexing(op) and _key(op, op.args, op.result.type) not in self._known:
+                self.share(op.result)
+        self._contents = Contents()
+        self.add(enter, args)
+        ops.insert(mark[0], ops.pop())
+        self.add(Leave(), [])
 
     def add(self, op: AnOp, args: Iterable[Value], types: Iterable[Type] = (), blocks: Sequence[Block] = ()) -> AnOp:
         """Append an operation just as it is."""

@@ -20,6 +20,7 @@ from adjoin.compiler.ir.nodes import (
     Unbox,
     Value,
 )
+from adjoin.compiler.ir.subroutines import Sweep
 
 
 def flows(function: Function) -> Iterator[tuple[Value, Value]]:
@@ -33,7 +34,7 @@ def flows(function: Function) -> Iterator[tuple[Value, Value]]:
         if isinstance(op, Loop):
             for initial, param, following, result in op.carried():
                 yield from ((initial, param), (following, param), (param, result))
-        elif isinstance(op, (If, Spread)):
+        elif isinstance(op, (If, Spread, Sweep)):
             for block in op.blocks:
                 yield from zip(block.yields, op.results)
         elif isinstance(op, (Recursion, Recur)):

@@ -557,6 +557,7 @@ class Callee:
     taped: bool = False  # whether it takes the tape before those
     message: bool = False  # whether other processes take part. Its last line is then `return` and an expression
     linked: bool = False  # whether they apply its rules too, so that its real numbers always count as active
+    recipe: str = ""  # what tells it from other callees in any process. Without one, no subroutine may call it
 
     @property
     def lasts(self) -> bool:

@@ -23,15 +23,19 @@ from adjoin.compiler.ir.nodes import (
     Value,
     View,
 )
+from adjoin.compiler.ir.subroutines import Enter, Leave
 from adjoin.compiler.ir.types import INT, Type
 
 
 class Rewriter:
     """`self[old]` is the new value for an old one. A value that was not copied stands for itself."""
 
+    keeps_marks = False  # of the calls that were inlined
+
     def __init__(self, builder: Builder | None = None) -> None:
         self.b = builder or Builder()
         self.values: dict[Value, Value] = {}
+        self._entered: list[tuple[tuple[int, int], Enter, list[Value]]] = []
 
     def __getitem__(self, value: Value) -> Value:
         return self.values.get(value, value)
@@ -119,6 +123,13 @@ class Rewriter:
                 return self.signed(op, b.branch(args[0], lambda: self.block(op.body), lambda: self.block(op.blocks[1])))
             case Loop():
                 return self.loop(op)
+            case Enter():
+                self._entered += [(b.mark(), copy.copy(op), args)] if self.keeps_marks else []
+                return []
+            case Leave():
+                if self._entered:
+                    b.end_call(*self._entered.pop())
+                return []
         types = [result.type for result in op.results]
         if op.blocks:
             return self.region(op, args, op.body.params, types, lambda params: self.enter(op.body, params))

@@ -119,7 +119,8 @@ class _Call:
         function, self.results = stages.optimise(traced, BEFORE), len(traced.body.yields)
         if (nudge := self.interface.nudge) is not None:
             outputs = [k for k, result in enumerate(function.body.yields) if result.type.inexact]
-            function, _ = count_events(function, [nudge], outputs, range(self.results), self.interface.inner_order)
+            kept, order = range(self.results), self.interface.inner_order
+            function, _ = count_events(function, [nudge], outputs, kept, order, stages.versions)
         [self.function] = finish(stages.finished(function, None))
 
     def confirming(self) -> list[str]:

@@ -26,6 +26,7 @@ from adjoin.compiler.ir.nodes import (
     Rewind,
     Value,
 )
+from adjoin.compiler.ir.subroutines import Invoke, Sweep
 
 
 def remove_dead(function: Function) -> Function:
@@ -89,9 +90,11 @@ class Liveness:
 
 
 def _is_needed(op: Op) -> bool:
+    if isinstance(op, Invoke):  # the two halves of a pair must agree about the tape
+        return op.callee.summary.raises or op.callee.taped
     if isinstance(op, (Call, Dim)):
         return op.callee.effects if isinstance(op, Call) else len(op.args) == 2
-    return isinstance(op, (Check, Copied, Pullback, Rewind, Mark, Release))
+    return isinstance(op, (Check, Copied, Pullback, Rewind, Mark, Release, Sweep))
 
 
 def _prune(block: Block, live: Liveness, recursions: dict[Label, tuple[list[bool], list[bool]]]) -> None:

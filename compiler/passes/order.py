@@ -83,4 +83,5 @@ LAST = HALF_POWERS, THREADS, FORWARD, PEEL, GATHER, DEAD, JAM, DEAD, ALLOCATIONS
 PASSES = {each.name: each for each in (*BEFORE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST)}
 # Two choices of reverse mode can be disabled too. Without RECOMPUTE, the reverse sweep stores all that it needs.
 RECOMPUTE, EARLY_REVERSAL = "recompute", "early_reversal"
-OPTIONAL = *(name for name, each in PASSES.items() if not each.required), RECOMPUTE, EARLY_REVERSAL
+SUBROUTINES = "subroutines"  # without them, every call is inlined
+OPTIONAL = *(name for name, each in PASSES.items() if not each.required), RECOMPUTE, EARLY_REVERSAL, SUBROUTINES

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from adjoin.compiler.derive.adjoint import Sweeps, gradient, pullback
 from adjoin.compiler.derive.batch import batch
@@ -38,6 +38,8 @@ from adjoin.compiler.passes.order import (
     Pass,
 )
 from adjoin.compiler.passes.progress import show_progress
+from adjoin.compiler.passes.versions import Maker
+from adjoin.compiler.subroutines.store import Store
 
 Positions = Sequence[int]
 
@@ -50,6 +52,11 @@ class Stages:
     device: bool = False
     memory: int | None = None  # with a bound, long loops are checkpointed
     progress: bool = False
+    store: Store = field(default_factory=Store, compare=False)
+
+    @property
+    def versions(self) -> Maker:
+        return Maker(self)
 
     def checked(self, stage: str, function: Function) -> Function:
         if stage in os.environ.get("ADJOIN_SHOW", "").split(","):
@@ -67,7 +74,7 @@ class Stages:
 
     def forward(self, function: Function, wrt: Positions, outputs: Positions, kept: Positions, order: int) -> Function:
         """Also takes a direction for each of `wrt`. Returns `kept`, then derivatives 1 to `order` of each output."""
-        derived, count = tangent(function, wrt, outputs, order), len(function.body.yields)
+        derived, count = tangent(function, wrt, outputs, order, 1, self.versions), len(function.body.yields)
         b, results = Builder.at_end_of(derived.body), derived.body.yields
         derivatives = (scaled(b, x, math.factorial(k % order + 1)) for k, x in enumerate(results[count:]))
         derived.body.yields = [*(results[k] for k in kept), *derivatives]
@@ -78,12 +85,12 @@ class Stages:
         function = box_stack(function)
         merge = EARLY_REVERSAL not in self.disabled and not self.device
         with contextlib.suppress(NeedsStack):
-            return self._recorded(gradient(function, wrt, output, kept, merge, self._budget(copies)))
-        return self._recorded(gradient(function, wrt, output, kept, False, self._budget(copies)))
+            return self.recorded(gradient(function, wrt, output, kept, merge, self._budget(copies), self.versions))
+        return self.recorded(gradient(function, wrt, output, kept, False, self._budget(copies), self.versions))
 
     def pullback(self, function: Function, wrt: Positions, outputs: Positions) -> Function:
         """Ends in a Pullback, which returns all of the results."""
-        return self._recorded(pullback(box_stack(function), wrt, outputs, self._budget(1)))
+        return self.recorded(pullback(box_stack(function), wrt, outputs, self._budget(1), self.versions))
 
     def hvp(self, function: Function, wrt: Positions, output: int, kept: Positions) -> Function:
         """Forward over reverse. Returns `kept`, and then the gradients' tangents."""
@@ -102,7 +109,7 @@ class Stages:
             function = self.optimise(function, AFTER_ON_DEVICE)
         if batch:
             function = self.batched(function, *batch)
-        function = self.optimise(function, LAST)
+        function = self.versions.with_finished_callees(self.optimise(function, LAST))
         return self.checked("progress", show_progress(function)) if self.progress else function
 
     def _budget(self, copies: int) -> Budget | None:
@@ -112,7 +119,7 @@ class Stages:
 
         return None if self.memory is None else Budget(self.memory, copies, of_a_segment, self.progress)
 
-    def _recorded(self, sweeps: Sweeps) -> Function:
+    def recorded(self, sweeps: Sweeps) -> Function:
         finish_plans(remove_dead(sweeps.function))
         return self.checked("adjoint", record(sweeps, RECOMPUTE not in self.disabled, self.device))
 
@@ -131,6 +138,6 @@ class Blaming(Stages):
     def _budget(self, copies: int) -> Budget | None:
         return super()._budget(2 * copies)
 
-    def _recorded(self, sweeps: Sweeps) -> Function:
+    def recorded(self, sweeps: Sweeps) -> Function:
         note_parts(sweeps)
-        return super()._recorded(sweeps)
+        return super().recorded(sweeps)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase
 from lanes import jam_every_nest
 from programs import POINTS, programs
+from sections import outline_everything
 from trial import attempt
 
 from adjoin.compiler.derive import store_or_recompute
@@ -69,6 +70,8 @@ def test_random_programs(tmp_path):
         with pytest.MonkeyPatch.context() as patch:
             if seed % 2:
                 jam_every_nest(patch)
+            if seed % 3 == 1 or os.environ.get("ADJOIN_TEST_SUBROUTINES"):
+                outline_everything(patch, longest=8 + seed % 40)
             with_program(seed, count)
         if done % 50 == 0 or done == PROGRAMS:
             print(f"{done} programs, up to seed {seed}, in {time.process_time() - start:.0f} s of CPU", flush=True)

@@ -162,7 +162,7 @@ class Trial:
         assert abs(gradient @ direction - weights @ differences) <= 3 * DIFFERENCES * size, "reverse mode's differences"
         self.done += [program.reverse, *["zero gradient"] * (not gradient.any())]
 
-        with mock.patch.dict(os.environ, ADJOIN_DISABLE=",".join([*program.disabled, "record"])):
+        with mock.patch.dict(os.environ, ADJOIN_DISABLE=",".join([*program.disabled, "subroutines", "record"])):
             assert_close(self.gradient(self.derivative()), gradient, ROUNDING, "optimisations off against on")
         recorded = self.derivative(backend="record")
         assert_close(self.gradient(recorded), gradient, ROUNDING, "the recorded gradient against the compiled one")

@@ -11,7 +11,7 @@ import itertools
 from dataclasses import dataclass
 
 from adjoin.compiler.analysis.alias import Memory, read_arrays
-from adjoin.compiler.base.errors import describe
+from adjoin.compiler.base.errors import Located, describe
 from adjoin.compiler.ir.contents import is_buffer, origin
 from adjoin.compiler.ir.nodes import TRUE, Box, Call, Callee, Copied, Duplicate, Foreign, Function, Op, Value, constant
 from adjoin.compiler.ir.rewrite import Rewriter
@@ -35,6 +35,8 @@ def settle(function: Function) -> Function:
 
 
 class _Settle(Rewriter):
+    keeps_marks = True
+
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.memory = memory = Memory(function)
@@ -58,9 +60,9 @@ class _Settle(Rewriter):
             if not self.memory.buffers(op.args[0]).isdisjoint(self.memory.writers) and self._may_have_a_twin(op):
                 raise AdjoinError(describe(op.site, op.reason, DEEP_CURE))
         elif self._can_tell(op):
-            message = describe(op.site, op.reason, CURE)
+            message = Located(op.site, op.reason, CURE)
             if op.args[2] is TRUE:
-                raise AdjoinError(message)
+                raise AdjoinError(str(message))
             self.b.check([self[op.args[2]]], AdjoinError, message)
 
     def _between(self, op: Shared) -> list[Op]:

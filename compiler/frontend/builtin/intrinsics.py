@@ -266,6 +266,9 @@ def invoke(t: Tracer, routine: core.Routine, inputs: Any, outputs: Any, **traits
     )
     params = routine.host[0].split(", ") if routine.host else []
     callee = Callee(routine.name, params, routine.host[1:], jvp=jvp, vjp=vjp, series=series, **traits)
+    if not traits:
+        rules = routine.jvp, routine.vjp, routine.series
+        callee.recipe = repr((routine.name, routine.host, [rule and rule.__qualname__ for rule in rules]))
     args = [each.ir if isinstance(each, Array) else t.scalar(each) for each in (*inputs, *outputs)]
     op = t.b.add(Call(callee, len(outputs)), args, map(scalar_type, routine.returns))
     return tuple(number(result, False) for result in op.results)

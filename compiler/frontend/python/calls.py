@@ -390,7 +390,11 @@ def enter(t: Tracer, syntax: Syntax, around: Frame, variables: dict[Any, Any]) -
         t.move_to(site)
         return result
 
-    return run(variables) if around.library else recursion.activate(t, syntax, around, variables, run)
+    if around.library:
+        return run(variables)
+    return recursion.activate(
+        t, syntax, around, variables, lambda given: t.hooks.around_call(t, syntax, around, given, run)
+    )
 
 
 def _body(t: Tracer, syntax: Syntax, variables: dict[str, Any]) -> Any:

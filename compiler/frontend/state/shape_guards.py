@@ -148,6 +148,8 @@ def _contains(value: Value, symbol: Value) -> bool:
 
 
 class _Apply(Rewriter):
+    keeps_marks = True
+
     def __init__(self, extents: Extents) -> None:
         super().__init__()
         self.extents = extents

@@ -9,7 +9,7 @@ import libcst as cst
 import numpy as np
 
 from adjoin.compiler.base.code import call_code
-from adjoin.compiler.base.errors import Site, Unsupported, describe, refusal
+from adjoin.compiler.base.errors import Located, Site, Unsupported, refusal
 from adjoin.compiler.frontend.parsing.syntax import Syntax
 from adjoin.compiler.frontend.state import heap_objects, integers, object_ids, widening
 from adjoin.compiler.frontend.state.contexts import (
@@ -81,12 +81,14 @@ class Hooks:
     """What the layers above implement, and those beneath them have to call.
 
     `call` traces a call. `custom_rule` gives what traces a call of a function that has the user's rules, or None if
-    it has none. `around_loop` runs what traces a loop, and may add to it.
+    it has none. `around_loop` runs what traces a loop, and may add to it. `around_call` does so for a call of
+    the user's, and is given its syntax, the frame around it, its variables, and what traces it with those.
     """
 
     call: Callable[..., Any]
     custom_rule: Callable[["Tracer", Any], RuleCall | None] = lambda t, function: None
     around_loop: Callable[["Tracer", Callable[[], object]], object] = lambda t, loop: loop()
+    around_call: Callable[..., Any] = lambda t, syntax, around, variables, run: run(variables)
 
 
 class Tracer:
@@ -238,11 +240,7 @@ class Tracer:
                 self.intercept(error, [message], {})
         if self.catcher(error):
             return self.refuse_if_caught(error, *conditions)
-        if error is AdjoinError:
-            message = describe(self.site, message)
-        elif self.site is not None:
-            message = f"{message} ({self.site.short})"
-        self.b.check(conditions, error, message)
+        self.b.check(conditions, error, Located(self.site, message, "" if error is AdjoinError else None))
         if certain:
             raise Diverges
 
