@@ -83,14 +83,14 @@ def _usable(wanted: Path) -> Path:
     return Path(scratch)
 
 
-def _files(root: Path) -> dict[Path, os.stat_result]:
-    """What adjoin has put there."""
+def _files(root: Path) -> dict[str, os.stat_result]:
+    """What adjoin has put there. There may be so many that `Path` would be too slow."""
     found = {}
     for folder, _, names in (each for part in PARTS[:2] for each in os.walk(root / part)):
         below = Path(folder).relative_to(root).as_posix()
-        for path in (Path(folder, name) for name in names if OWN_FILE.fullmatch(f"{below}/{name}")):
+        for path in (os.path.join(folder, name) for name in names if OWN_FILE.fullmatch(f"{below}/{name}")):
             with contextlib.suppress(FileNotFoundError):  # another process is tidying up
-                found[path] = path.lstat()
+                found[path] = os.lstat(path)
     return found
 
 
@@ -100,7 +100,7 @@ def _budget(root: Path) -> eviction.Budget:
 
 
 def _amount(files: eviction.Files) -> str:
-    count = sum(path.suffix == ".py" for path in files)
+    count = sum(path.endswith(".py") for path in files)
     return f"{count} module{'s' if count != 1 else ''}, {sum(status.st_size for status in files.values()) / 1e6:.2f} MB"
 
 
@@ -119,7 +119,7 @@ def clear() -> str:
     files = _files(root)
     for path in files:
         try:
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
         except OSError as error:
             raise AdjoinError(f"cannot remove {path}: {error.strerror}") from None
     for folder in (root / "blueprints").glob("[0-9a-f]" * 24):

@@ -15,7 +15,7 @@ from adjoin.runtime.errors import AdjoinError
 
 USUAL_LIMIT = 10**9
 SLACK = 0.1  # the share of the limit that is made free, so that not every write is followed by a count
-Files = Mapping[Path, os.stat_result]
+Files = Mapping[str, os.stat_result]
 
 
 def limit() -> int:
@@ -59,7 +59,7 @@ def _trim(files: Files, most: int) -> int:
             break
         total -= files[path].st_size
         with contextlib.suppress(OSError):  # it is gone, or its folder has other blueprints
-            path.unlink()
-            if path.suffix == ".json":
-                path.parent.rmdir()
+            os.unlink(path)
+            if path.endswith(".json"):
+                os.rmdir(os.path.dirname(path))
     return total

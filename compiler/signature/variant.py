@@ -27,6 +27,7 @@ from adjoin.runtime.entry import describe, distinct, is_literal
 from adjoin.runtime.foreign import holds_reals
 from adjoin.runtime.structures import class_of, stand_in
 
+ROOT, STEP_END = re.compile(r"(?<![\w.])__"), re.compile(r"[.\[), ]|$")  # where a path within another starts and ends
 LAZY_MEMBERS = {"__slotnames__", "__annotations__"}  # Python adds these to a class when it first needs them
 
 
@@ -189,8 +190,10 @@ def make_variant(
 
 def _shortened(path: str, known: dict[str, str]) -> str:
     """Where an earlier test has found the very object, the path goes on from its name."""
-    starts = [each for each in known if each.startswith("__") and each in path]
+    ends = [end.start() for end in STEP_END.finditer(path)]
+    starts = [each for root in ROOT.finditer(path) for end in ends if (each := path[root.start() : end]) in known]
     if not starts:
         return path
     start = max(starts, key=len)
-    return re.sub(rf"{re.escape(start)}(?!\w)", known[start], path)
+    head, *rests = path.split(start)
+    return head + "".join((start if re.match(r"\w", rest) else known[start]) + rest for rest in rests)

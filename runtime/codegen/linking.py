@@ -50,7 +50,7 @@ class ObjectLibrary(OptimisingLibrary):
         setattr(self, UNMASKED, unmasked)
 
     def emit(self, exports: dict[str, str]) -> bytes:
-        """`exports` has, by their present names, those that `load` is to know some symbols by."""
+        """`exports` has, by their present names, those that a `Loading` is to know some symbols by."""
         for symbol in self._definitions():
             if symbol.name in exports:
                 symbol.name = PREFIX + exports[symbol.name]
@@ -75,17 +75,26 @@ class ObjectLibrary(OptimisingLibrary):
         self._finalized = True
 
 
-def load(context: Any, stored: Object, things: Sequence[Any]) -> Callable[[str], int]:
-    """Gives a function from the name of an export to its address."""
-    addresses = [find(*(things[k] for k in positions), *details) for find, positions, details in stored.links]
-    rtsys.initialize(context)  # machine code needs Numba's allocator, but not its compiler, which is slow to set up
-    for setup in stored.setups:
-        setup()
-    prefix, engine = f"adjoin_{next(_loadings):016x}_", context.codegen()._engine._ee
-    binding.add_symbol(f"{prefix}links", ctypes.addressof(kept((ctypes.c_void_p * len(addresses))(*addresses))))
-    engine.add_object_file(binding.ObjectFileRef.from_data(stored.code.replace(PREFIX.encode(), prefix.encode())))
-    engine.finalize_object()
-    return lambda name: int(engine.get_global_value_address(prefix + name))
+class Loading:
+    """An object in this process, for the `things` of one module. It must not run until its `table` is filled."""
+
+    def __init__(self, stored: Object, things: Sequence[Any]) -> None:
+        self.stored, self.prefix = stored, f"adjoin_{next(_loadings):016x}_"
+        self.links = [(find, (*(things[k] for k in positions), *details)) for find, positions, details in stored.links]
+        self.table = kept((ctypes.c_void_p * len(self.links))())
+
+    def place(self, context: Any) -> None:
+        """Objects share pages of memory if all are placed before an address is asked of any."""
+        rtsys.initialize(context)  # machine code needs Numba's allocator, but not its compiler, which is slow to set up
+        for setup in self.stored.setups:
+            setup()
+        binding.add_symbol(f"{self.prefix}links", ctypes.addressof(self.table))
+        code = self.stored.code.replace(PREFIX.encode(), self.prefix.encode())
+        self._engine = context.codegen()._engine._ee
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+
+    def address(self, export: str) -> int:
+        return int(self._engine.get_global_value_address(self.prefix + export))
 
 
 def kept(thing: Any) -> Any:

@@ -5,8 +5,8 @@ A caller's code depends only on the types that its subroutines take and give, so
 """
 
 import ctypes
-import functools
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,10 +20,12 @@ from adjoin.runtime.codegen import linking, stored
 from adjoin.runtime.codegen.contents import LINKED, Contents
 from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.jit import lower_into
-from adjoin.runtime.codegen.linking import Object, ObjectLibrary, linked
+from adjoin.runtime.codegen.linking import Loading, Object, ObjectLibrary, linked
 from adjoin.runtime.codegen.native import UNMASKED, F, native
 
 Types = tuple[Any, ...]
+Unit = tuple[Any, Types, bool]  # a function, the types of its arguments, and whether it is unmasked
+_loaded: dict[Unit, Loading] = {}
 
 
 def _compile(contents: Contents, args: Types, unmasked: bool) -> Object:
@@ -39,14 +41,35 @@ def _compile(contents: Contents, args: Types, unmasked: bool) -> Object:
     return Object(code, list(library.links), list(library._reload_init), names.restype, constants)
 
 
-def _load(function: Any, args: Types, unmasked: bool) -> tuple[Object, Callable[[str], int]]:
-    context, contents = cpu_target.target_context, Contents(function)
-    file = stored.file_for(function, contents.key, (args, unmasked, context.codegen().magic_tuple()))
+def _find(function: Any, args: Types, unmasked: bool) -> Loading:
+    contents, machine = Contents(function), cpu_target.target_context.codegen().magic_tuple()
+    file = stored.file_for(function, contents.key, (args, unmasked, machine))
     if (code := file.read() if file and contents.is_complete else None) is None:
         code = _compile(contents, args, unmasked)
         if file and contents.is_complete:
             file.write(code)
-    return code, linking.load(context, code, contents.things)
+    return Loading(code, contents.things)
+
+
+def _load(wanted: Unit) -> Loading:
+    """Together with the subroutines that it leads to. If that is interrupted, none of them counts as loaded."""
+    loadings, pending = dict[Unit, Loading](), [wanted]
+    while pending:
+        if (unit := pending.pop()) not in _loaded and unit not in loadings:
+            loadings[unit] = _find(*unit)
+            pending += [callee for find, callee in loadings[unit].links if find is _subroutine_address]
+    for loading in loadings.values():
+        loading.place(cpu_target.target_context)
+    every = ChainMap(loadings, _loaded)
+    for loading in loadings.values():
+        for row, (find, args) in enumerate(loading.links):
+            loading.table[row] = every[args].address("function") if find is _subroutine_address else find(*args)
+    _loaded.update(loadings)
+    return _loaded[wanted]
+
+
+def _subroutine_address(function: Any, args: Types, unmasked: bool) -> int:
+    return _load((function, args, unmasked)).address("function")
 
 
 def _call(context: Any, builder: Any, address: Any, signature: Any, args: Sequence[Any]) -> Any:
@@ -67,10 +90,11 @@ class _Dispatcher(CPUDispatcher):
     def compile(self, wanted: Any) -> Any:
         args = tuple(sigutils.normalize_signature(wanted)[0])
         if args not in self.overloads:
-            self._add(args, *_load(self.py_func, args, self.unmasked))
+            self._add(args, _load((self.py_func, args, self.unmasked)))
         return self.overloads[args].entry_point
 
-    def _add(self, args: Types, code: Object, address_of: Callable[[str], int]) -> None:
+    def _add(self, args: Types, loading: Loading) -> None:
+        code, address_of = loading.stored, loading.address
         environment, signature = linking.kept(Environment({})), code.result(*args)
         environment.consts[:] = code.constants
         ctypes.c_void_p.from_address(address_of("environment")).value = id(environment)
@@ -104,16 +128,8 @@ def unmasked(dispatcher: Any) -> Any:
     return twin
 
 
-@functools.cache
-def _subroutine_address(function: Any, args: Types, unmasked: bool) -> int:
-    return _load(function, args, unmasked)[1]("function")
-
-
 def subroutine(*, exact: bool = False) -> Callable[[F], F]:
-    """Compile a function by itself, for compiled functions to call. Its result's Numba type must be annotated.
-
-    It must not lead to a call of itself.
-    """
+    """Compile a function by itself, for compiled functions to call. Its result's Numba type must be annotated."""
 
     def decorate(function: F) -> F:
         def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:

@@ -120,6 +120,13 @@ def test_calls_from_the_users_numba_code():
         call(X, 2)
 
 
+def test_a_long_chain_of_calls_needs_no_deep_stack(compilations, tmp_path):
+    chain = "".join(f"@subroutine()\ndef _f{k}(x) -> numba.int64: return _f{k + 1}(x) + 1\n" for k in range(500))
+    ends = "@subroutine()\ndef _f500(x) -> numba.int64: return x\n@compiled()\ndef top(x): return _f0(x)\n"
+    assert top_of(f"import numba\nfrom adjoin.runtime import compiled, subroutine\n{chain}{ends}", tmp_path)(1) == 501
+    assert compilations == ["top", "_f0", "_f500"]
+
+
 def test_what_a_key_cannot_cover_is_not_stored(compilations, tmp_path):
     text = "from adjoin.runtime import compiled\nTABLE = (1, 2)\n@compiled()\ndef top(k): return TABLE[k]\n"
     assert [top_of(each, tmp_path)(1) for each in (text, text.replace("2", "3"))] == [2, 3]
