@@ -146,3 +146,10 @@ def test_a_verdict_moves_too(work, define, monkeypatch):
     work.clear()
     assert define("\n" + text).grad(3.0) == 6 and work == []
     assert [each.reason[:13] for each in list(verdicts._all.values())[-1]] == ["my model.py:3"]
+
+
+def test_recorded_code_has_its_present_lines(define):
+    for blank in range(2):
+        with pytest.raises(IndexError) as caught:
+            define("\n" * blank + MODEL, backend="record").grad(X, 3)
+        assert [x.lineno for x in traceback.extract_tb(caught.tb) if x.name == "pick"] == [7 + blank]

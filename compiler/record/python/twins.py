@@ -10,7 +10,7 @@ from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.base.lock import compiling
 from adjoin.compiler.driver import cache
 from adjoin.compiler.record.state import ACTIVE, plain
-from adjoin.compiler.signature.variant import fingerprint
+from adjoin.compiler.signature.bytecode import digest, lines_of
 
 HOOKS = "<adjoin's hooks>"  # a constant that the module takes the place of, so that no name is added to any scope
 HOOKS_MODULE = f"{__package__}.hooks"
@@ -77,7 +77,9 @@ def _from_text(code: CodeType) -> CodeType:
 
     if _is_inline(code) or not linecache.getlines(code.co_filename):
         raise Unsupported("it has no text")
-    found = marshal.loads(cache.remembered(("rewritten", fingerprint(code)), translate))
+    docstring = [each for each in code.co_consts[:1] if isinstance(each, str)]
+    key = "rewritten", digest(code), code.co_filename, lines_of(code), docstring  # a twin has all of these
+    found = marshal.loads(cache.remembered(key, translate))
     return _linked(found, _originals(found, code))
 
 
