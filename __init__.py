@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from adjoin.compiler.api import differentiate
+    from adjoin.compiler.api.shorthands import derivative, grad, hessian, jacobian, value_and_grad
     from adjoin.compiler.autodiff.annotations import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse
     from adjoin.compiler.autodiff.call import autodiff
     from adjoin.compiler.bridges.jax import to_jax
     from adjoin.compiler.bridges.torch import to_torch
-    from adjoin.compiler.shorthands import derivative, grad, hessian, jacobian, value_and_grad
     from adjoin.compiler.signature.pytree import flatten
     from adjoin.compiler.signature.user_rules import jvp_rule, vjp_rule
     from adjoin.runtime.errors import AdjoinError
@@ -32,7 +32,7 @@ _HOMES = {
         ("Active", "BatchDuplicated", "Const", "Duplicated", "Forward", "Reverse"), "compiler.autodiff.annotations"
     ),
     **dict.fromkeys(("shadow", "stop_gradient"), "runtime.structures"),
-    **dict.fromkeys(("derivative", "grad", "hessian", "jacobian", "value_and_grad"), "compiler.shorthands"),
+    **dict.fromkeys(("derivative", "grad", "hessian", "jacobian", "value_and_grad"), "compiler.api.shorthands"),
 }
 __all__ = [
     "Active",

@@ -110,7 +110,7 @@ class Snapshot:
             self._restorers.append(functools.partial(_restore_slot, slot, value, old := _slot(slot, value)))
             return [old]
         if structures.is_trusted(value):
-            return getattr(value, "__closure__", None) or ()
+            return () if isinstance(value, type) else value.__closure__ or ()
         if isinstance(value, type):
             members = {name: x for name, x in vars(value).items() if not name.startswith("__")}
             self._restorers.append(functools.partial(_restore_class, value, members))

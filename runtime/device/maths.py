@@ -49,3 +49,7 @@ beta, betaln, binom, gammainc, gammaincc, betainc = _functions("beta betaln bino
 exp1, expi, j0, j1, jv, y0, y1, yv = _functions("exp1 expi j0 j1 jv y0 y1 yv")
 i0, i1, iv, i0e, i1e, ive = _functions("i0 i1 iv i0e i1e ive")
 k0, k1, kv, k0e, k1e, kve = _functions("k0 k1 kv k0e k1e kve")
+hankel1, hankel2, erfi, dawsn, wofz, owens_t = _functions("hankel1 hankel2 erfi dawsn wofz owens_t")
+wrightomega, ellipk, ellipe, hyp1f1, hyp2f1, hyperu = _functions("wrightomega ellipk ellipe hyp1f1 hyp2f1 hyperu")
+gammaincinv, gammainccinv, betaincc = _functions("gammaincinv gammainccinv betaincc")
+betaincinv, betainccinv = _functions("betaincinv betainccinv")

@@ -51,7 +51,9 @@ OVERRIDES = {
     **_formulas(_OWN, "fc", "chain"),
     **_formulas(_SPECIAL, "f", "expit logit log_ndtr digamma zeta rgamma gammasgn"),
     **_formulas(_SPECIAL, "", "beta betaln binom gammainc gammaincc betainc exp1 expi"),
-    **_formulas(_SPECIAL, "", "jv yv iv i0e i1e ive k0 k1 kv k0e k1e kve"),
+    **_formulas(_SPECIAL, "", "jv yv iv i0e i1e ive k0 k1 kv k0e k1e kve hankel1 hankel2"),
+    **_formulas(_SPECIAL, "", "erfi dawsn wofz owens_t wrightomega ellipk ellipe hyp1f1 hyp2f1 hyperu"),
+    **_formulas(_SPECIAL, "", "gammaincinv gammainccinv betaincc betaincinv betainccinv"),
 }
 
 

@@ -46,7 +46,7 @@ def gradient(function, x=1.5):
 def refused(function, match="differentiated"):
     with pytest.raises(AdjoinError, match=match) as caught:
         gradient(function)
-    assert "test_python.py:" in str(caught.value)
+    assert "test_recorded_python.py:" in str(caught.value)
 
 
 def made(text, name="f"):
