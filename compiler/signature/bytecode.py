@@ -1,6 +1,7 @@
 """Recognises a function's code in another process, wherever it then stands, and whatever its comments and docstring."""
 
 import dis
+import functools
 import hashlib
 from collections.abc import Iterator, Mapping
 from types import CodeType
@@ -24,6 +25,12 @@ def lines_of(code: CodeType) -> list[int]:
 
 
 def digest(code: CodeType) -> str:
+    return _digest(id(code), code)
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(identity: int, code: CodeType) -> str:
+    """Each stored variant asks again. Codes that compare equal may still differ, as in their qualified names."""
     ranks = {line: rank for rank, line in enumerate(lines_of(code))}
     return hashlib.sha256(repr(_parts(code, ranks)).encode()).hexdigest()
 
