@@ -1,5 +1,6 @@
 """Functions that are compiled by themselves, kept by their contents, and linked for each module."""
 
+import linecache
 import traceback
 
 import numba
@@ -66,7 +67,8 @@ def failure(top):
     with pytest.raises(Exception) as caught:
         top(X, 2)
     last = traceback.extract_tb(caught.tb)[-1]
-    assert last.line.startswith("raise")
+    linecache.checkcache(last.filename)
+    assert "raise" in linecache.getline(last.filename, last.lineno)
     return repr(caught.value), last.name, last.lineno
 
 
@@ -127,7 +129,17 @@ def test_a_long_chain_of_calls_needs_no_deep_stack(compilations, tmp_path):
     assert compilations == ["top", "_f0", "_f500"]
 
 
-def test_what_a_key_cannot_cover_is_not_stored(compilations, tmp_path):
-    text = "from adjoin.runtime import compiled\nTABLE = (1, 2)\n@compiled()\ndef top(k): return TABLE[k]\n"
+def test_an_emitted_file_keeps_its_code_when_its_lines_move(compilations, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    for text, compiled in ((TEXT, 3), ("\n" + TEXT, 3), (TEXT.replace("2.0", "4.0"), 4)):
+        (tmp_path / "derived.py").write_text(text)
+        exec(compile(text, tmp_path / "derived.py", "exec"), names := {"__name__": "derived"})
+        failure(names["top"])
+        assert (len(compilations), len(list(tmp_path.glob("__pycache__/*.nbc")))) == (compiled, 3)
+
+
+@pytest.mark.parametrize("value", ["TABLE[k]", "2 if k else len('')"])
+def test_what_a_key_cannot_cover_is_not_stored(compilations, tmp_path, value):
+    text = f"from adjoin.runtime import compiled\nTABLE = (1, 2)\n@compiled()\ndef top(k): return {value}\n"
     assert [top_of(each, tmp_path)(1) for each in (text, text.replace("2", "3"))] == [2, 3]
     assert not list(tmp_path.rglob("*.nbc"))
