@@ -1,7 +1,7 @@
 """Positions in the user's source, and refusals that point at them."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adjoin.runtime.errors import AdjoinError
@@ -27,6 +27,18 @@ class Site:
     @property
     def quoted(self) -> str:
         return self.text if len(self.text) <= WIDEST else f"{self.text[:WIDEST]} ..."
+
+
+def callers(site: Site | None) -> list[Site]:
+    """From the outermost line to this one."""
+    return [*callers(site.caller), site] if site else []
+
+
+def chained(sites: Sequence[Site], caller: Site | None) -> Site | None:
+    """The last of these lines, as reached from `caller` by way of the others."""
+    for site in sites:
+        caller = replace(site, caller=caller)
+    return caller
 
 
 class Unsupported(Exception):

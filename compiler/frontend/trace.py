@@ -17,6 +17,7 @@ from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import InternalError, Site, Unsupported, refusal
 from adjoin.compiler.frontend.arrays import view_or_copy
 from adjoin.compiler.frontend.extensions import custom_rules, large_calls, mpi, trees
+from adjoin.compiler.frontend.extensions.repeated_calls import Repeats
 from adjoin.compiler.frontend.python import calls, captured_state, cuda, early_writes
 from adjoin.compiler.frontend.state.contexts import CudaContext, DerivativeContext, Fallbacks, Settings
 from adjoin.compiler.frontend.state.heap_objects import Heap, Retrace
@@ -133,7 +134,6 @@ def _settled(
     allows_unions: bool,
 ) -> tuple[Function, Interface]:
     heap = Heap(bounded=request.memory is not None)
-    hooks = Hooks(calls.call, custom_rules.caller_for, early_writes.around_loop, large_calls.marked)
     order = 2 if request.mode in SECOND else request.order
     derivative = DerivativeContext(order, reverses=request.mode not in FORWARD)
     for _ in range(MOST_TRACES):
@@ -146,6 +146,8 @@ def _settled(
             observed=request.observed,
             fallbacks=fallbacks,
         )
+        around_call = functools.partial(large_calls.marked, Repeats())
+        hooks = Hooks(calls.call, custom_rules.caller_for, early_writes.around_loop, around_call)
         builder = Builder(tracing=True, most=request.effort.most_steps())
         t = Tracer(builder, hooks, settings, heap, derivative, CudaContext(cuda.twins()))
         t.inputs.real_lists = real_lists

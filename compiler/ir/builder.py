@@ -100,6 +100,21 @@ class Builder:
                 undo()
             self.block, self._undo, self._contents, self.site, self._loops = outer
 
+    @contextmanager
+    def apart(self) -> Iterator[Block]:
+        """Build into a nested block in which nothing is known of what is around it, so that it holds anywhere."""
+        outer = self._known, self.facts
+        self._known, self.facts = {}, {}
+        try:
+            with self.inside(repeats=True) as block:
+                yield block
+        finally:
+            self._known, self.facts = outer
+
+    @property
+    def is_in_a_loop(self) -> bool:
+        return self._loops > 0
+
     def mark(self) -> tuple[int, int]:
         self._contents.forget_stores()
         return len(self.block.ops), len(self._undo)

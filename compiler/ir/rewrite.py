@@ -1,8 +1,10 @@
 """The base of every pass: copies a function through a Builder, one operation at a time."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Sequence
 
+from adjoin.compiler.base.errors import Located, Site
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Builder, Carry
 from adjoin.compiler.ir.nodes import (
@@ -195,6 +197,23 @@ class Rewriter:
         results = self.b.loop(self[op.start], self[op.stop], carries, body, op)
         final = dict(zip((param for _, param, _ in changing), results))
         return [final.get(param, self[initial]) for initial, param, _, _ in op.carried()] + results[len(changing) :]
+
+
+class Relocator(Rewriter):
+    """Gives each operation, and each message that names a line, the site that `moved` makes of its own."""
+
+    def __init__(self, builder: Builder, moved: Callable[[Site | None], Site | None]) -> None:
+        super().__init__(builder)
+        self.moved = functools.cache(moved)
+
+    def step(self, op: Op) -> None:
+        self.b.site = self.moved(op.site)
+        self.visit(op)
+
+    def copy(self, op: Op, args: list[Value]) -> Sequence[Value]:
+        if isinstance(op, Check) and isinstance(op.message, Located):
+            op = Check(op.error, op.message.at(self.moved(op.message.site)))
+        return super().copy(op, args)
 
 
 def equate(b: Builder, array: Value, axis: int, extent: Value) -> None:

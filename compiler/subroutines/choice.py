@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.analysis.dependence import commutes
 from adjoin.compiler.analysis.parallel_loops import only_reduces
-from adjoin.compiler.base.errors import Site
+from adjoin.compiler.base.errors import Site, callers
 from adjoin.compiler.derive.checkpoints import is_simulation
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import Alloc, Block, Dim, Function, If, Linear, Loop, Map, Op, Reshape, Value, View
@@ -59,8 +59,17 @@ class _Piece:
     fixed: bool
 
 
+def _counts(op: Op) -> bool:
+    return not (is_indexing(op) or isinstance(op, (Dim, Enter, Leave)))
+
+
 def size_of(ops: Iterator[Op]) -> int:
-    return sum(not (is_indexing(op) or isinstance(op, (Dim, Enter, Leave))) for op in ops)
+    return sum(map(_counts, ops))
+
+
+def is_large(ops: Iterator[Op]) -> bool:
+    """Whether a call that made these is to be marked."""
+    return size_of(itertools.islice(filter(_counts, ops), SIZES.marked)) == SIZES.marked
 
 
 def is_worth_a_look(function: Function) -> bool:
@@ -88,6 +97,7 @@ class Choice:
         self.calls = {block: marked_calls(block) for block in blocks}
         self.groups: dict[Region, Group] = {}
         self._group([region for calls in self.calls.values() for region in calls.values()])
+        self.sections: dict[object, Group] = {}
         self.chosen: dict[Op, list[Region]] = {}
         self._plan(function.body, 0, len(function.body.ops), 1)
 
@@ -182,10 +192,11 @@ class Choice:
         if not (is_possible and group.model):
             if is_possible:  # its sections must give what any caller wants
                 self.last_uses |= dict.fromkeys(self.outputs(region), len(region.block.ops))
+            sections = len(self.sections)
             size = self._plan(region.block, region.start, region.stop, len(group.regions))
             least = SIZES.marked if any(op.repeats for op in region.walk()) else SIZES.scalar
-            is_shared = len(group.regions) > copies
-            if not (is_possible and size >= least and (is_shared or self.is_large)):
+            is_wanted = size >= least and (self.is_large or len(group.regions) > copies)
+            if not (is_possible and (is_wanted or len(self.sections) > sections)):
                 return size
             group.model = region
         self._choose(region)
@@ -206,7 +217,11 @@ class Choice:
         self._group([region])
         if not self._is_possible(region):
             return 0
-        self.groups[region].model = region
+        # A function that cannot be a subroutine itself has the same sections at each of its calls.
+        own = self.groups[region]
+        group = self.groups[region] = self.sections.setdefault((region.pattern, *own.outputs), own)
+        group.model = group.model or region
+        group.regions += [region] if group is not own else []
         self._choose(region)
         return size - SIZES.call
 
@@ -228,11 +243,6 @@ class Choice:
 
 def _loops_around(block: Block) -> list[Op]:
     return [each.owner for each in block.outward() if isinstance(each.owner, Loop)]
-
-
-def callers(site: Site | None) -> list[Site]:
-    """From the outermost line to this one."""
-    return [*callers(site.caller), site] if site else []
 
 
 def _outer_site(first: Op, last: Op) -> Site | None:

@@ -4,20 +4,18 @@ Assumes a traced function. The caller allocates the arrays that a region gives, 
 reference passes through a call, and the caller's analyses of memory need only know what it reads and writes.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
-from adjoin.compiler.base.errors import Located, Site
+from adjoin.compiler.base.errors import callers, chained
 from adjoin.compiler.derive.events import contexts
 from adjoin.compiler.ir.affine import affine, consequences, never_negative
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.extract import receive
 from adjoin.compiler.ir.nodes import Alloc, Block, Check, Function, Linear, Map, Op, Reshape, Value, View
-from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.ir.rewrite import Relocator
 from adjoin.compiler.ir.subroutines import Invoke, Subroutine, is_indexing
-from adjoin.compiler.subroutines.choice import Choice, Group, callers, is_worth_a_look
+from adjoin.compiler.subroutines.choice import Choice, Group, is_worth_a_look
 from adjoin.compiler.subroutines.regions import Region
 from adjoin.compiler.subroutines.store import Store
 
@@ -30,7 +28,7 @@ def outline(function: Function, wrt: Sequence[int], store: Store, keeps_series: 
     return _Outliner(choice, store, {}, []).run(function) if choice.chosen else function
 
 
-class _Outliner(Rewriter):
+class _Outliner(Relocator):
     """Copies the program, or the innermost of the regions that it is `within`.
 
     It leaves out so many of each line's outermost callers as are `unknown`, because the code serves several.
@@ -39,18 +37,10 @@ class _Outliner(Rewriter):
     def __init__(
         self, choice: Choice, store: Store, made: dict[Group, Subroutine], within: list[Region], unknown: int = 0
     ) -> None:
-        super().__init__()
+        name = within[-1].name if within else ""
+        super().__init__(Builder(name), lambda site: chained(callers(site)[unknown:] or callers(site)[-1:], None))
         self.choice, self.store, self.made, self.within, self.unknown = choice, store, made, within, unknown
         self.targets: dict[Value, Value] = {}  # the parameter for each array that the subroutine gives
-        self.site = functools.cache(self._site)
-
-    def _site(self, site: Site | None) -> Site | None:
-        if site is None or not self.unknown:
-            return site
-        kept = None
-        for each in callers(site)[self.unknown :] or [site]:
-            kept = replace(each, caller=kept)
-        return kept
 
     def rest(self, block: Block, start: int) -> list[Value]:
         self._copy(block, start, len(block.ops))
@@ -70,19 +60,14 @@ class _Outliner(Rewriter):
                 self.step(block.ops[position])
                 position += 1
 
-    def step(self, op: Op) -> None:
-        b, target = self.b, self.targets.get(op.result) if op.results else None
-        b.site = self.site(op.site)
+    def visit(self, op: Op) -> None:
         if self.within and is_indexing(op) and op.result not in self.within[-1].own:
             return  # it was computed from the parameters, if it is needed
-        if isinstance(op, Check) and isinstance(op.message, Located):
-            b.check(self.all(op.args), op.error, op.message.at(self.site(op.message.site)))
-        elif target is None or not isinstance(op, (Alloc, Map)):
-            self.visit(op)
-        else:
-            if isinstance(op, Map):
-                b.assign(target, self.copy(op, self.all(op.args))[0])
-            self.bind(op.results, [target])
+        if not isinstance(op, (Alloc, Map)) or op.result not in self.targets:
+            return super().visit(op)
+        if isinstance(op, Map):
+            self.b.assign(self.targets[op.result], self.copy(op, self.all(op.args))[0])
+        self.bind(op.results, [self.targets[op.result]])
 
     def _invoke(self, region: Region) -> None:
         b, outputs, group = self.b, self.choice.outputs(region), self.choice.groups[region]
@@ -91,7 +76,7 @@ class _Outliner(Rewriter):
         if group not in self.made:
             self.made[group] = self._subroutine(group)
         self._prepare(region, arrays)
-        b.site = self.site(region.site)
+        b.site = self.moved(region.site)
         for array in arrays:
             is_zeroed = isinstance(array.op, Alloc) and array.op.zeroed
             self.bind([array], [self.targets.get(array) or b.alloc(self.all(array.shape), array.type.dtype, is_zeroed)])
@@ -123,8 +108,7 @@ class _Outliner(Rewriter):
         starting = self.choice.chosen[region.block.ops[region.start]]
         unknown = _differing_callers(group) if len(group.regions) > 1 else self.unknown
         inner = _Outliner(self.choice, self.store, self.made, starting[: starting.index(region) + 1], unknown)
-        inner.b = Builder(region.name)
-        inner.b.site = inner.site(region.site)
+        inner.b.site = inner.moved(region.site)
         order = {value: k for k, value in enumerate(region.names)}
         inputs = sorted(region.inputs, key=lambda value: order.get(value, len(order)))
         given = receive(inner, [*inputs, *arrays], sorted(region.derived, key=lambda value: value.serial))

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from adjoin.compiler.frontend.extensions.repeated_calls import Repeats
 from adjoin.compiler.frontend.parsing.syntax import Syntax
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import AbstractValue, Array, Frame, Items, Key, Number, Object
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.subroutines import Enter
-from adjoin.compiler.subroutines.choice import SIZES, size_of
+from adjoin.compiler.subroutines.choice import is_large
 
 DEEPEST = 3  # of the fields and items that lend their names
 LONGEST = 32  # of a list or a tuple whose items do
@@ -17,19 +18,21 @@ LONGEST = 32  # of a list or a tuple whose items do
 Variables = dict[str, Any]
 
 
-def marked(t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Callable[[Variables], Any]) -> Any:
-    """Traces a call by `run`."""
+def marked(
+    repeats: Repeats, t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Callable[[Variables], Any]
+) -> Any:
+    """Traces a call by `run`, or copies an earlier one."""
     if t.settings.stages.device or len(t.activations) == 1 and t.site is None:
         return run(variables)
     b, names = t.b, dict[Value, str]()
     for name, value in variables.items():
         for ir, text in _named(t, value, name, DEEPEST):
             names.setdefault(ir, text)
-    block, mark, steps = b.block, b.mark(), b.steps
-    result = run(variables)
-    if b.block is block and b.steps - steps >= SIZES.marked:
-        if size_of(each for op in block.ops[mark[0] :] for each in op.walk()) >= SIZES.marked:
-            b.end_call(mark, Enter(syntax.name.strip("<>"), tuple(names.values())), names)
+    block, mark = b.block, b.mark()
+    result = repeats.call(t, syntax, around, variables, run)
+    if b.block is block and is_large(each for op in block.ops[mark[0] :] for each in op.walk()):
+        b.end_call(mark, Enter(syntax.name.strip("<>"), tuple(names.values())), names)
+        repeats.last[syntax] = block
     return result
 
 

@@ -51,7 +51,7 @@ class Point:
 
 
 def after_statement(t: Tracer, statement: Callable[[], object]) -> None:
-    if t.frame.library or t.b._loops or not _can_save(t):
+    if t.frame.library or t.b.is_in_a_loop or not _can_save(t):
         statement()
         return
     point = Point(t)
@@ -60,7 +60,7 @@ def after_statement(t: Tracer, statement: Callable[[], object]) -> None:
 
 
 def around_loop(t: Tracer, loop: Callable[[], object]) -> None:
-    if t.b._loops or not _can_save(t):
+    if t.b.is_in_a_loop or not _can_save(t):
         loop()
         return
     point = Point(t)
@@ -77,7 +77,7 @@ def around_loop(t: Tracer, loop: Callable[[], object]) -> None:
 
 
 def before_raising(t: Tracer) -> None:
-    if t.b._loops and _can_save(t):
+    if t.b.is_in_a_loop and _can_save(t):
         point = Point(t)
         point.before = {}
         _save(t, point.changes())

@@ -86,6 +86,15 @@ class Extents:
             return b.apply(op.name, *args) if always or args != op.args else value
         return value if isinstance(value, Const) else symbol(value)
 
+    def spelling(self, value: Value) -> str | None:
+        """How an integer follows from the arguments, if it does."""
+        found = self._evaluate(affine(self.resolve(value))) if value.type in (INT, BOOL) else None
+        return found[0] if found else None
+
+    def again(self, value: Value) -> Value:
+        """Such an integer, computed anew from the arguments."""
+        return self._rebuilt(self.b, value, lambda symbol: symbol, always=True)
+
     def hint(self, value: Value) -> int | None:
         found = self._evaluate(affine(value))
         return found[1] if found else None
