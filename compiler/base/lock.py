@@ -1,12 +1,13 @@
 """One thread compiles at a time, with the interpreter's settings changed to suit it."""
 
 import contextlib
-import gc
 import os
 import sys
 from collections.abc import Iterator
 
 from numba.core.compiler_lock import global_compiler_lock
+
+from adjoin.runtime.codegen import collector
 
 STACK_FRAMES = 12_000  # the front end uses some twenty for each level of the user's nesting
 LOCK = global_compiler_lock  # either compiler may call the other, so two locks could each wait for the other
@@ -19,19 +20,15 @@ if os.name == "posix":
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Room for the front end's recursion, and no collections: they would walk the growing IR again and again."""
-    with LOCK:
+    """Room for the front end's recursion, and no collections."""
+    with LOCK, collector.paused():
         _users_limits.append(sys.getrecursionlimit())
-        collecting = gc.isenabled()
         sys.setrecursionlimit(max(_users_limits[-1], STACK_FRAMES))
-        gc.disable()
         try:
             yield
         finally:
             sys.setrecursionlimit(_users_limits[-1])
             _users_limits.pop()
-            if collecting:
-                gc.enable()
 
 
 def recursion_limit() -> int:

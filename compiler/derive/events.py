@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
+from adjoin.compiler.analysis.graphs import strong_components
 from adjoin.compiler.derive.activity import Activity
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.flow import flows, reach, users
@@ -310,8 +309,12 @@ class _Finder:
         found: dict[Op, set[Value]] = {}
         # What a subroutine computes was seen whole by `contexts`, which keeps a bracket out of it.
         filled = {node(array) for op in self.function.body.walk() if isinstance(op, Invoke) for array in op.filled}
-        for cycle in _cycles(activity.edges):
-            if not cycle.isdisjoint(filled) or not all(self._is_linear(value, cycle) for value in cycle):
+        for cycle in strong_components(activity.edges):
+            if (
+                len(cycle) == 1
+                or not cycle.isdisjoint(filled)
+                or not all(self._is_linear(value, cycle) for value in cycle)
+            ):
                 continue
             if any(self._enters(source, target, cycle) for source, target in activity.edges if target in cycle):
                 continue
@@ -387,14 +390,3 @@ def _is_positive(value: Value) -> bool:
     if terms := applied(value, "add"):
         return any(map(_is_positive, terms)) and all(map(is_never_negative, terms))
     return any(map(_is_positive, applied(value, "maximum") or ()))
-
-
-def _cycles(edges: Sequence[tuple[Value, Value]]) -> list[set[Value]]:
-    """The strongly connected components that have more than one value."""
-    numbers = {value: k for k, value in enumerate(dict.fromkeys(x for edge in edges for x in edge))}
-    ends = np.array([[numbers[x] for x in edge] for edge in edges], int).reshape(-1, 2)
-    graph = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(numbers),) * 2)
-    groups: dict[int, set[Value]] = {}
-    for value, label in zip(numbers, csgraph.connected_components(graph, connection="strong")[1]):
-        groups.setdefault(label, set()).add(value)
-    return [group for group in groups.values() if len(group) > 1]

@@ -6,9 +6,7 @@ the memory that storing it takes.
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-from scipy.sparse import csgraph, csr_array
-
+from adjoin.compiler.analysis.graphs import sink_side
 from adjoin.compiler.ir.nodes import Value
 
 UNCUTTABLE = 1 << 30
@@ -31,13 +29,7 @@ def choose(
                 edges[SOURCE, node] = UNCUTTABLE
             pending += [(source, node) for source in sources or ()]
         edges[nodes[value] + 1, user] = UNCUTTABLE
-    if not nodes:
-        return set(), set()
-    size = 2 + 2 * len(nodes)
-    tails, heads = np.array(list(edges), np.int32).T
-    capacity = csr_array((np.array(list(edges.values()), np.int32), (tails, heads)), shape=(size, size))
-    spare = (capacity - csgraph.maximum_flow(capacity, SOURCE, SINK).flow) > 0
     # Of the cheapest cuts, this is the one nearest to the reverse sweep, which recomputes the least.
-    reverse = set(csgraph.breadth_first_order(spare.T, SINK, return_predecessors=False).tolist())
+    reverse = sink_side(edges, SOURCE, SINK)
     stored = {value for value, node in nodes.items() if node + 1 in reverse and node not in reverse}
     return stored, {value for value, node in nodes.items() if node in reverse}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from adjoin.compiler.base.effort import Effort
-from adjoin.compiler.base.lock import LOCK
+from adjoin.compiler.base.lock import LOCK, compiling
 from adjoin.compiler.driver import cache, relocation
 from adjoin.compiler.driver.changing import Changes, Draft
 from adjoin.compiler.driver.recompile import Recompiler
@@ -174,7 +174,8 @@ class Dispatcher:
             return self._built(self.changes.draft(self.request, arguments, make))
 
     def _draft(self, arguments: Sequence[Any], observed: Observed, varying: frozenset[str]) -> Draft:
-        from adjoin.compiler.driver.generate import blueprint  # LibCST and the passes are slow to import
+        with compiling():
+            from adjoin.compiler.driver.generate import blueprint  # LibCST and the passes are slow to import
 
         return blueprint(replace(self.request, varying=varying), dict(zip(self.parameters, arguments)), observed)
 

@@ -17,7 +17,7 @@ def _awaited(parts: tuple[str, ...]) -> str:
     """The package that has to be imported before a module of the library is."""
     if parts[0] == "mpi":
         return "mpi4py.MPI"
-    if parts[0] == "scipy" and parts[1] != "special":  # NumPy's functions use the special ones too
+    if parts[0] == "scipy":
         return f"scipy.{parts[1]}"
     return __name__
 

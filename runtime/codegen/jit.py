@@ -18,6 +18,7 @@ from llvmlite import ir as llvm
 from numba import types
 from numba.core import (
     bytecode,
+    cgutils,
     compiler,
     fastmathpass,
     funcdesc,
@@ -257,6 +258,10 @@ def _lower(library: Any, module: Any, function: Any, args: tuple[Any, ...], resu
             noalias=function.disjoint,
             abi_tags=(),
         )
-        lower = _Lower(compiler._make_subtarget(cpu_target.target_context, flags), library, description, typing, module)
+        # Numba's own `make_array` loads all of its tables, to look for subclasses of arrays.
+        context = compiler._make_subtarget(cpu_target.target_context, flags).subtarget(
+            make_array=cgutils.create_struct_proxy
+        )
+        lower = _Lower(context, library, description, typing, module)
         lower.lower_normal_function(description)
     return lower

@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher, cpu_target
 
-from adjoin.runtime.codegen import linking, stored
+from adjoin.runtime.codegen import collector, linking, stored
 from adjoin.runtime.codegen.contents import LINKED, Contents
 from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.jit import lower_into
@@ -45,7 +45,8 @@ def _find(function: Any, args: Types, unmasked: bool) -> Loading:
     contents, machine = Contents(function), cpu_target.target_context.codegen().magic_tuple()
     file = stored.file_for(function, contents.key, (args, unmasked, machine))
     if (code := file.read() if file and contents.is_complete else None) is None:
-        code = _compile(contents, args, unmasked)
+        with collector.paused():
+            code = _compile(contents, args, unmasked)
         if file and contents.is_complete:
             file.write(code)
     return Loading(code, contents.things)

@@ -9,6 +9,7 @@ import functools
 import inspect
 import itertools
 import linecache
+import os
 import threading
 import unicodedata
 import warnings
@@ -20,6 +21,7 @@ from typing import NamedTuple
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from adjoin.compiler import library
 from adjoin.compiler.base import limits
 from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.frontend.parsing import generated
@@ -31,6 +33,7 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 NAMING = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 OPERATORS = "BINARY_", "BUILD_", "IS_OP", "CONTAINS_OP", "UNARY_", "UNPACK_", "RAISE_", "YIELD_", "STORE_S", "DELETE_S"
 KINDS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+LIBRARY = os.path.join(os.path.dirname(library.__file__), "")
 PARSER_STACK = 32 << 20
 CURE = (
     "Define it in a file, or in an IPython or Jupyter cell with no %% magic. Python keeps no text for the plain prompt,"
@@ -69,13 +72,29 @@ def _rewritten(function: FunctionType, code: CodeType) -> Syntax:
 
 @functools.lru_cache(maxsize=4096)
 def _syntax_of(code: CodeType, file: str) -> Syntax:
-    return _numbered(parsed(code), file, linecache.getlines(file))
+    found = _of_the_library(code) if file.startswith(LIBRARY) else None
+    return _numbered(found or parsed(code), file, linecache.getlines(file))
+
+
+def _of_the_library(code: CodeType) -> Parsed | None:
+    """adjoin's own text needs no checking. It is formatted, so a `def` ends where its indent does."""
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    start = next((k for k, line in enumerate(lines) if line.lstrip().startswith(f"def {code.co_name}(")), None)
+    if start is None:  # a lambda
+        return None
+    indent = lines[start].index("def")
+    ends = (k for k in range(start + 1, len(lines)) if lines[k][: indent + 1].strip() not in ("", ")"))
+    segment = "".join(["if True:\n"] * bool(indent) + lines[start : next(ends, None)])
+    return _read(segment, code.co_firstlineno + start - bool(indent), code.co_qualname)
 
 
 def _numbered(found: Parsed, file: str, lines: Sequence[str]) -> Syntax:
     module, definition, first, owner = found
-    positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
-    numbers = {each: position.start.line + first - 1 for each, position in positions.items()}
+
+    def numbers() -> dict[cst.CSTNode, int]:
+        positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
+        return {each: position.start.line + first - 1 for each, position in positions.items()}
+
     return Source(file, lines, numbers, owner).syntax(definition)
 
 
@@ -184,6 +203,8 @@ def _find(code: CodeType, text: str) -> Definition | None:
         found = [node for node in found if isinstance(node, ast.Lambda) and all(_holds(node.body, x) for x in spots)]
     if not found:
         return None
+    if code in codes.get(code.co_firstlineno, ()):  # which compares their positions too
+        return found[-1]
     # Test runners rewrite assertions, with names that no source can have.
     rewritten = any(name.startswith("@") for each in nested(code) for name in each.co_names)
     asserts = [node for node in ast.walk(found[-1]) if isinstance(node, ast.Assert)] if rewritten else []

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import libcst as cst
 
 Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
 SCOPES = cst.FunctionDef, cst.Lambda, cst.GeneratorExp, cst.ListComp, cst.SetComp, cst.DictComp
+BINDERS = {cst.Parameters, cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.For, cst.NamedExpr, cst.Del}
+BINDERS |= {cst.FunctionDef, cst.AsName, cst.MatchAs, cst.MatchStar, cst.ImportAlias}
 TRIVIA = "whitespace", "lpar", "rpar", "comma", "semicolon", "leading_lines", "trailing", "header", "footer", "operator"
 
 
@@ -18,9 +20,14 @@ class Source:
 
     file: str
     lines: Sequence[str]
-    numbers: dict[cst.CSTNode, int]
+    find_numbers: Callable[[], dict[cst.CSTNode, int]]
     owner: str
     _functions: dict[cst.CSTNode, "Syntax"] = field(default_factory=dict)
+
+    @functools.cached_property
+    def numbers(self) -> dict[cst.CSTNode, int]:
+        """Each node's line. Those of the library's functions are never asked for."""
+        return self.find_numbers()
 
     def syntax(self, node: cst.FunctionDef | cst.Lambda) -> "Syntax":
         if node not in self._functions:
@@ -40,12 +47,13 @@ def descendants(node: cst.CSTNode, stop: tuple[type, ...] = ()) -> Iterator[cst.
     pending = [node]
     while pending:
         yield (node := pending.pop())
-        for name in () if isinstance(node, stop) else _fields(type(node)):
+        # `isinstance` is slow on LibCST's classes, which are abstract base classes.
+        for name in () if type(node) in stop else _fields(type(node)):
             child = getattr(node, name)
-            if isinstance(child, cst.CSTNode):
-                pending.append(child)
-            elif isinstance(child, (tuple, list)):
+            if isinstance(child, (tuple, list)):
                 pending += child
+            elif cst.CSTNode in type(child).__mro__:
+                pending.append(child)
 
 
 def statements(suite: cst.BaseSuite | cst.Else | cst.If | None) -> list[Statement]:
@@ -75,7 +83,7 @@ def always_leaves(block: Sequence[Statement]) -> bool:
 
 def _bound_by(node: cst.CSTNode) -> list[str]:
     """The names that a node makes local to its function."""
-    match node:
+    match node if type(node) in BINDERS else None:
         case cst.Parameters():
             every = *node.posonly_params, *node.params, node.star_arg, *node.kwonly_params, node.star_kwarg
             return [each.name.value for each in every if isinstance(each, cst.Param)]
@@ -99,16 +107,16 @@ class Syntax:
         self.node, self.source = node, source
         self.name = node.name.value if isinstance(node, cst.FunctionDef) else "<lambda>"
         own = list(descendants(node.body, SCOPES))
-        self.is_generator = any(isinstance(each, cst.Yield) for each in own)
-        self.nonlocals = {item.name.value for each in own if isinstance(each, cst.Nonlocal) for item in each.names}
-        self.globals = {item.name.value for each in own if isinstance(each, cst.Global) for item in each.names}
+        self.is_generator = any(type(each) is cst.Yield for each in own)
+        self.nonlocals = {item.name.value for each in own if type(each) is cst.Nonlocal for item in each.names}
+        self.globals = {item.name.value for each in own if type(each) is cst.Global for item in each.names}
         bound = {name for each in (node.params, *own) for name in _bound_by(each)}
         # Names that hide those of the scopes around it, even before they are bound.
         self.assigned = bound - self.nonlocals - self.globals
         self._reads: dict[cst.CSTNode, frozenset[str]] = {}
         self._exposures: dict[cst.CSTNode, frozenset[str]] = {}
-        late = [each for each in descendants(node.body) if isinstance(each, SCOPES[:3])]
-        last = [each for each in own if isinstance(each, cst.Finally)]
+        late = [each for each in descendants(node.body) if type(each) in SCOPES[:3]]
+        last = [each for each in own if type(each) is cst.Finally]
         # The variables that a nested function, a generator or a `finally` block may read at any time.
         self.shared = frozenset[str]().union(*map(self.reads, [*late, *last]))
         self.has_closures = bool(late)
@@ -118,7 +126,7 @@ class Syntax:
 
     def reads(self, node: cst.CSTNode) -> frozenset[str]:
         if node not in self._reads:
-            self._reads[node] = frozenset(each.value for each in descendants(node) if isinstance(each, cst.Name))
+            self._reads[node] = frozenset(each.value for each in descendants(node) if type(each) is cst.Name)
         return self._reads[node]
 
     def _liveness(self, block: Sequence[Statement], live: frozenset[str], around: frozenset[str]) -> frozenset[str]:
