@@ -29,17 +29,21 @@ class Effort:
     runs_long: bool = False  # whether a trace has shown loops that would be slow to record
     steps: int = 0
     longest: int = 0
+    allowed: int = 0  # beyond the usual, for the length of the source
     code: dict[str, CodeType] = field(default_factory=dict)
     fallbacks: dict[Any, Unsupported] = field(default_factory=dict)
 
-    def note(self, steps: int, code: Mapping[str, CodeType]) -> None:
+    def note(self, steps: int, allowed: int, code: Mapping[str, CodeType]) -> None:
         """After each trace."""
         self.steps += START + steps
         self.longest = max(self.longest, steps)
+        self.allowed = max(self.allowed, allowed)
         self.code.update(code)
 
     def is_spent(self) -> bool:
-        most = MOST if self.runs_long else min(max(PATIENCE, TRACES * self.longest), MOST)
+        most = MOST + self.allowed
+        if not self.runs_long:
+            most = min(max(PATIENCE, TRACES * self.longest), most)
         return self.is_limited and self.steps > most
 
     def weigh(self, operations: float, site: Site | None) -> None:

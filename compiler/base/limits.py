@@ -8,7 +8,8 @@ DEEPEST_CALLS = 200
 DEEPEST_BLOCKS = 300
 DEEPEST_LOOPS, DEEPEST_INDENT = 20, 98  # in one emitted function: Python compiles no more
 MOST_TRACED = 100_000  # operations, calls and unrolled iterations, also those that are traced again
-MOST_DERIVED = 400_000
+PER_LINE = 40  # more of those for each line of the user's that is reached: a long source is no runaway
+MOST_DERIVED = 400_000  # in one function
 
 FLATTEN = "Flatten it: use a loop or a table for a long chain of cases, and name the parts of a long expression."
 SHRINK = (

@@ -30,7 +30,7 @@ from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.subroutines import Invoke, Subroutine, Versions
 from adjoin.compiler.ir.types import FLOAT, INT, Type
 
-MOST_COUNTS = 4  # of one kind; lines beyond that share them
+MOST_COUNTS = 4  # of one kind; lines beyond that share them, as do those of an innermost subroutine
 # Below these relative gaps, rounding spoils a first and a higher derivative.
 FIRST_GAP, HIGHER_GAP = 1e-8, 1e-5
 
@@ -73,14 +73,14 @@ def with_counts(
             callees[op] = versions.counting(op.callee, varied, activity.positions([*op.args, *op.results]), order)
     if not found and not callees:
         return function, []
-    counter = _Counter(found, callees, order)
+    counter = _Counter(found, callees, order, 1 if is_called and not callees else MOST_COUNTS)
     return counter.run(function), counter.events
 
 
 class _Counter(Rewriter):
-    def __init__(self, found: dict[Op, list[Event]], callees: dict[Invoke, Subroutine], order: int) -> None:
+    def __init__(self, found: dict[Op, list[Event]], callees: dict[Invoke, Subroutine], order: int, most: int) -> None:
         super().__init__()
-        self.found, self.callees, self.order = found, callees, order
+        self.found, self.callees, self.order, self.most = found, callees, order, most
         self.events: list[tuple[str, list[Site]]] = []
         self.lines: dict[str, dict[object, int]] = {}  # the slot of each line, by kind
         self.slots: dict[Op, list[int]] = {}  # of each count that an operation gives
@@ -94,10 +94,10 @@ class _Counter(Rewriter):
     def _slot(self, kind: str, sites: Sequence[Site]) -> int:
         lines, line = self.lines.setdefault(kind, {}), tuple((site.file, site.line) for site in sites)
         if line not in lines:
-            if len(lines) < MOST_COUNTS:
+            if len(lines) < self.most:
                 self.events.append((kind, []))
             own = [k for k, (other, _) in enumerate(self.events) if other == kind]
-            lines[line] = own[len(lines) % MOST_COUNTS]
+            lines[line] = own[len(lines) % self.most]
             self.events[lines[line]][1].extend(sites)
         return lines[line]
 

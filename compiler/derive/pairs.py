@@ -12,7 +12,7 @@ from adjoin.compiler.derive.shadows import derivative_name
 from adjoin.compiler.ir.extract import extract
 from adjoin.compiler.ir.nodes import Block, Call, Callee, Dim, Function, Op, Push, Value
 from adjoin.compiler.ir.rewrite import equate
-from adjoin.compiler.ir.subroutines import Sweep, Versions, is_indexing
+from adjoin.compiler.ir.subroutines import ReverseSweep, Sweep, Versions, is_indexing
 
 # Stands between the halves for what the caller does to the arrays meanwhile.
 OVERWRITE = Callee("overwrite", effects=True)
@@ -40,7 +40,7 @@ def pair(function: Function, active: Sequence[int], overwritten: Sequence[int], 
         for param in top.params:
             self.reset(param)
         reverse.yields = [self.take(top.params[k]) for k in wrt if not top.params[k].type.is_array]
-    top.yields += b.add(Sweep(), [], [value.type for value in reverse.yields], [reverse]).results
+    top.yields += b.add(ReverseSweep(), [], [value.type for value in reverse.yields], [reverse]).results
     self.sweeps.function.observed |= {top.params.index(shadow) for shadow in forward.given.values()}
     return self.sweeps
 

@@ -11,6 +11,7 @@ from adjoin.compiler.driver.cost_model import Footprint, amount
 from adjoin.compiler.driver.table import tabulated
 from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.nodes import Alloc, Call, Function, Op, Push, Scalar, Spread, Store
+from adjoin.compiler.ir.subroutines import all_ops, subroutines
 from adjoin.runtime.errors import size_text
 
 WIDEST_SOURCE = 60
@@ -55,10 +56,11 @@ def table(derivative: Derivative, where: str) -> str:
     primal = derivative.primal.body
     inputs, outputs = [primal.params[k] for k in derivative.active], [primal.yields[k] for k in derivative.outputs]
     activity = Activity(derivative.primal, inputs, outputs)
+    reversing = {op for each in subroutines(function) if each.part for op in each.function.body.walk()}
     for op in primal.walk():
         if op.site and any(x in activity for x in ([op.value] if isinstance(op, Store) else op.results)):
             line(op.site).active = True
-    for op in (op for op in function.body.walk() if op.site):
+    for op in (op for op in all_ops(function) if op.site):
         assert op.site is not None
         own, around = line(op.site), (block.owner for block in op.block.outward())
         own.active |= op.site.reverse
@@ -66,10 +68,11 @@ def table(derivative: Derivative, where: str) -> str:
         if not op.site.reverse and (isinstance(op, Push) or isinstance(target, Alloc) and target.tape is not None):
             own.keeps["stored"] = None
         elif not op.site.reverse and isinstance(op, Scalar) and op.result.type.inexact:
-            own.keeps |= {"recomputed": None} if any(x and x.site and x.site.reverse for x in around) else {}
+            is_late = op in reversing or any(x and x.site and x.site.reverse for x in around)
+            own.keeps |= {"recomputed": None} if is_late else {}
     for _, site, why in (*interpreted(derivative.primal), *interpreted(function)):
         line(site).reasons[why] = None
-    for op in (x for each in function.body.walk() if isinstance(each, Spread) for x in each.walk() if x.site):
+    for op in (x for each in all_ops(function) if isinstance(each, Spread) for x in each.walk() if x.site):
         assert op.site is not None
         line(op.site).threaded = True
     rows = [("line", "source", "derivative", "for the reverse sweep", "runs")]

@@ -22,6 +22,7 @@ from adjoin.compiler.passes.order import BEFORE, SUBROUTINES, THREADS
 from adjoin.compiler.passes.stages import Blaming, Stages
 from adjoin.compiler.signature.interface import Interface, Slot, slots
 from adjoin.compiler.signature.request import SECOND, Request
+from adjoin.compiler.subroutines.choice import is_large_program
 from adjoin.compiler.subroutines.outline import outline
 from adjoin.compiler.subroutines.store import Store
 from adjoin.runtime import entry
@@ -55,7 +56,7 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     lines = list({(op.site.file, op.site.line): op.site for op in function.body.walk() if op.site}.values())
     moved = active if interface.nudge is None else [*active, interface.nudge]
     traced = function = stages.checked("trace", function)
-    if _takes_subroutines(request, interface):
+    if _takes_subroutines(request, interface, function):
         keeps_series = request.memory is not None or request.progress
         function = stages.checked(SUBROUTINES, outline(function, moved, stages.store, keeps_series))
     function = stages.optimise(function, BEFORE)
@@ -94,10 +95,12 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     return derivative
 
 
-def _takes_subroutines(request: Request, interface: Interface) -> bool:
+def _takes_subroutines(request: Request, interface: Interface, function: Function) -> bool:
     """Batches, kernels, messages and the search for a NaN's line need to see the whole program."""
     is_batched = request.width or request.mode in ("jacobian", "hessian")
-    is_whole = is_batched or request.blame or interface.on_device or interface.communicates or request.mode == "hvp"
+    is_whole = is_batched or request.blame or interface.on_device or interface.communicates
+    if request.mode == "hvp" and not is_large_program(function):  # it is quicker forward over reverse
+        return False
     return not is_whole and SUBROUTINES not in request.disabled
 
 

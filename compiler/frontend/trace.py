@@ -162,9 +162,8 @@ def _settled(
                 break
         finally:
             guards = t.inputs.interface.guards
-            request.effort.note(
-                builder.steps, {x.origin.path: x.expected for x in guards if inspect.iscode(x.expected)}
-            )
+            code = {x.origin.path: x.expected for x in guards if inspect.iscode(x.expected)}
+            request.effort.note(builder.steps, builder.allowed, code)
     raise refusal(t.site, "the types of what these objects hold do not settle", "Keep such values in arrays.")
 
 

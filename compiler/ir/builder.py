@@ -65,7 +65,7 @@ class Carry:
 class Builder:
     def __init__(self, name: str = "", tracing: bool = False, most: int | None = None) -> None:
         self._tracing, self._most = tracing, most or (limits.MOST_TRACED if tracing else limits.MOST_DERIVED)
-        self.steps = 0
+        self.steps = self.allowed = 0
         self.function = Function(name)
         self.block = self.function.body
         self.site: Site | None = None
@@ -79,6 +79,11 @@ class Builder:
         self.steps += 1
         if self.steps > self._most:
             raise limits.too_large(self.site, self._tracing, self._most)
+
+    def allow(self, steps: int) -> None:
+        """Raise the limit by so many."""
+        self._most += steps
+        self.allowed += steps
 
     # Scopes
 

@@ -68,7 +68,14 @@ class Invoke(Call):
 
 @dataclass(eq=False)
 class Sweep(Op):
-    """Runs its block once. While a subroutine's forward and reverse halves are one function, each is a Sweep."""
+    """Runs its block. While a subroutine's forward and reverse halves are one function, each is a Sweep."""
+
+
+@dataclass(eq=False)
+class ReverseSweep(Sweep):
+    """Like a Pullback it may run again, so what it leaves in the forward half's shadows matters."""
+
+    repeats = True
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ from adjoin.compiler.derive.tangent import scaled, tangent
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.printer import show
+from adjoin.compiler.ir.subroutines import subroutines
 from adjoin.compiler.ir.verify import verify
 from adjoin.compiler.optimise.dead import remove_dead
 from adjoin.compiler.passes.order import (
@@ -94,6 +95,9 @@ class Stages:
 
     def hvp(self, function: Function, wrt: Positions, output: int, kept: Positions) -> Function:
         """Forward over reverse. Returns `kept`, and then the gradients' tangents."""
+        if subroutines(function):  # no transform can follow the halves of a pair, and a Hessian is symmetric
+            slope = self.optimise(self.forward(function, wrt, [output], kept, 1), BETWEEN)
+            return self.gradient(slope, wrt, len(kept), range(len(kept)))
         first = self.optimise(self.gradient(function, wrt, output, kept, copies=2), BETWEEN)
         return self.forward(first, wrt, range(len(kept), len(kept) + len(wrt)), range(len(kept)), 1)
 

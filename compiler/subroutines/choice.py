@@ -17,7 +17,7 @@ from adjoin.compiler.analysis.parallel_loops import only_reduces
 from adjoin.compiler.base.errors import Site, callers
 from adjoin.compiler.derive.checkpoints import is_simulation
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.nodes import Alloc, Block, Dim, Function, If, Linear, Loop, Map, Op, Reshape, Value, View
+from adjoin.compiler.ir.nodes import Alloc, Block, Const, Dim, Function, If, Load, Loop, Map, Op, Value
 from adjoin.compiler.ir.subroutines import Enter, Leave, is_indexing
 from adjoin.compiler.subroutines.regions import Region, is_movable, last_uses, marked_calls, survey
 
@@ -72,10 +72,14 @@ def is_large(ops: Iterator[Op]) -> bool:
     return size_of(itertools.islice(filter(_counts, ops), SIZES.marked)) == SIZES.marked
 
 
+def is_large_program(function: Function) -> bool:
+    return size_of(function.body.walk()) >= SIZES.large_program
+
+
 def is_worth_a_look(function: Function) -> bool:
     """A quick test, which most small programs fail."""
     calls = collections.Counter(op.function for op in function.body.walk() if isinstance(op, Enter))
-    return max(calls.values(), default=0) > 1 or size_of(function.body.walk()) >= SIZES.large_program
+    return max(calls.values(), default=0) > 1 or is_large_program(function)
 
 
 class Choice:
@@ -88,7 +92,7 @@ class Choice:
     def __init__(self, function: Function, together: Sequence[Collection[Op | None]], keeps_series: bool) -> None:
         self.memory, self.users, self.last_uses = Memory(function), users(function), last_uses(function)
         self.keeps_series = keeps_series
-        self.is_large = size_of(function.body.walk()) >= SIZES.large_program
+        self.is_large = is_large_program(function)
         self.pinned: dict[Op, list[Collection[Op | None]]] = {}
         for ops in together:
             for op in filter(None, ops):
@@ -119,7 +123,7 @@ class Choice:
         pending = [value for value in results if self.last_uses.get(value, -1) >= region.stop]
         found = set[Value]()
         for value in pending:
-            if value.op is not None and value in region.own and isinstance(value.op, (Linear, View, Reshape)):
+            if value.op is not None and value in region.own and region.is_repeated(value.op):
                 pending += value.op.args
             elif value in region.own:
                 found.add(value)
@@ -182,9 +186,15 @@ class Choice:
             position = piece.stop
         total = sum(piece.size for piece in pieces)
         if self.is_large and total > SIZES.longest:
+            loads = {op for op in block.ops[start:stop] if self._loads_a_constant(op)}
             for is_fixed, run in itertools.groupby(pieces, lambda piece: piece.fixed):
-                total -= 0 if is_fixed else self._cut(block, list(run))
+                total -= 0 if is_fixed else self._cut(block, list(run), loads)
         return total
+
+    def _loads_a_constant(self, op: Op) -> bool:
+        """As of one of a model's parameters, which many sections read."""
+        is_fixed = isinstance(op, Load) and all(isinstance(index, Const) for index in op.indices)
+        return is_fixed and op.args[0] in self.memory.function.body.params and op.args[0] not in self.memory.writers
 
     def _plan_call(self, region: Region, copies: int) -> int:
         group = self.groups[region]
@@ -205,15 +215,17 @@ class Choice:
     def _choose(self, region: Region) -> None:
         self.chosen.setdefault(region.block.ops[region.start], []).insert(0, region)
 
-    def _cut(self, block: Block, pieces: list[_Piece]) -> int:
+    def _cut(self, block: Block, pieces: list[_Piece], loads: set[Op]) -> int:
         """Makes sections of these. Gives by how much that shortens their function."""
         size = sum(piece.size for piece in pieces)
-        if size > SIZES.longest and (cut := self._best_cut(block, pieces)):
-            return self._cut(block, pieces[:cut]) + self._cut(block, pieces[cut:])
+        if size > SIZES.longest and (cut := self._best_cut(block, pieces, loads)):
+            return self._cut(block, pieces[:cut], loads) + self._cut(block, pieces[cut:], loads)
         if size < SIZES.marked or len(pieces) == 1:
             return 0
         site = _outer_site(block.ops[pieces[0].start], block.ops[pieces[-1].stop - 1])
-        region = Region(block, pieces[0].start, pieces[-1].stop, f"{site.function if site else ''}_part", site)
+        region = Region(
+            block, pieces[0].start, pieces[-1].stop, f"{site.function if site else ''}_part", site, {}, loads
+        )
         self._group([region])
         if not self._is_possible(region):
             return 0
@@ -225,7 +237,7 @@ class Choice:
         self._choose(region)
         return size - SIZES.call
 
-    def _best_cut(self, block: Block, pieces: list[_Piece]) -> int:
+    def _best_cut(self, block: Block, pieces: list[_Piece], loads: set[Op]) -> int:
         """Between two lines, where the fewest values pass. The text breaks ties, so an edit moves few cuts."""
         total, before, ends = sum(piece.size for piece in pieces), 0, list[int]()
         candidates = []
@@ -235,8 +247,8 @@ class Choice:
             is_roomy = min(before, total - before) >= SIZES.shortest
             if number and is_roomy and not isinstance(op, Dim) and op.site != block.ops[piece.start - 1].site:
                 candidates.append((len(ends), zlib.crc32(op.site.text.encode() if op.site else b""), number))
-            made = (x for each in block.ops[piece.start : piece.stop] if not is_indexing(each) for x in each.results)
-            ends += [self.last_uses.get(value, -1) for value in made]
+            made = (each for each in block.ops[piece.start : piece.stop] if not is_indexing(each) and each not in loads)
+            ends += [self.last_uses.get(value, -1) for each in made for value in each.results]
             before += piece.size
         return min(candidates)[-1] if candidates else 0
 

@@ -12,7 +12,7 @@ from adjoin.compiler.derive.events import contexts
 from adjoin.compiler.ir.affine import affine, consequences, never_negative
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.extract import receive
-from adjoin.compiler.ir.nodes import Alloc, Block, Check, Function, Linear, Map, Op, Reshape, Value, View
+from adjoin.compiler.ir.nodes import Alloc, Block, Check, Function, Map, Op, Value
 from adjoin.compiler.ir.rewrite import Relocator
 from adjoin.compiler.ir.subroutines import Invoke, Subroutine, is_indexing
 from adjoin.compiler.subroutines.choice import Choice, Group, is_worth_a_look
@@ -84,7 +84,7 @@ class _Outliner(Relocator):
         self.bind(numbers, b.add(Invoke(self.made[group]), args, [value.type for value in numbers]).results)
         known = set(outputs)
         for op in region.ops:
-            if isinstance(op, (Linear, View, Reshape)) and op.result in region.own:
+            if region.is_repeated(op) and op.result in region.own:
                 if all(arg in known or arg not in region.own for arg in op.args):
                     self.step(op)
                     known.add(op.result)

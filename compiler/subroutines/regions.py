@@ -3,7 +3,7 @@
 Assumes a traced function. Two regions with one pattern do the same with their inputs, so one subroutine serves both.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from adjoin.compiler.base.errors import Located, Site
@@ -42,7 +42,8 @@ class Region:
     """The operations of `block` from `start` up to `stop`. `names` has what the source calls its inputs there.
 
     `inputs` has the values from outside that it uses. `own` has what it defines, but for the indexing that follows from
-    the inputs alone, which `derived` has. Regions with one `pattern` have these in the same order.
+    the inputs alone, which `derived` has. Regions with one `pattern` have these in the same order. It makes the
+    `loads` again, rather than be given their values or hand them on.
     """
 
     block: Block
@@ -51,6 +52,7 @@ class Region:
     name: str
     site: Site | None
     names: Mapping[Value, str] = field(default_factory=dict)
+    loads: Collection[Op] = ()
     inputs: list[Value] = field(default_factory=list)
     own: dict[Value, int] = field(default_factory=dict)
     derived: set[Value] = field(default_factory=set)
@@ -59,6 +61,10 @@ class Region:
     @property
     def ops(self) -> list[Op]:
         return self.block.ops[self.start : self.stop]
+
+    def is_repeated(self, op: Op | None) -> bool:
+        """Whether the caller makes this operation again after the call, from what that gives."""
+        return isinstance(op, (Linear, View, Reshape)) or op in self.loads
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
@@ -128,7 +134,7 @@ class _Survey:
             return value
         if value not in self.outer:
             op = value.op
-            if op is not None and is_indexing(op):
+            if op is not None and (is_indexing(op) or op in region.loads):
                 region.derived.add(value)
                 formula: object = type(op), op.attributes(), value.type, *map(self._reference, op.args)
             else:

@@ -8,10 +8,12 @@ array is also refused, at run time, if the interpreter changes it and the copy i
 """
 
 import itertools
+import sys
 from dataclasses import dataclass
 
 from adjoin.compiler.analysis.alias import Memory, read_arrays
 from adjoin.compiler.base.errors import Located, describe
+from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.contents import is_buffer, origin
 from adjoin.compiler.ir.nodes import TRUE, Box, Call, Callee, Copied, Duplicate, Foreign, Function, Op, Value, constant
 from adjoin.compiler.ir.rewrite import Rewriter
@@ -38,7 +40,7 @@ class _Settle(Rewriter):
     keeps_marks = True
 
     def __init__(self, function: Function) -> None:
-        super().__init__()
+        super().__init__(Builder(most=sys.maxsize))  # the trace has had its own limit
         self.memory = memory = Memory(function)
         self.readers: dict[Value, list[Op]] = {}
         for op in memory.start:

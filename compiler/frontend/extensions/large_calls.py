@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from adjoin.compiler.base import limits
 from adjoin.compiler.frontend.extensions.repeated_calls import Repeats
 from adjoin.compiler.frontend.parsing.syntax import Syntax
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -22,6 +23,9 @@ def marked(
     repeats: Repeats, t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Callable[[Variables], Any]
 ) -> Any:
     """Traces a call by `run`, or copies an earlier one."""
+    if syntax.source not in repeats.sources:
+        repeats.sources.add(syntax.source)
+        t.b.allow(limits.PER_LINE * len(set(syntax.source.numbers.values())))
     if t.settings.stages.device or len(t.activations) == 1 and t.site is None:
         return run(variables)
     b, names = t.b, dict[Value, str]()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adjoin.compiler.base.errors import Site, Unsupported, callers, chained
-from adjoin.compiler.frontend.parsing.syntax import Syntax
+from adjoin.compiler.frontend.parsing.syntax import Source, Syntax
 from adjoin.compiler.frontend.state import integers, widening
 from adjoin.compiler.frontend.state.contexts import NumbaContext
 from adjoin.compiler.frontend.state.heap_objects import Arrays
@@ -60,6 +60,7 @@ class Repeats:
 
     last: dict[Syntax, Block] = field(default_factory=dict)
     traces: dict[Syntax, dict[Hashable, _Trace]] = field(default_factory=dict)
+    sources: set[Source] = field(default_factory=set)  # of all the functions that have been called
     unfit: set[Syntax] = field(default_factory=set)
 
     def call(self, t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Run) -> Any:

@@ -5,6 +5,7 @@ Where both follow from the arguments' shapes, a speculative trace assumes that t
 The entry function tests that before anything runs, and other arguments get other code.
 """
 
+import sys
 from typing import Any
 
 from adjoin.compiler.frontend.state.inputs import Inputs
@@ -160,7 +161,7 @@ class _Apply(Rewriter):
     keeps_marks = True
 
     def __init__(self, extents: Extents) -> None:
-        super().__init__()
+        super().__init__(Builder(most=sys.maxsize))  # the trace has had its own limit
         self.extents = extents
 
     def begin(self, function: Function) -> None:
