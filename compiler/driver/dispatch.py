@@ -73,8 +73,7 @@ class Dispatcher:
         return self._run_another(arguments, first, tried)
 
     def _place(self) -> object:
-        """In the cache. It is not told by the file, since each edit of a notebook's cell makes another."""
-        return self.request.key(), self.code and fingerprint(self.code), user_rules.summary()
+        return self.request.key(), relocation.key_of(self.code), user_rules.summary()
 
     def _run_another(self, arguments: Sequence[Any], first: Sequence[Any], tried: list[Variant]) -> Any:
         """None of the variants that were `tried` fits."""

@@ -51,6 +51,11 @@ def _spellings(file: str) -> set[str]:
     return {name := os.path.basename(file), name.replace(" ", "_")}
 
 
+def key_of(code: CodeType | None) -> object:
+    """What stays as a function moves. A file that is not on disk is a notebook's cell, which each edit renames."""
+    return code and (bytecode.digest(code), os.path.isfile(code.co_filename) and code.co_filename)
+
+
 def anchored(plan: Blueprint, expected: Sequence[object], strings: Iterable[str]) -> Blueprint:
     """With all that `relocated` needs. `strings` has the user's text that reached the trace other than as code."""
     spans = [_span(code) for code in _codes(expected)]

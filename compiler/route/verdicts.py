@@ -43,7 +43,7 @@ class Verdicts:
         self.known = _all.setdefault((self.key, code), [])
 
     def _place(self) -> object:
-        return "recorded", self.key, fingerprint(self.code), user_rules.summary()
+        return "recorded", self.key, relocation.key_of(self.code), user_rules.summary()
 
     def in_memory(self, arguments: Sequence[Any]) -> str | None:
         """The reason to record, if there is one."""

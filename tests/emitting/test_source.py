@@ -81,7 +81,8 @@ def test_layouts(text):
     assert both_gradients() == pytest.approx((12, 12))
 
 
-def test_a_layout_that_libcst_cannot_parse_is_refused():
+def test_a_layout_that_libcst_cannot_parse_is_refused(monkeypatch):
+    monkeypatch.setenv("ADJOIN_CACHE_DIR", os.path.abspath("cache"))  # the same code in another layout would serve
     Path("model.py").write_text("def f(x):\n    y = x * x\n    \\\n    return 2 * y\n")
     with pytest.raises(AdjoinError, match=r"(?s)model.py:1: .*cannot parse f.*formatter"):
         gradient(runpy.run_path("model.py")["f"])
