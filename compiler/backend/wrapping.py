@@ -24,7 +24,7 @@ BREAKS = [
         r" (?=(\*|//?|%) )",
     )
 ]
-STATEMENT = re.compile(r"(if |elif |while |return |with |for .*? in |.*? [-+*/|&]?= )(.*?)(:?)")
+STATEMENT = re.compile(r"(if |elif |while |return |with |for .*? in |.* [-+*/|&]?= )(.*?)(:?)")
 
 
 def quoted(text: str) -> str:
