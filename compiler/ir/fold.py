@@ -1,5 +1,6 @@
 """Simplifies scalar operations as they are built. No rule changes a float's value, but for the sign of a zero."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -20,12 +21,9 @@ OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "e
 
 def fold(b: "Builder", name: str, args: list[Value], type: Type) -> Value | None:
     """A simpler value for this primitive, if there is one."""
-    if all(isinstance(arg, Const) for arg in args):
-        values = [arg.type.dtype.type(arg.value) for arg in args if isinstance(arg, Const)]
-        with np.errstate(all="ignore"):
-            result = PRIMITIVES[name].evaluate(*values)
-        if not type.is_integer or math.isfinite(result):
-            return constant(result, type)
+    if isinstance(args[0], Const) and all(isinstance(arg, Const) for arg in args):
+        if (result := _evaluated(name, type, *args)) is not None:
+            return result
     if name == "cast":
         if args[0].type is type:
             return args[0]
@@ -38,6 +36,13 @@ def fold(b: "Builder", name: str, args: list[Value], type: Type) -> Value | None
     if kind.is_sized:
         return widths.lower(b, name, args, type)
     return (_integer if kind is INT else _boolean if kind is BOOL else _inexact)(b, name, *args)
+
+
+@functools.lru_cache(maxsize=4096)
+def _evaluated(name: str, type: Type, *args: Const) -> Const | None:
+    with np.errstate(all="ignore"):
+        result = PRIMITIVES[name].evaluate(*[arg.type.dtype.type(arg.value) for arg in args])
+    return constant(result, type) if not type.is_integer or math.isfinite(result) else None
 
 
 def _is(value: Value | None, number: float) -> bool:

@@ -123,9 +123,11 @@ def constant(value: Any, type: Type = INT) -> Const:
     """Constants are interned, so equal ones are the same object."""
     if type is INT:
         value = (int(value) + 2**63) % 2**64 - 2**63
+    elif type is BOOL and value.__class__ is bool or type is FLOAT and value.__class__ is float:
+        pass
     elif type.is_sized and not type.is_array:
         value = np.int64(constant(value).value).astype(type.dtype).item()
-    elif not type.is_array and not (type is FLOAT and value.__class__ is float):
+    elif not type.is_array:
         with np.errstate(all="ignore"):
             value = type.dtype.type(value).item()
     key = type, value if type is INT else repr(value)  # the text tells -0.0 from 0.0
@@ -164,7 +166,7 @@ class Op:
         return self.blocks[0]
 
     def attributes(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self.__match_args__)  # type: ignore[attr-defined]
+        return tuple([getattr(self, name) for name in self.__match_args__])  # type: ignore[attr-defined]
 
     def walk(self) -> Iterator["Op"]:
         yield self

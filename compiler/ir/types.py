@@ -16,29 +16,29 @@ class Type:
     rank: int | None
     contiguous: bool
 
-    @property
+    @functools.cached_property
     def is_array(self) -> bool:
         return self.rank is not None
 
-    @property
+    @functools.cached_property
     def inexact(self) -> bool:
         """Whether values of this type can carry a derivative."""
         return self.dtype.kind in "fc"
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         return self.dtype.kind in "iu"
 
-    @property
+    @functools.cached_property
     def is_sized(self) -> bool:
         """Whether it is an integer other than int64, which indices and affine forms are made of."""
         return self.is_integer and self.dtype != np.int64
 
-    @property
+    @functools.cached_property
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
 
-    @property
+    @functools.cached_property
     def element(self) -> "Type":
         return scalar_type(self.dtype)
 

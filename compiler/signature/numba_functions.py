@@ -152,7 +152,10 @@ def overloads_of(function: Any) -> list[tuple[str, int]]:
 
 
 def is_overloaded(function: Any) -> bool:
-    return any(target is function and _is_users(chooser) for target, chooser in _overloads())
+    templates = (
+        x for each, kind in builtin_registry.globals if each is function for x in getattr(kind, "templates", ())
+    )
+    return any(_is_users(each._overload_func) for each in templates if hasattr(each, "_overload_func"))
 
 
 def users_overload(template: Any) -> tuple[str, int] | None:

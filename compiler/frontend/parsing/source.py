@@ -85,7 +85,7 @@ def _of_the_library(code: CodeType) -> Parsed | None:
     indent = lines[start].index("def")
     ends = (k for k in range(start + 1, len(lines)) if lines[k][: indent + 1].strip() not in ("", ")"))
     segment = "".join(["if True:\n"] * bool(indent) + lines[start : next(ends, None)])
-    return _read(segment, code.co_firstlineno + start - bool(indent), code.co_qualname)
+    return _read(segment, code.co_firstlineno + start - bool(indent), code.co_qualname, is_shallow=True)
 
 
 def _numbered(found: Parsed, file: str, lines: Sequence[str]) -> Syntax:
@@ -125,10 +125,10 @@ def parsed(code: CodeType) -> Parsed:
     return _read(segment, first, name)
 
 
-def _read(segment: str, first: int, name: str) -> Parsed:
+def _read(segment: str, first: int, name: str, is_shallow: bool = False) -> Parsed:
     """Parses a definition, whose text starts at the line `first`."""
     try:
-        module = _parsed(segment)
+        module = cst.parse_module(segment) if is_shallow else _parsed(segment)
     except (cst.ParserSyntaxError, cst.CSTValidationError):
         reason = f"LibCST, which adjoin reads source with, cannot parse {name}"
         raise Unsupported(reason, "Run a formatter on it: a stray backslash or form feed can be the cause.") from None

@@ -56,7 +56,8 @@ def descendants(node: cst.CSTNode, stop: tuple[type, ...] = ()) -> Iterator[cst.
                 pending.append(child)
 
 
-def statements(suite: cst.BaseSuite | cst.Else | cst.If | None) -> list[Statement]:
+@functools.lru_cache(maxsize=4096)
+def statements(suite: cst.BaseSuite | cst.Else | cst.If | None) -> Sequence[Statement]:
     if suite is None or isinstance(suite, cst.If):
         return [suite] if suite else []
     found: list[Statement] = []
@@ -65,7 +66,7 @@ def statements(suite: cst.BaseSuite | cst.Else | cst.If | None) -> list[Statemen
     return found
 
 
-def blocks_of(node: Statement) -> list[list[Statement]]:
+def blocks_of(node: Statement) -> list[Sequence[Statement]]:
     """The blocks of a branch, a loop or a `match`."""
     if isinstance(node, cst.Match):
         return [statements(case.body) for case in node.cases]
@@ -76,9 +77,9 @@ def blocks_of(node: Statement) -> list[list[Statement]]:
 def always_leaves(block: Sequence[Statement]) -> bool:
     """Whether control never reaches the end of these statements."""
     last = block[-1] if block else None
-    if isinstance(last, cst.If):
+    if type(last) is cst.If:
         return always_leaves(statements(last.body)) and always_leaves(statements(last.orelse))
-    return isinstance(last, (cst.Return, cst.Break, cst.Continue))
+    return type(last) in (cst.Return, cst.Break, cst.Continue)
 
 
 def _bound_by(node: cst.CSTNode) -> list[str]:

@@ -136,11 +136,11 @@ def resolved(t: Tracer, function: Any, args: Sequence[Any], keywords: dict[str, 
         typed_inputs.unpack(t)
     if is_converted(function, args):
         args = call(t, attributes.get(t, args[0], "__array__")), *args[1:]
-    label, target = kind_of(function), lookup(function) or function
+    target = lookup(function) or function
     if isinstance(target, Nesting):
         target = NESTINGS[target]
     if isinstance(target, Native):
-        return _native(t, target, label, args, keywords)
+        return _native(t, target, kind_of(function), args, keywords)
     if isinstance(target, np.ufunc) and arithmetic.has_kernel(target):
         if len(args) == target.nin and not keywords:
             return arithmetic.apply_ufunc(t, target, args)

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,6 +58,7 @@ OPERATOR_NAMES = {
     },
 }
 KEYWORD_CONSTANTS = {"None": None, "True": True, "False": False}
+_literal = functools.lru_cache(maxsize=4096)(ast.literal_eval)
 
 
 def operator_name(node: cst.CSTNode) -> str:
@@ -72,7 +74,7 @@ def evaluate(t: Tracer, node: cst.BaseExpression) -> Any:
 
 def condition(t: Tracer, node: cst.BaseExpression) -> Value:
     """The truth of an expression: `a and b` is then a condition whatever a and b are."""
-    if isinstance(node, cst.BooleanOperation):
+    if type(node) is cst.BooleanOperation:
         first, is_and = condition(t, node.left), isinstance(node.operator, cst.And)
         arms = [lambda: number(condition(t, node.right), True), lambda: not is_and]
         return t.scalar(control.branch(t, first, *(arms if is_and else arms[::-1])), BOOL)
@@ -81,9 +83,10 @@ def condition(t: Tracer, node: cst.BaseExpression) -> Value:
 
 def identifier(t: Tracer, node: cst.Name) -> str:
     """The name as Python sees it: mangled if it is private to a class."""
-    name = node.value
+    if not (name := node.value).startswith("__"):
+        return name
     owner = t.frame.syntax.source.owner.lstrip("_") if t.frame.syntax else ""
-    return f"_{owner}{name}" if owner and name.startswith("__") and not name.endswith("__") else name
+    return f"_{owner}{name}" if owner and not name.endswith("__") else name
 
 
 def lookup(t: Tracer, name: str) -> Any:
@@ -132,7 +135,7 @@ def _name(t: Tracer, node: cst.Name) -> Any:
 
 def _string(t: Tracer, node: cst.BaseString) -> Any:
     if isinstance(node, cst.SimpleString):
-        return node.evaluated_value
+        return _literal(node.value)
     if isinstance(node, cst.ConcatenatedString):
         return text.make(t, template("{} + {}"), [_string(t, node.left), _string(t, node.right)])
     assert isinstance(node, cst.FormattedString)
@@ -163,7 +166,7 @@ def elements(t: Tracer, nodes: Sequence[cst.BaseElement]) -> list[Any]:
     found = []
     for node in nodes:
         value = evaluate(t, node.value)
-        found += iteration.items(t, value) if isinstance(node, cst.StarredElement) else [value]
+        found += iteration.items(t, value) if type(node) is cst.StarredElement else [value]
     return found
 
 
@@ -266,7 +269,7 @@ def _boolean(t: Tracer, node: cst.BooleanOperation) -> Any:
 def _comparison(t: Tracer, node: cst.Comparison) -> Any:
     def chain(left: Any, links: Sequence[cst.ComparisonTarget]) -> Any:
         kind, right = links[0].operator, evaluate(t, links[0].comparator)
-        if isinstance(kind, (cst.Is, cst.IsNot, cst.In, cst.NotIn)):
+        if type(kind) in (cst.Is, cst.IsNot, cst.In, cst.NotIn):
             result = (
                 identity.identical(t, left, right)
                 if isinstance(kind, (cst.Is, cst.IsNot))
@@ -336,7 +339,7 @@ def arguments(t: Tracer, node: cst.Call) -> tuple[list[Any], dict[str, Any]]:
             keywords.update({identifier(t, arg.keyword): value} if arg.keyword else mapping(t, value))
         else:
             args += iteration.items(t, value) if arg.star else [value]
-    t.at(node.func.attr if isinstance(node.func, cst.Attribute) else node)
+    t.at(node.func.attr if type(node.func) is cst.Attribute else node)
     return args, keywords
 
 
@@ -358,7 +361,7 @@ def evaluate_call(t: Tracer, node: cst.Call, unused: bool = False) -> Any:
         result = python_calls.trace_or_fall_back(t, node, owner, name, lambda: _typed_arguments(t, node, typed), unused)
         return typed.result(result)
 
-    if not isinstance(method := node.func, cst.Attribute):
+    if type(method := node.func) is not cst.Attribute:
         function = evaluate(t, node.func)
         t.at(node)
         return call(function, None)
@@ -387,7 +390,7 @@ def closure(t: Tracer, node: cst.FunctionDef | cst.Lambda) -> Closure:
 
 _RULES: dict[type, Callable[[Tracer, Any], Any]] = {
     cst.Name: _name,
-    **dict.fromkeys((cst.Integer, cst.Float, cst.Imaginary), lambda t, node: node.evaluated_value),
+    **dict.fromkeys((cst.Integer, cst.Float, cst.Imaginary), lambda t, node: _literal(node.value)),
     **dict.fromkeys((cst.SimpleString, cst.ConcatenatedString, cst.FormattedString), _string),
     cst.Ellipsis: lambda t, node: ...,
     cst.Tuple: lambda t, node: tuple(elements(t, node.elements)),

@@ -49,7 +49,7 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
         if (skipped := control.flag(t, Key.SKIP, t.frame)) is not FALSE:
             return None if skipped is TRUE else control.unless(t, Key.SKIP, t.frame, lambda: run(t, block[position:]))
         t.at(node)
-        if isinstance(node, cst.If):
+        if type(node) is cst.If:  # `isinstance` is slow on LibCST's classes
             arms = statements(node.body), statements(node.orelse)
             # What follows an arm that leaves belongs to the other one, and then needs no flag.
             leaves = [always_leaves(arm) for arm in arms]
@@ -58,7 +58,7 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
             unions.narrowed(t, node.test, lambda: _branch(t, node, first, second))
             if any(leaves):
                 return
-        elif not isinstance(node, cst.Match) and stepped_generators.suspends(t, node):
+        elif type(node) is not cst.Match and stepped_generators.suspends(t, node):
             stepped_generators.execute(t, node)
         elif (rule := _RULES.get(type(node))) is not None:
             early_writes.after_statement(t, lambda: rule(t, node))

@@ -114,7 +114,8 @@ def for_options(t: Tracer, choice: Choice, run: Callable[[Any], Any]) -> Any:
 
 
 def flag(t: Tracer, key: Key, frame: Frame) -> Value:
-    return t.scalar(t.state[frame][key], BOOL)
+    value = t.state[frame][key]
+    return FALSE if value is False else TRUE if value is True else t.scalar(value, BOOL)
 
 
 def clear_jumps(t: Tracer, frame: Frame) -> None:

@@ -105,6 +105,8 @@ class Key(enum.Enum):
     TYPED = enum.auto()  # Numba's type for the items of a typed list or dict
     COUNT = enum.auto()  # the number of the next object
 
+    __hash__ = object.__hash__  # an enum's own is written in Python
+
 
 @dataclass(frozen=True)
 class Rank:
