@@ -181,6 +181,10 @@ def real(value: Any, path: str) -> np.float64:
     return np.float64(value)
 
 
+def real_and_class(value: Any, path: str) -> tuple[np.float64, type]:
+    return real(value, path), float_class(value)
+
+
 def integer(value: Any, path: str) -> int:
     if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or not is_plain(value):
         _mismatch(path, "an integer", value)

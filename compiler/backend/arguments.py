@@ -109,7 +109,8 @@ class Arguments:
                 and not (self.standalone or self.request.in_place)
             ):
                 self.classes[position] = self.names.fresh(f"{leaf.name}_class")
-                lines.append(f"{self.classes[position]} = {self.call('float_class', source)}")
+                lines.append(f"{leaf.name}, {self.classes[position]} = {self.call('real_and_class', source, path)}")
+                continue
             if self.standalone and leaf.origin.captured and _is_of_an_argument(leaf.origin.path) and not leaf.opaque:
                 lines.append(self.call("unchanged", leaf.origin.path, path, source))
             lines.append(f"{leaf.name} = {self.conversion(leaf, source, path)}")

@@ -24,6 +24,7 @@ class Note:
     places: tuple[str, ...]
     reverse: bool
     quote: str = field(default="", compare=False)
+    is_needed: bool = field(default=False, compare=False)  # whether it is worth a row of its own
 
     @classmethod
     def of(cls, sites: Sequence[Site], quoting: bool) -> "Note":
@@ -49,11 +50,11 @@ class Noted(str):
 
 
 def with_note(rows: list[str], note: Note | None, indent: str) -> list[str]:
-    """A statement's rows. Only for the reverse sweep is a comment worth a row of its own."""
+    """A statement's rows, with the comment after the first or the last, or else above."""
     if note is None:
         return rows
     room, position = max((WIDTH - 2 - len(rows[k]), k) for k in (0, len(rows) - 1))
     if text := note.fitted(room):
         return [f"{row}  {text}" if k == position else row for k, row in enumerate(rows)]
-    text = note.fitted(WIDTH - len(indent)) if note.reverse else ""
+    text = note.fitted(WIDTH - len(indent)) if note.is_needed else ""
     return [indent + text, *rows] if text else rows

@@ -5,18 +5,19 @@ Assumes the output of `finish`.
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.backend.arrange import arrange
 from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
-from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, sums
+from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, repeated_forms, sums
 from adjoin.compiler.backend.polling import polled_loops
 from adjoin.compiler.backend.statements import Statements, uses_tape
 from adjoin.compiler.backend.variables import Variables, atoms
 from adjoin.compiler.base.code import External, Placeholder, concatenate
+from adjoin.compiler.ir.contents import is_buffer
 from adjoin.compiler.ir.nodes import (
     Call,
     Dim,
@@ -25,16 +26,18 @@ from adjoin.compiler.ir.nodes import (
     Launch,
     Loop,
     Op,
+    Pop,
     Recur,
     Recursion,
     Spread,
     Value,
 )
-from adjoin.compiler.ir.subroutines import Subroutine
+from adjoin.compiler.ir.subroutines import Subroutine, subroutines
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.parallel.offload import offload
 from adjoin.compiler.signature.names import Names
 
+MOST_SUBJECTS = 6  # a loop that writes more arrays is not named after one of them
 OPTIONS = "combine", "reach", "copied", "exact", "disjoint", "True"  # words that are no variables
 
 
@@ -44,6 +47,7 @@ def write_functions(
     """Add the functions to the module, and give their names. The tape is the last parameter of one that uses it."""
     functions = offload(functions, joined(functions)) if module.device else functions
     memory, names = joined(functions), []
+    module.repeated = repeated_forms([*functions, *(x.function for each in functions for x in subroutines(each))])
     for function in () if module.device else functions:
         arrange(function.body, memory)
     for position, (function, wish) in enumerate(zip(functions, wishes)):
@@ -60,8 +64,11 @@ class Writer:
     def __init__(self, module: Module, function: Function, memory: Memory, observed: Sequence[Value] = ()) -> None:
         """The `observed` values of a subroutine go on to its callers."""
         self.module, self.memory, self.exact = module, memory, exact_ops(memory, observed)
-        self.sums, self.outlined = sums(function), set[Op]() if module.device else outlined_loops(function, memory)
-        self.independent = independent_loops(memory) if module.compiled else set()
+        self.sums = sums(function)
+        self.outlined, staying = set[Op](), set[Op]()
+        if not module.device:
+            self.outlined, staying = outlined_loops(function, memory, module.repeated)
+        self.independent = independent_loops(memory) | staying if module.compiled else set()
         self.polled, self.stripped = polled_loops(function) if module.compiled else (set(), set())
         self.recursions = {op.label: op for op in function.body.walk() if isinstance(op, Recursion)}
         self.recursion_names: dict[Label, str] = {}
@@ -85,8 +92,13 @@ class Writer:
             found = dict.fromkeys(
                 atom for value in used for atom in atoms(value) if 0 <= atom.block.depth <= op.block.depth
             )
-            self._captures[op] = sorted(found, key=lambda value: (not value.type.is_array, value.serial))
+            self._captures[op] = _in_order(found)
         return self._captures[op]
+
+    def passed(self, loop: Op) -> list[Value]:
+        """The captures of an outlined loop, but for the extents that it reads from an array."""
+        array = _measured(captures := self.captures(loop))
+        return [value for value in captures if array is None or value not in array.shape]
 
     def define(
         self,
@@ -102,7 +114,7 @@ class Writer:
                 return [*op.args, *self.captures(self.recursions[op.label])]
             if isinstance(op, (Launch, Spread)):
                 return [*op.args[:3], *self.captures(op)]
-            return self.captures(op) if op in self.outlined and op is not own else None
+            return self.passed(op) if op in self.outlined and op is not own else None
 
         def is_exact(ops: Sequence[Op]) -> bool:
             return any(op in self.exact or called(op) is None and any(is_exact(b.ops) for b in op.blocks) for op in ops)
@@ -112,9 +124,12 @@ class Writer:
             self.module.reserved | {name for name in self.module.names.taken if name[0] == "_" or name[0].isupper()}
         )
         variables = Variables(params, ops, results, called, self.sums, names, self.memory)
-        statements = Statements(self, variables, names)
+        statements = Statements(self, variables, names, ops[0].block.depth if ops else 0)
         body = statements.block(ops)
         check_nesting(body)
+        if isinstance(own, Loop) and (array := _measured(params)):
+            body.insert(0, f"{', '.join(variables[extent] for extent in array.shape)} = {variables[array]}.shape")
+            params = self.passed(own)
         if results:
             body.append(statements.noted(f"return {', '.join(statements.e.all(results))}", None, results))
         arguments = ", ".join(
@@ -190,7 +205,12 @@ class Writer:
             memory = joined([callee.partner, function]) if callee.part and callee.partner else Memory(function)
             arrange(body, memory)
             writer = Writer(module, function, memory, [] if callee.part else [*body.yields, *body.params])
-            module.shared[key] = name = module.names.fresh(f"_{callee.name.strip('_')}")
+            # The two halves of a pair have one stem.
+            half = ("_forward", "_reverse")[callee.part] if callee.name.endswith(("_forward", "_reverse")) else ""
+            if (callee.key, "stem") not in module.shared:
+                module.shared[callee.key, "stem"] = module.names.fresh(f"_{callee.name.removesuffix(half).strip('_')}")
+            stem = module.shared[callee.key, "stem"]
+            module.shared[key] = name = module.names.fresh(stem + half) if half else stem
             module.functions.append(writer.define(name, "subroutine", body.params, body.ops, body.yields))
         return module.shared[key]
 
@@ -225,6 +245,24 @@ class Writer:
         return module.shared[key]
 
 
+def _in_order(values: Collection[Value]) -> list[Value]:
+    """Arrays come first, and each shadow follows its primal."""
+    serials = {value.name: value.serial for value in values if value.name}
+
+    def place(value: Value) -> tuple[bool, int, int]:
+        primal = serials.get(value.name.removeprefix("d_")) if value.name.startswith("d_") else None
+        return not value.type.is_array, primal or value.serial, value.serial
+
+    return sorted(values, key=place)
+
+
+def _measured(captures: Sequence[Value]) -> Value | None:
+    """An array whose shape tells a loop's function two or more of the numbers that it needs."""
+    arrays = (each for each in captures if len(each.shape) > 1 and (is_buffer(each) or isinstance(each.op, Pop)))
+    fitting = (each for each in arrays if len(set(each.shape).intersection(captures)) == len(each.shape))
+    return next(fitting, None)
+
+
 def _unwrapped(lines: Sequence[Line]) -> str:
     """The code alone, whatever the lengths of its names."""
     return "\n".join(f"{x.header} {{{_unwrapped(x.body)}}}" if isinstance(x, Suite) else x for x in lines)
@@ -237,7 +275,8 @@ def _loop_name(loop: Op) -> str:
         x for x in (*loop.results[:1], *reversed(written)) if x.name and not x.name.endswith(("_count", "_ahead"))
     ]
     subject = max(values, key=lambda value: value.is_named).name if values else ""
+    subject = "loop" if len(set(written)) > MOST_SUBJECTS else subject
     reverse = loop.site is not None and loop.site.reverse
     function = loop.site.function.strip("<_>") if loop.site else "loop"
-    words = [function, subject.removeprefix("d_" * reverse).removeprefix(f"{function}_")]
+    words = [function, f"{subject}_".removeprefix("d_" * reverse).removeprefix(f"{function}_").rstrip("_")]
     return "_" + "_".join(filter(None, [*words, "reverse" * reverse]))

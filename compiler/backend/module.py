@@ -88,6 +88,7 @@ class Module:
         self.tables: dict[str, NDArray[Any]] = {}  # the large arrays, by their keys
         self.functions: list[list[Line]] = []
         self.shared: dict[object, str] = {}  # the names of what was defined once for several uses
+        self.repeated = set[object]()  # the forms of the small loops that share functions
         self.locals = set[str]()  # of the entry functions, which would hide a constant or an external
         self._used = set[str]()
         self._sites: dict[object, list[list[Site]]] = {}
@@ -125,10 +126,11 @@ class Module:
 
     def numba_type(self, type: Type) -> str:
         scalar = self.use(f"numba.{'boolean' if type.dtype == bool else type.dtype}")
+        name = "BOOL" if type.dtype == bool else f"{type.dtype.kind.upper()}{8 * type.dtype.itemsize}"
         if type.rank is None:
-            return self.constant(str(type.dtype).upper(), scalar)
+            return self.constant(name, scalar)
         text = f'numba.types.Array({scalar}, {type.rank}, "{"C" if type.contiguous else "A"}")'
-        return self.constant(f"{type.dtype}_{type.rank}d{'' if type.contiguous else '_strided'}".upper(), text)
+        return self.constant(f"{name}_{type.rank}D{'' if type.contiguous else '_STRIDED'}", text)
 
     def external(self, thing: object) -> str:
         """The name of one of the user's classes or functions."""

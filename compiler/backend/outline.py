@@ -4,18 +4,22 @@ A loop's own function tells LLVM that its arrays do not overlap, keeps Numba's f
 loops.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 
 from adjoin.compiler.analysis.alias import Memory, read_arrays, written_arrays
 from adjoin.compiler.analysis.dependence import never_meet, written_groups
 from adjoin.compiler.analysis.reductions import additions
 from adjoin.compiler.ir.flow import flows, users
 from adjoin.compiler.ir.nodes import (
+    Access,
     Alloc,
     Block,
     Box,
     Call,
+    Const,
     Function,
+    Linear,
     Load,
     Loop,
     Op,
@@ -30,6 +34,7 @@ from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.subroutines import Invoke
 
 MOST_OPS = 400  # a larger loop gives its inner loops functions instead
+MOST_COPIES = 3  # of a small loop; more share a function
 FEW_ARRAYS = 3  # LLVM checks so many for overlap at run time, at no cost to speak of
 
 
@@ -40,19 +45,41 @@ def joined(functions: list[Function]) -> Memory:
     return Memory(whole)
 
 
-def outlined_loops(function: Function, memory: Memory) -> set[Op]:
-    found = set[Op]()
+def repeated_forms(functions: Iterable[Function]) -> set[object]:
+    """Of the small loops that a module has so often that one function for all of them is shorter."""
+    loops = (op for function in functions for op in function.body.walk() if _is_small(op))
+    return {form for form, count in Counter(map(_form, loops)).items() if count > MOST_COPIES}
+
+
+def outlined_loops(function: Function, memory: Memory, repeated: Container[object]) -> tuple[set[Op], set[Op]]:
+    """Those that get functions, and those that stay where they are, since marking them independent does as much."""
+    found, staying = set[Op](), set[Op]()
 
     def search(block: Block) -> None:
         for op in block.ops:
-            if (isinstance(op, Spread) or isinstance(op, Loop) and _is_worth_it(op)) and _is_disjoint(op, memory):
-                found.add(op)
-            else:
+            is_repeated = _is_small(op) and _form(op) in repeated
+            is_wanted = is_repeated or isinstance(op, Spread) or isinstance(op, Loop) and _is_worth_it(op)
+            if not (is_wanted and _is_disjoint(op, memory)):
                 for nested in op.blocks:
                     search(nested)
+            elif isinstance(op, Loop) and _is_small(op) and not is_repeated and _is_independent(op, memory):
+                staying.add(op)
+            else:
+                found.add(op)
 
     search(function.body)
-    return found
+    return found, staying
+
+
+def _is_small(op: Op) -> bool:
+    return isinstance(op, Loop) and _is_innermost(op) and sum(1 for _ in op.body.walk()) <= MOST_OPS // 4
+
+
+def _form(loop: Op) -> object:
+    """Equal for loops that are likely to share a function: they do the same, for lines with the same text."""
+    ops = (op for op in loop.body.walk() if not isinstance(op, Linear))
+    steps = Counter((type(op), op.attributes(), *(x for x in op.args if isinstance(x, Const))) for op in ops)
+    return loop.site and (loop.site.function, loop.site.text), frozenset(steps.items())
 
 
 def _is_worth_it(loop: Loop) -> bool:
@@ -85,19 +112,22 @@ def _is_disjoint(loop: Op, memory: Memory) -> bool:
 
 def independent_loops(memory: Memory) -> set[Op]:
     """The innermost loops whose iterations touch different rows of an array, which LLVM cannot see for itself."""
-    found = set[Op]()
-    for loop in memory.start:
-        if isinstance(loop, Loop) and not any(op.repeats or isinstance(op, (Call, Recur)) for op in loop.body.walk()):
-            pairs = [
-                (store, other)
-                for group in written_groups(loop, memory)
-                for store in group
-                if isinstance(store, Store)
-                for other in group
-            ]
-            if any(a.indices != b.indices for a, b in pairs) and all(never_meet(loop, a, b) for a, b in pairs):
-                found.add(loop)
-    return found
+    loops = (loop for loop in memory.start if isinstance(loop, Loop) and _is_innermost(loop))
+    crossing = (loop for loop in loops if any(a.indices != b.indices for a, b in _pairs(loop, memory)))
+    return {loop for loop in crossing if _is_independent(loop, memory)}
+
+
+def _is_innermost(loop: Loop) -> bool:
+    return not any(op.repeats or isinstance(op, (Call, Recur)) for op in loop.body.walk())
+
+
+def _pairs(loop: Loop, memory: Memory) -> list[tuple[Access, Access]]:
+    groups = written_groups(loop, memory)
+    return [(store, other) for group in groups for store in group if isinstance(store, Store) for other in group]
+
+
+def _is_independent(loop: Loop, memory: Memory) -> bool:
+    return _is_innermost(loop) and all(never_meet(loop, a, b) for a, b in _pairs(loop, memory))
 
 
 def exact_ops(memory: Memory, observed: Sequence[Value] = ()) -> set[Op]:

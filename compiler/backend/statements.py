@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from adjoin.compiler.backend.module import Line, Suite, quoted
 from adjoin.compiler.backend.origins import raising
 from adjoin.compiler.backend.polling import STRIP
 from adjoin.compiler.backend.variables import WIDEST, Variables, atoms, is_free, leaving
+from adjoin.compiler.backend.wrapping import INDENT, WIDTH
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import (
     FOREVER,
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from adjoin.compiler.backend.functions import Writer
 
 MOST_STACKED = 16  # values in one push or pop
+MOST_AT_ONCE = 3  # assignments in one statement: Python makes no tuple for so few
 # Where each thread or block starts on a strided loop, and its step.
 STRIDES = {
     Role.GRID: ("cuda.grid(1)", "cuda.gridsize(1)"),
@@ -63,7 +65,9 @@ STRIDES = {
 
 
 class Statements:
-    def __init__(self, writer: "Writer", variables: Variables, names: Names) -> None:
+    def __init__(self, writer: "Writer", variables: Variables, names: Names, depth: int) -> None:
+        """`depth` is that of the block that is the function's body."""
+        self.depth = depth
         self.writer, self.module, self.variables, self.names = writer, writer.module, variables, names
         self.e = Expressions(writer.module, variables, writer.exact)
         self.last_note: Note | None = None
@@ -74,16 +78,24 @@ class Statements:
         written = [
             op for op in ops if op not in self.variables.unused and self.variables.inlined.isdisjoint(op.results)
         ]
-        for _, group in itertools.groupby(self.paired(written), _kind):
+        for _, group in itertools.groupby(self.paired(written), self.kind):
             op, *alike = group
             if isinstance(op, Check):
                 lines.append(self.check([op, *alike]))
             elif isinstance(op, (Push, Pop)):
-                run = [op, *alike]
-                lines += (self.stacked(run[k : k + MOST_STACKED]) for k in range(0, len(run), MOST_STACKED))
+                lines += map(self.stacked, self.fitting([op, *alike], self.stacked, MOST_STACKED))
+            elif isinstance(op, Alloc) and not op.space:
+                lines += map(self.allocated, self.fitting([op, *alike], self.allocated, MOST_AT_ONCE))
             else:
                 lines += self.noted_statement(op)
         return lines
+
+    def kind(self, op: Op) -> object:
+        """Equal for operations that one statement can do, if they follow each other."""
+        if isinstance(op, Check):
+            return op.error, op.message, op.site and op.site.short, *op.args[:-1]
+        is_plain_array = isinstance(op, Alloc) and not op.space and self.variables.inlined.isdisjoint(op.args)
+        return type(op) if is_plain_array or isinstance(op, (Push, Pop)) else op
 
     def paired(self, ops: Sequence[Op]) -> Iterator[Op]:
         """Leaves out each store of the value just computed, which `assign` makes: `x = x_tape[i] = ...`."""
@@ -119,13 +131,34 @@ class Statements:
                 ops.append(value.op)
                 pending += value.op.args
         sites = [each.site for each in ops if each.site and not isinstance(each, (Alloc, Dim, Linear, Rewind))]
-        if not sites or (note := Note.of(sites, quoting)) == self.last_note:
+        if not sites:
             return None
+        if (note := Note.of(sites, quoting)) == self.last_note and (self.last_note.quote or not quoting):
+            return None
+        is_new = self.last_note is None or note.places[0] not in self.last_note.places
         self.last_note = note
-        return note
+        return replace(note, is_needed=note.reverse and is_new)
 
     def noted(self, text: str, op: Op | None, values: Sequence[Value]) -> Line:
         return _with(text, self.note(op, values))
+
+    def fitting(self, ops: Sequence[Op], text: Callable[[Sequence[Op]], Line], most: int) -> Iterator[Sequence[Op]]:
+        """Parts of a run of operations, each of which takes one row."""
+        start, room = 0, WIDTH - len(INDENT) * (ops[0].block.depth - self.depth + 1)
+        for stop in range(1, len(ops)):
+            if stop - start == most or len(str(text(ops[start : stop + 1]))) > room:
+                yield ops[start:stop]
+                start = stop
+        yield ops[start:]
+
+    def allocated(self, ops: Sequence[Op]) -> Line:
+        def call(op: Op) -> str:
+            assert isinstance(op, Alloc)
+            function = ("empty", "zeros", "reserve", "reserve_zeros")[op.zeroed + 2 * (op.tape is not None)]
+            tape = ["tape"] if op.tape is not None else []
+            return self.e.call(function, *tape, tuple_text(self.e.all(op.args)), *self.e.dtype(op.result.type)).text
+
+        return self.assign([op.result for op in ops], ", ".join(map(call, ops)))[0]
 
     def stacked(self, ops: Sequence[Op]) -> Line:
         """Both name the values in the order of the stack."""
@@ -235,14 +268,6 @@ class Statements:
                 negated = applied(op.value, "neg") if op.add and op.value in self.variables.inlined else None
                 symbol = "-=" if negated else "+=" if op.add else "="
                 return [f"{e.element(op.array, op.indices)} {symbol} {e.operand((negated or [op.value])[0]).text}"]
-            case Alloc():
-                function = ("empty", "zeros", "reserve", "reserve_zeros")[op.zeroed + 2 * (op.tape is not None)]
-                args_text = [
-                    *(["tape"] if op.tape is not None else []),
-                    tuple_text(e.all(op.args)),
-                    *e.dtype(op.result.type),
-                ]
-                return self.assign(op.results, e.call(function, *args_text).text)
             case Invoke():
                 args_text = [*e.all(op.args), *(["tape"] if op.callee.taped else [])]
                 return self.assign(op.results, f"{writer.subroutine_function(op.callee)}({', '.join(args_text)})")
@@ -364,8 +389,7 @@ def _with(line: Line, note: Note | None) -> Line:
 
 
 def _at_once(moves: Sequence[tuple[str, str]]) -> Iterator[str]:
-    """Python makes no tuple for so few."""
-    for row in _rows([f"{name} {text}" for name, text in moves], 3):
+    for row in _rows([f"{name} {text}" for name, text in moves], MOST_AT_ONCE):
         names, texts = zip(*(move.split() for move in row))
         yield f"{', '.join(names)} = {', '.join(texts)}"
 
@@ -378,13 +402,6 @@ def _rows(texts: Sequence[str], most: int) -> Iterator[list[str]]:
             row = []
         row.append(text)
     yield from [row] if row else []
-
-
-def _kind(op: Op) -> object:
-    """Equal for operations that one statement can do, if they follow each other."""
-    if isinstance(op, (Push, Pop)):
-        return type(op)
-    return (op.error, op.message, op.site and op.site.short, *op.args[:-1]) if isinstance(op, Check) else op
 
 
 def uses_tape(ops: Sequence[Op]) -> bool:

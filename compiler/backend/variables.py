@@ -33,7 +33,7 @@ from adjoin.compiler.ir.nodes import (
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.signature.names import Names
 
-WIDEST = 84  # an expression that would take more columns is split
+WIDEST = 100  # an expression that would take more columns is split
 MOST_PASSED = 6  # a load is written after fewer stores than this
 MOST_TWINS = 32  # variables of the same name that a value tries to share
 INDEX_NAMES = "ijklmnpqrs"
@@ -149,7 +149,8 @@ class Variables:
                 here = user is block or isinstance(user, Op) and user.block is op.block and self.called(user) is None
                 width = 2 + sum(widths.get(arg, len(arg.name or "i - 1") + 1) for arg in op.args)
                 simple = (not op.result.is_named or _is_only_added(op.result, user)) and op not in self.sums
-                if self._uses[op.result] == 1 and here and simple and width <= WIDEST:
+                is_whole = isinstance(user, Block) or isinstance(user, Store) and user.value is op.result
+                if self._uses[op.result] == 1 and here and simple and (width <= WIDEST or is_whole):
                     widths[op.result] = width
         # Backward, to know where each expression is evaluated: a load must not move past a write or under a condition.
         writes, seen = list[Op](), dict[Op | Block | None, tuple[int, bool]]({block: (0, False)})
@@ -292,7 +293,7 @@ class Variables:
 
         op, loop = value.op, value.block.owner
         if isinstance(op, Dim) and known(op.args[0]):
-            return f"{known(op.args[0])}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
+            return f"{known(op.args[0]).removeprefix('d_')}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
         if isinstance(op, Load) and (array := known(op.array) or origin(op.array).name):
             array = array.partition("_tape")[0]
             parts = [known(form.atoms[-1]) if form.terms else str(form.offset) for form in map(affine, op.indices)]

@@ -37,11 +37,15 @@ def fitted(line: str, indent: str) -> list[str]:
     if len(indent + line) <= WIDTH:
         return [indent + line if line else ""]
     outline = _outline(line)
+    if definition := re.fullmatch(r"(def \w+\()(\0*)(\).*)", outline):
+        return _around(line[: definition.start(2)], line[slice(*definition.span(2))], line[definition.end(2) :], indent)
     start, stop = _widest(outline)
     roomy = stop - start >= WIDTH // 4 and len(indent) + max(start, len(line) - stop) <= WIDTH
     if (targets := outline.find(" = ")) > WIDTH - len(indent) - len(" = (") and ", " in outline[:targets]:
         return [indent + "(", *_flowed(line[:targets], indent + INDENT), *fitted(f"){line[targets:]}", indent)]
-    if not roomy and (parts := STATEMENT.fullmatch(outline)):
+    if (parts := STATEMENT.fullmatch(outline)) and (
+        not roomy or " " in parts[2] and parts[1] != "with " or stop < targets
+    ):
         return _around(f"{line[: parts.end(1)]}(", line[parts.start(2) : parts.end(2)], f"){parts[3]}", indent)
     return _around(line[:start], line[start:stop], line[stop:], indent) if stop > start else [indent + line]
 
@@ -63,16 +67,16 @@ def _widest(outline: str) -> tuple[int, int]:
 
 def _around(head: str, inside: str, tail: str, indent: str) -> list[str]:
     """The inside is aligned with its bracket if that takes fewer rows than a block of its own."""
-    block = [indent + head, *_flowed(inside, indent + INDENT), indent + tail]
+    block = [indent + head, *_flowed(inside, indent + INDENT)]
+    block += fitted(tail, indent) if tail.startswith(") -> ") else [indent + tail]
     margin = len(indent + head)
     if margin > 2 * WIDTH // 3:
         return block
     rows = _flowed(inside, " " * margin)
+    if len(rows[-1] + tail) > WIDTH and (last := re.fullmatch(r"(.*,) (.*)", _outline(rows[-1]))):
+        rows[-1:] = rows[-1][: last.end(1)], " " * margin + rows[-1][last.start(2) :]
     rows[0] = indent + head + rows[0][margin:]
-    if len(rows[-1] + tail) <= WIDTH:
-        rows[-1] += tail
-    else:
-        rows.append(" " * margin + tail)
+    rows[-1] += tail
     return rows if len(rows) < len(block) and max(map(len, rows)) <= WIDTH else block
 
 

@@ -283,6 +283,9 @@ class Reverse:
         """The partials are put in the forward block, so that `record` may store them in place of their operands."""
         if op.result in self.cotangents:
             cotangent = self.take(op.result)
+            if op.name == "mul" and op.args[0] is op.args[1] and not op.result.type.is_complex:
+                twice = factors.apply("mul", constant(2, op.result.type), op.args[0])
+                return self.give(op.args[0], self.b.apply("chain", cotangent, twice))
             for position, arg in enumerate(op.args):
                 if arg in self.activity and (rule := partial(factors, op, position)):
                     self.give(arg, rule.reverse(self.b, cotangent))

@@ -1,6 +1,6 @@
 """Makes a function count the events of `derive.events`, so that its derivative can be confirmed where one happens.
 
-Assumes that no Map is left. The counts are further results. Each loop and branch starts its own from zero, and they are
+Assumes that no Map is left. The counts are further results. Each loop starts its own from zero, and they are
 only ever added up, so that no loop loses its threads or its vector instructions.
 """
 
@@ -22,6 +22,7 @@ from adjoin.compiler.ir.nodes import (
     Loop,
     Op,
     Recursion,
+    Scalar,
     Value,
     constant,
     filler,
@@ -109,7 +110,7 @@ class _Counter(Rewriter):
             if self.in_memory:
                 self.b.store(self.in_memory, [slot], count, add=True)
             else:
-                count.offer_name(Description(f"{self.events[slot][0]}s"))
+                count.offer_name(Description(f"{self.events[slot][0]}_count"))
                 self.counts[slot] = self.counts.get(slot, Affine()) + affine(count)
 
     def _counted(self, block: Block, slots: Sequence[int], starts: Sequence[Value] = ()) -> list[Value]:
@@ -134,7 +135,8 @@ class _Counter(Rewriter):
             carries = [Carry(ZERO, INT, f"{self.events[slot][0]}_count") for slot in slots]
             results = self.loop(op, extra=carries, around=lambda starts: self._counted(op.body, slots, starts))
         elif isinstance(op, If) and slots:
-            first, second = (self._arm(block, slots) for block in op.blocks)
+            starts = list(map(self._take_total, slots))
+            first, second = (self._arm(block, slots, starts) for block in op.blocks)
             results = self.signed(op, b.branch(self[op.args[0]], first, second))
         elif isinstance(op, Invoke):
             slots, callee = self.slots[op], self.callees[op]
@@ -147,9 +149,16 @@ class _Counter(Rewriter):
         self.bind(op.results, results[: len(op.results)])
         self._add(slots, results[len(op.results) :])
 
-    def _arm(self, block: Block, slots: Sequence[int]) -> Callable[[], list[Value]]:
+    def _take_total(self, slot: int) -> Value:
+        """A part of the count so far, for a branch to add to: then the other block has nothing to assign."""
+        count = self.counts.get(slot, Affine())
+        total = next((atom for atom, factor in count.terms if factor == 1 and not isinstance(atom.op, Scalar)), ZERO)
+        self.counts[slot] = count - affine(total)
+        return total
+
+    def _arm(self, block: Block, slots: Sequence[int], starts: Sequence[Value]) -> Callable[[], list[Value]]:
         def build() -> list[Value]:
-            counts = self._counted(block, slots)
+            counts = self._counted(block, slots, starts)
             return [*self.all(block.yields), *counts]
 
         return build

@@ -4,6 +4,7 @@ A short expression is named for what it is, as `inv_dx` or `wet_squared`. Any ot
 feeds and its part in that, as `density_base` or `flux_denominator`. Changes nothing but names.
 """
 
+import re
 from collections.abc import Iterator
 
 from adjoin.compiler.ir.contents import origin
@@ -16,6 +17,7 @@ from adjoin.compiler.ir.nodes import (
     Dim,
     Function,
     If,
+    Linear,
     Load,
     Loop,
     Op,
@@ -23,6 +25,7 @@ from adjoin.compiler.ir.nodes import (
     Scalar,
     Store,
     Value,
+    applied,
     constant,
 )
 from adjoin.compiler.ir.types import BOOL, INT
@@ -46,23 +49,29 @@ PATTERNS: dict[tuple[str, object, object], str] = {
     ("powi", "", 2): "{}_squared",
     ("powi", "", 3): "{}_cubed",
     ("max", "", 0): "n_{}",
+    ("max", "", 1): "{}_or_1",
 }
 # What each argument is to an operation, and what the result is
 PARTS = {"div": ("numerator", "denominator"), "pow": ("base", "exponent"), "powi": ("base",), "exp": ("exponent",)}
 PARTS |= {"sqrt": ("radicand",), "select": ("condition",)}
 KINDS = {"add": "sum", "sub": "difference", "mul": "product", "chain": "product", "div": "ratio", "select": "choice"}
 KINDS |= {"pow": "power", "powi": "power", "floordiv": "quotient", "mod": "remainder"}
+TARGET = re.compile(r"([^\W\d_][\w.]*)(?:\[[^=]*\])? *[-+*/]?= |for ([^\W\d_]\w*)")
 UNCHANGED = "neg", "cast", "stop"  # their argument has the result's part
 
 
 def describe(function: Function) -> Function:
     ops = list(function.body.walk())
     parts = _Parts(function)
+    for param in filter(_lacks_name, function.body.params):
+        param.name = parts.name(param, param)
     for op in ops:
         if isinstance(op, Store) and _lacks_name(array := origin(op.array)):
             array.name = parts.name(array, op.value)
         elif isinstance(op, Load):
-            _describe_element(op)
+            # The back end names other elements, after the indices of its loops.
+            if all(isinstance(index, Const) for index in op.indices):
+                op.result.offer_name(description(op.result))
         elif not isinstance(op, (Alloc, Dim)):
             for result in filter(_lacks_name, op.results):
                 result.name = parts.name(result, result)
@@ -83,13 +92,17 @@ def description(value: Value) -> Description:
     """What a value is, or nothing if that takes too long to say."""
     op = value.op
     if isinstance(op, Load):
-        return Description(_word(value))
+        array = origin(op.array).name.partition("_tape")[0]
+        is_fixed = all(isinstance(index, Const) for index in op.indices)
+        return Description(value.name or array and "_".join([array, *map(repr, op.indices if is_fixed else ())]))
     if isinstance(op, Scalar) and op.name == "div" and op.args[0] is constant(1, value.type) and op.args[1].name:
         return Description(f"inv_{op.args[1].name}")
     words = [_word(arg) for arg in op.args] if isinstance(op, Scalar) else []
     if not isinstance(op, Scalar) or not all(word or isinstance(x, Const) for word, x in zip(words, op.args)):
         return Description()
-    if len(words) == 1:
+    if op.name == "stop":
+        text = words[0]
+    elif len(words) == 1:
         text = f"{'minus' if op.name == 'neg' else value.type if op.name == 'cast' else op.name}_{words[0]}"
     else:
         text = _pair(op, *words) if len(words) == 2 else ""
@@ -112,16 +125,11 @@ def _word(value: Value) -> str:
     """The user's name for a value, or for the array that it is from."""
     if value.is_named:
         return value.name
+    if isinstance(op := value.op, Linear) and op.coefficients == (1,) and op.args[0].is_named:
+        return f"{op.args[0].name}_{'plus' if op.offset > 0 else 'minus'}_{abs(op.offset)}"
     if isinstance(value.op, Load):
-        return value.name or origin(value.op.array).name.partition("_tape")[0]
-    return _word(value.op.args[0]) if isinstance(value.op, Scalar) and value.op.name == "cast" else ""
-
-
-def _describe_element(load: Load) -> None:
-    """The back end names the others, after the indices of its loops."""
-    array = origin(load.array).name
-    if array and not load.result.name and all(isinstance(index, Const) for index in load.indices):
-        load.result.name = Description("_".join([array, *map(repr, load.indices)]))
+        return description(value)
+    return _word(args[0]) if (args := applied(value, "cast", "stop")) else ""
 
 
 class _Parts:
@@ -142,17 +150,26 @@ class _Parts:
 
     def _note(self, value: Value, user: Op, subject: str, part: str) -> None:
         site = value.op.site if value.op else None
-        if site and user.site and site.text.startswith("return") and site.function != user.site.function:
+        if (
+            site
+            and user.site
+            and site.text.startswith("return")
+            and site.function != user.site.function
+            and not user.site.reverse
+        ):
             self.returned.add(value)
             subject, part = _function(value.op), ""
         else:
             self.returned.discard(value)
+            if site and user.site and user.site.reverse and not value.type.is_array and value.type.inexact:
+                # In the reverse sweep a value feeds several variables, and belongs rather to its own line.
+                subject, part = (f"d_{_target(value.op)}", "") if site.reverse else (_target(value.op), "slope")
         self.found[value] = subject, part
 
     def _of(self, value: Value, op: Op) -> tuple[str, str]:
-        if value.is_named or not _lacks_name(value) and not isinstance(value.op, Scalar):
+        if value.is_named and "_tape" not in value.name:
             return value.name, ""
-        return self.found.get(value) or (_function(op), "")
+        return self.found.get(value) or (_target(op), "")
 
     def _uses(self, op: Op) -> Iterator[tuple[Value, str, str]]:
         if isinstance(op, Access):
@@ -165,7 +182,7 @@ class _Parts:
         elif isinstance(op, Scalar):
             subject, part = self._of(op.result, op)
             parts = PARTS.get(op.name, ())
-            if op.name in UNCHANGED or op.result.type is INT:
+            if op.name in UNCHANGED or op.result.type is INT and op.name != "select":
                 parts = (part,) * len(op.args)
             elif op.name == "sqrt" and op.result.is_named:
                 parts = ("squared",)
@@ -173,11 +190,11 @@ class _Parts:
                 parts = (f"{op.name}_arg",)
             yield from ((arg, subject, parts[k] if k < len(parts) else "") for k, arg in enumerate(op.args))
         elif isinstance(op, Loop):
-            yield from ((op.start, _function(op), "start"), (op.stop, _function(op), "stop"))
+            yield from ((op.start, _target(op), "start"), (op.stop, _target(op), "stop"))
             for initial, _, following, result in op.carried():
                 yield from ((each, *self._of(result, op)) for each in (initial, following))
         elif isinstance(op, If):
-            yield op.args[0], _function(op), "condition"
+            yield op.args[0], _target(op), "condition"
             for block in op.blocks:
                 yield from ((value, *self._of(result, op)) for value, result in zip(block.yields, op.results))
         elif isinstance(op, Alloc):
@@ -185,19 +202,21 @@ class _Parts:
         elif op.results and not isinstance(op, Dim):
             yield from ((arg, *self._of(op.result, op)) for arg in op.args)
         elif not isinstance(op, (Push, Dim)):
-            yield from ((arg, _function(op), "") for arg in op.args if arg not in self.found)
+            yield from ((arg, _target(op), "") for arg in op.args if arg not in self.found)
 
     def name(self, value: Value, content: Value) -> Description:
         """`content` is the value itself, or for an array an element that it is given."""
         op = content.op
-        subject, part = self.found.get(value) or (_function(value.op), "")
+        subject, part = self.found.get(value) or (_target(value.op), "")
         if value in self.returned:
             return Description(subject)
         if value.name:
             return Description(subject + value.name)
         if not isinstance(op, Load) and (text := description(content)):
             return text
-        if not part and isinstance(op, Scalar):
+        if (args := applied(content, "mod")) and isinstance(args[0], Const):
+            part = "shift"
+        if isinstance(op, Scalar) and (not part or content.type is BOOL and part != "condition"):
             part = "test" if content.type is BOOL else KINDS.get(op.name, op.name)
         elif not part:
             part = "total" if isinstance(op, Loop) else "values" if value.type.is_array else "term"
@@ -206,3 +225,9 @@ class _Parts:
 
 def _function(op: Op | None) -> str:
     return op and op.site and op.site.function.strip("<_>") or "result"
+
+
+def _target(op: Op | None) -> str:
+    """What an operation's line assigns to, or else the name of its function."""
+    found = TARGET.match(op.site.text) if op and op.site else None
+    return (found[1] or found[2]).replace(".", "_") if found else _function(op)

@@ -12,6 +12,7 @@ from adjoin.compiler.ir.nodes import (
     ZERO,
     Access,
     Const,
+    Description,
     Function,
     If,
     Linear,
@@ -28,6 +29,7 @@ from adjoin.compiler.ir.types import BOOL, INT
 
 WIDEST_EDGE, FEWEST_TRIPS = 8, 16
 MOST_OPS = 300  # the body is written twice
+MOST_OPS_THRICE = 80  # the two ends of a longer body share one copy of it
 TESTS = "eq", "ne", "lt", "le", "gt", "ge"
 
 
@@ -113,18 +115,27 @@ class _Splitter(Rewriter):
                 low = b.apply("max", low, b.linear(-rest))
             else:
                 high = b.apply("min", high, b.linear(rest + 1))
-        low = b.apply("min", low, stop)
-        high = b.apply("max", high, low)
+        has_head, has_tail = low is not start, high is not stop
+        low = b.apply("min", low, stop) if has_head else start
+        high = b.apply("max", high, low) if has_tail else stop
+        for bound, name in ((low, "interior_start"), (high, "interior_stop")):
+            if isinstance(bound.op, Scalar):
+                bound.offer_name(Description(name))
 
         def run(first: Value, last: Value, values: list[Value], known: dict[Value, Affine | Const]) -> list[Value]:
             self.known = known
-            results = b.loop(first, last, values, lambda i, carried: self.enter(loop.body, [i, *carried]), loop)
+            carries = [self.carry(value, param, value) for value, param in zip(values, loop.body.params[1:])]
+            results = b.loop(first, last, carries, lambda i, carried: self.enter(loop.body, [i, *carried]), loop)
             self.known = {}
             return results
 
-        def side(index: Value, values: list[Value]) -> list[Value]:
-            index.name, is_first = "side", b.apply("eq", index, ZERO)
-            values = run(b.apply("select", is_first, start, high), b.apply("select", is_first, low, stop), values, {})
-            return b.branch(is_first, lambda: run(low, high, values, interior.known), lambda: values)
+        def both_ends(end: Value, values: list[Value]) -> list[Value]:
+            is_head = b.apply("eq", end, ZERO)
+            end.name, is_head.name = "end", "is_head"
+            values = run(b.apply("select", is_head, start, high), b.apply("select", is_head, low, stop), values, {})
+            return b.branch(is_head, lambda: run(low, high, values, interior.known), lambda: values)
 
-        return b.loop(0, 2, [self.carry(first, param) for first, param, _, _ in loop.carried()], side)
+        if has_head and has_tail and sum(1 for _ in loop.body.walk()) > MOST_OPS_THRICE:
+            return b.loop(0, 2, [self.carry(first, param) for first, param, _, _ in loop.carried()], both_ends)
+        values = run(start, low, self.all(loop.args[2:]), {})
+        return run(high, stop, run(low, high, values, interior.known), {})

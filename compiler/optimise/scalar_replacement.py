@@ -30,6 +30,7 @@ from adjoin.compiler.ir.rewrite import Rewriter
 
 MOST_ELEMENTS = 16
 ALWAYS_UNROLLED = 4  # longer loops are unrolled only for the sake of a small array
+MOST_TRIPS = 8  # beyond these, a loop's own cost is small beside that of compiling and reading its copies
 MOST_UNROLLED_OPS = 250
 Cell = tuple[Value, ...]  # an array, then constant indices
 
@@ -68,7 +69,7 @@ def _unrolled_size(op: Op) -> float:
     if (
         trips is None
         or getattr(op, "role", None) not in (None, Role.LANES)
-        or trips > MOST_ELEMENTS
+        or trips > MOST_TRIPS
         or trips * size > MOST_UNROLLED_OPS
     ):
         return math.inf

@@ -223,9 +223,10 @@ class Choice:
         if size < SIZES.marked or len(pieces) == 1:
             return 0
         site = _outer_site(block.ops[pieces[0].start], block.ops[pieces[-1].stop - 1])
-        region = Region(
-            block, pieces[0].start, pieces[-1].stop, f"{site.function if site else ''}_part", site, {}, loads
-        )
+        results = (value for op in block.ops[pieces[0].start : pieces[-1].stop] for value in op.results)
+        first = next((f"from_{value.name}" for value in results if _is_assigned(value)), "part")
+        name = f"{site.function if site else ''}_{first}"
+        region = Region(block, pieces[0].start, pieces[-1].stop, name, site, {}, loads)
         self._group([region])
         if not self._is_possible(region):
             return 0
@@ -251,6 +252,11 @@ class Choice:
             ends += [self.last_uses.get(value, -1) for each in made for value in each.results]
             before += piece.size
         return min(candidates)[-1] if candidates else 0
+
+
+def _is_assigned(value: Value) -> bool:
+    """Whether its line gives it its name, rather than a parameter of some helper."""
+    return bool(value.is_named and value.op and value.op.site and value.op.site.text.startswith(f"{value.name} "))
 
 
 def _loops_around(block: Block) -> list[Op]:

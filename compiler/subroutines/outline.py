@@ -12,6 +12,7 @@ from adjoin.compiler.derive.events import contexts
 from adjoin.compiler.ir.affine import affine, consequences, never_negative
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.extract import receive
+from adjoin.compiler.ir.naming import description
 from adjoin.compiler.ir.nodes import Alloc, Block, Check, Function, Map, Op, Value
 from adjoin.compiler.ir.rewrite import Relocator
 from adjoin.compiler.ir.subroutines import Invoke, Subroutine, is_indexing
@@ -82,6 +83,8 @@ class _Outliner(Relocator):
             self.bind([array], [self.targets.get(array) or b.alloc(self.all(array.shape), array.type.dtype, is_zeroed)])
         args = self.made[group].arguments(self.all([*region.inputs, *arrays]))
         self.bind(numbers, b.add(Invoke(self.made[group]), args, [value.type for value in numbers]).results)
+        for value in numbers:
+            self[value].offer_name(description(value))
         known = set(outputs)
         for op in region.ops:
             if region.is_repeated(op) and op.result in region.own:
@@ -113,7 +116,7 @@ class _Outliner(Relocator):
         inputs = sorted(region.inputs, key=lambda value: order.get(value, len(order)))
         given = receive(inner, [*inputs, *arrays], sorted(region.derived, key=lambda value: value.serial))
         for value in given:
-            inner[value].name = region.names.get(value, value.name)
+            inner[value].name = region.names.get(value, value.name or description(value))
         inner.targets = {array: inner.values.pop(array) for array in arrays}
         inner._copy(region.block, region.start, region.stop)
         for array, target in inner.targets.items():

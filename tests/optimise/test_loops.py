@@ -42,7 +42,7 @@ def shifted_in_place(x):
 
 @pytest.mark.parametrize("function", [rolled, periodic, bounded, shifted_in_place])
 def test_edges(function):
-    assert "for side in" in source(function, normal(9))
+    assert "interior_" in source(function, normal(9))
     for length in (0, 1, 2, 3, 4, 9):
         check(function, normal(length), higher=False)
 
