@@ -4,8 +4,8 @@ A FILE is a program with `CASES`, or one with `cost` and `example`. Nothing is c
 
 The names counted are the distinct variables that the sweeps assign, in all of their functions. One is *anonymous* if,
 without its counter (`_2`), it neither is a name of the source nor holds one as a run of its words. A single letter
-counts only as a whole name with no counter, as the source has it: `a_2`, `t3`, `work` and `tie_count` are anonymous, and
-so is an index `i` that the source lacks. A name is *numbered* if it ends in a counter, as those of inlined copies do.
+counts only as a whole name with no counter, as the source has it: `a_2`, `t3`, `work` and `tie_count` are anonymous,
+as is an index `i` that the source lacks. A name is *numbered* if it ends in a counter, as those of inlined copies do.
 """
 
 import argparse

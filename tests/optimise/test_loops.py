@@ -42,7 +42,10 @@ def shifted_in_place(x):
 
 @pytest.mark.parametrize("function", [rolled, periodic, bounded, shifted_in_place])
 def test_edges(function):
-    assert "interior_" in source(function, normal(9))
+    peeled = source(function, normal(9))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ADJOIN_DISABLE", "record,peel")
+        assert source(function, normal(9)).count(" for ") < peeled.count(" for ")
     for length in (0, 1, 2, 3, 4, 9):
         check(function, normal(length), higher=False)
 
