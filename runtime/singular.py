@@ -8,6 +8,7 @@ differences of the values show that.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -191,18 +192,28 @@ class _Point:
         else:
             terms = (_vector(_summed(derivatives, direction)).conj() * _vector(direction)).real
             unit, claims, weights = 1.0, terms.sum(keepdims=True), _vector(_summed(seeds.arrays, values))
-        probe, misses = self._probe(direction), []
-        for step in (1e-2, 1e-3) if unit else ():
+        probe, misses = self._probe(direction), list[Vector]()
+        size = abs(self.here.values if weights is None else weights * self.here.values).max(initial=0)
+        least = 1e-4 * abs(claims).max(initial=0) + 10 * self.ladder.tolerance * size * unit
+
+        def persists(one: Vector, other: Vector) -> bool:
+            return bool(((abs(other) > least) & (3 * abs(one - other) < abs(other))).any())
+
+        for step in (1e-2, 1e-3, 1e-4) if unit else ():
             up, down = probe(step / unit), probe(-step / unit)
             if up is None or down is None or up.values.shape != down.values.shape:
                 return True
             slopes = (up.values - down.values) * (unit / 2 / step)
             misses.append((slopes if weights is None else (weights.conj() * slopes).real.sum(keepdims=True)) - claims)
+            if len(misses) > 1 and persists(*misses[-2:]):
+                return False
+            if len(misses) > 1 and not (abs(misses[-1]) > least).any():
+                return True
         if not misses:
             return True
-        size = abs(self.here.values if weights is None else weights * self.here.values).max(initial=0)
-        least = 1e-4 * abs(claims).max(initial=0) + 10 * self.ladder.tolerance * size * unit
-        return not ((abs(misses[1]) > least) & (3 * abs(misses[0] - misses[1]) < abs(misses[1]))).any()
+        # A jump nearby adds an error that grows as the step shrinks, which two steps together cancel.
+        wide, narrow = ((10 * one - other) / 9 for one, other in itertools.pairwise(misses))
+        return not (persists(wide, narrow) or persists(wide, misses[-1]))
 
 
 def _vector(arrays: Sequence[Any]) -> Vector:

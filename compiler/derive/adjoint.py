@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.derive import checkpoints
 from adjoin.compiler.derive.accumulators import is_long
 from adjoin.compiler.derive.activity import Activity
@@ -351,7 +351,7 @@ class Reverse:
     def checkpointed(self, op: Loop) -> bool:
         """Whether the loop has been reversed in segments."""
         carried, b = self.scalars(op.body.params[1:]), self.b
-        matters = carried or any(isinstance(x, Store) and x.array in self.activity for x in op.walk())
+        matters = carried or any(array in self.activity for each in op.walk() for array in written_arrays(each))
         if not (self.budget and self.memory and matters and (segment := checkpoints.segment_of(op, self.memory))):
             return False
         finals, active = (

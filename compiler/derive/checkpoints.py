@@ -105,7 +105,7 @@ def segment_of(loop: Loop, memory: Memory) -> Segment | None:
     """None if the loop is no series of steps, or if it cannot be checkpointed. The tape is then told why."""
     around = (block.owner for block in loop.block.outward() if block.owner and block.owner.repeats)
     outer = [_is_left_whole(op, memory) for op in around]
-    if not all(outer) or outer and not is_simulation(loop, memory) or _repeats_a_simulation(loop, memory):
+    if not all(outer) or outer and not _is_simulation(loop, memory) or _repeats_a_simulation(loop, memory):
         return None
     if loop.parallel and not loop.results or _only_copies_frames(loop) or _simulates_each_frame(loop, memory):
         return None
@@ -199,7 +199,7 @@ def _is_left_whole(op: Op, memory: Memory) -> bool:
 
 def _simulates_each_frame(loop: Loop, memory: Memory) -> bool:
     """Then a state for each of its steps takes about as much as the frames do."""
-    inner = (op for op in loop.body.ops if _computes(op) and is_simulation(op, memory))
+    inner = (op for op in loop.body.ops if _computes(op) and _is_simulation(op, memory))
     return any(isinstance(op, (Box, Unbox)) for op in loop.body.ops) and any(inner)
 
 
@@ -211,16 +211,16 @@ def _computes(op: Op) -> bool:
     return any(isinstance(each, (Scalar, Call)) and any(x.type.inexact for x in each.args) for each in op.walk())
 
 
-def is_simulation(op: Op, memory: Memory) -> bool:
+def _is_simulation(op: Op, memory: Memory) -> bool:
     """Whether this is a loop that changes arrays step by step."""
     return isinstance(op, Loop) and any(x.repeats for x in op.body.walk()) and not commutes(op, memory)
 
 
 def _repeats_a_simulation(op: Op, memory: Memory) -> bool:
     """As a loop over shots or members of an ensemble does. It has no state of its own worth saving."""
-    if not isinstance(op, Loop) or op.exits or is_simulation(op, memory):
+    if not isinstance(op, Loop) or op.exits or _is_simulation(op, memory):
         return False
-    return any(is_simulation(each, memory) for each in op.body.walk())
+    return any(_is_simulation(each, memory) for each in op.body.walk())
 
 
 def _period(loop: Loop) -> int:

@@ -6,6 +6,7 @@ caller can allocate the arrays that it gives.
 """
 
 import collections
+import functools
 import itertools
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -15,7 +16,6 @@ from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.analysis.dependence import commutes
 from adjoin.compiler.analysis.parallel_loops import only_reduces
 from adjoin.compiler.base.errors import Site, callers
-from adjoin.compiler.derive.checkpoints import is_simulation
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import Alloc, Block, Const, Dim, Function, If, Load, Loop, Map, Op, Value
 from adjoin.compiler.ir.subroutines import Enter, Leave, is_indexing
@@ -137,7 +137,7 @@ class Choice:
             return False
         if not all(ops.issuperset(group) for op in ops.intersection(self.pinned) for group in self.pinned[op]):
             return False
-        if self.keeps_series and (not _loops_around(region.block) or any(is_simulation(x, self.memory) for x in ops)):
+        if self.keeps_series and not any(block.owner in self.series for block in region.block.outward()):
             return False
         given = [value for value in region.inputs if value.type.is_array]
         # The shadows of long sums in single precision are widened, which no call would see.
@@ -149,6 +149,19 @@ class Choice:
             if matters and self.memory.may_alias(first, second):
                 return False
         return self._can_allocate(region, [value for value in self.outputs(region) if value.type.is_array])
+
+    @functools.cached_property
+    def series(self) -> set[Op]:
+        """The outermost loops of which each, if anything is, will be checkpointed whole."""
+
+        def has_steps(op: Op) -> bool:
+            return isinstance(op, Loop) and any(x.repeats for x in op.body.walk()) and not self._is_a_pass(op)
+
+        loops = (op for op in self.memory.function.body.unlooped() if has_steps(op))
+        return {loop for loop in loops if not any(map(has_steps, loop.body.walk()))}
+
+    def _is_a_pass(self, loop: Loop) -> bool:
+        return only_reduces(loop, self.users) and commutes(loop, self.memory)
 
     def _can_allocate(self, region: Region, arrays: list[Value]) -> bool:
         """Whether each of these is new, has no other name afterwards, and has a shape that is known before."""
@@ -165,7 +178,7 @@ class Choice:
             return isinstance(op, If)
         if op.role is not None or op.parallel:
             return False
-        return self.is_large or not (only_reduces(op, self.users) and commutes(op, self.memory))
+        return self.is_large or not self._is_a_pass(op)
 
     # What is taken out
 
@@ -200,8 +213,8 @@ class Choice:
         group = self.groups[region]
         is_possible = self._is_possible(region)
         if not (is_possible and group.model):
-            if is_possible:  # its sections must give what any caller wants
-                self.last_uses |= dict.fromkeys(self.outputs(region), len(region.block.ops))
+            for value in self.outputs(region):  # its sections must give what any caller wants
+                self.last_uses[value] = max(self.last_uses.get(value, -1), region.stop)
             sections = len(self.sections)
             size = self._plan(region.block, region.start, region.stop, len(group.regions))
             least = SIZES.marked if any(op.repeats for op in region.walk()) else SIZES.scalar
@@ -257,10 +270,6 @@ class Choice:
 def _is_assigned(value: Value) -> bool:
     """Whether its line gives it its name, rather than a parameter of some helper."""
     return bool(value.is_named and value.op and value.op.site and value.op.site.text.startswith(f"{value.name} "))
-
-
-def _loops_around(block: Block) -> list[Op]:
-    return [each.owner for each in block.outward() if isinstance(each.owner, Loop)]
 
 
 def _outer_site(first: Op, last: Op) -> Site | None:

@@ -343,3 +343,16 @@ def test_a_limit_of_zero():
 
     slope = differentiate(symmetric, backend="python").jvp((np.full(3, 0.7),), np.array([0.3, -0.8, 0.5]))[1]
     assert abs(slope) < 1e-9
+
+
+@pytest.mark.parametrize("count", [2.0, 2.001, 2.01])
+def test_a_jump_nearby_does_not_hide_a_search(count):
+    def f(x):
+        low, high = 0.0, 9.0
+        while high - low > 1e-12:
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle * middle < x[0] else (low, middle)
+        return low + x[0] * int(x[1])
+
+    with pytest.raises(adjoin.AdjoinError, match="this search"):
+        differentiate(f, backend="python").grad(np.array([7.0, count]))
