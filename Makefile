@@ -21,7 +21,9 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
+# Many tests start a process, which would compile the source again wherever Python is told to write no bytecode.
 test: $(READY)
+	$(BIN)/python -m compileall -q compiler runtime
 	$(BIN)/pytest --numprocesses 2
 
 fuzz: fuzz-programs fuzz-functions
