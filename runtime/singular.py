@@ -8,7 +8,6 @@ differences of the values show that.
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -21,6 +20,7 @@ from adjoin.runtime.nearby import Sample, Vector
 # Differentiated data is on the edge of a branch or at a singular point; eigenvalues coincide; a search has closed in.
 TIE, GAP, SEARCH = "tie", "gap", "search"
 TINY = 1e-5  # a threshold up to this is a tolerance, and its branch has no width to speak of
+DIFFERENCE_STEPS = 1e-3, 1e-4, 1e-2, 1e-5, 1e-6
 PATH = "If the derivative of the path taken is meant, give the compared value to adjoin.stop_gradient."
 REFUSALS = {
     TIE: "differentiated data takes a shortcut here, and the derivative's limit cannot be found accurately\n{}\n"
@@ -181,7 +181,7 @@ class _Point:
         return _like(verdict.limits, judged) if verdict.removable.any() else judged
 
     def _fits_differences(self, derivatives: Sequence[Any], seeds: Seeds) -> bool:
-        """The error of a difference falls with its step. That of a wrong derivative does not."""
+        """Whether some step bears each derivative out. A jump nearby spoils the longer ones, and noise the shorter."""
         if self.watch.order > 1 or self.watch.nested:
             return False
         values, direction = self._values(self.results), self._direction(0)
@@ -192,28 +192,19 @@ class _Point:
         else:
             terms = (_vector(_summed(derivatives, direction)).conj() * _vector(direction)).real
             unit, claims, weights = 1.0, terms.sum(keepdims=True), _vector(_summed(seeds.arrays, values))
-        probe, misses = self._probe(direction), list[Vector]()
+        probe, fits = self._probe(direction), np.zeros(claims.shape, bool)
         size = abs(self.here.values if weights is None else weights * self.here.values).max(initial=0)
         least = 1e-4 * abs(claims).max(initial=0) + 10 * self.ladder.tolerance * size * unit
-
-        def persists(one: Vector, other: Vector) -> bool:
-            return bool(((abs(other) > least) & (3 * abs(one - other) < abs(other))).any())
-
-        for step in (1e-2, 1e-3, 1e-4) if unit else ():
+        for step in DIFFERENCE_STEPS if unit else ():
             up, down = probe(step / unit), probe(-step / unit)
             if up is None or down is None or up.values.shape != down.values.shape:
                 return True
             slopes = (up.values - down.values) * (unit / 2 / step)
-            misses.append((slopes if weights is None else (weights.conj() * slopes).real.sum(keepdims=True)) - claims)
-            if len(misses) > 1 and persists(*misses[-2:]):
-                return False
-            if len(misses) > 1 and not (abs(misses[-1]) > least).any():
+            misses = (slopes if weights is None else (weights.conj() * slopes).real.sum(keepdims=True)) - claims
+            fits |= ~(abs(misses) > least)
+            if fits.all():
                 return True
-        if not misses:
-            return True
-        # A jump nearby adds an error that grows as the step shrinks, which two steps together cancel.
-        wide, narrow = ((10 * one - other) / 9 for one, other in itertools.pairwise(misses))
-        return not (persists(wide, narrow) or persists(wide, misses[-1]))
+        return not unit
 
 
 def _vector(arrays: Sequence[Any]) -> Vector:
