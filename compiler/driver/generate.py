@@ -26,6 +26,7 @@ from adjoin.compiler.passes.order import THREADS
 from adjoin.compiler.signature.interface import Interface, Slot
 from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Blueprint, Test, fingerprint
+from adjoin.runtime.codegen import status
 from adjoin.runtime.codegen.stored import has_threads
 from adjoin.runtime.entry import is_literal
 from adjoin.runtime.headroom import free_memory
@@ -34,6 +35,7 @@ from adjoin.runtime.structures import is_trusted
 from adjoin.runtime.version import __version__
 
 BANNER = "# Written by adjoin"
+STAGES = 4  # tracing, optimising, differentiating and writing
 Observe = Callable[[Request, Sequence[Any]], Observed]
 
 
@@ -50,7 +52,7 @@ class Emitted:
 def _compiling(request: Request) -> Iterator[None]:
     """The limits leave room for each kind of nesting, but not for the most of all kinds at once."""
     try:
-        with compiling():
+        with compiling(), status.task(request.name, lambda: STAGES):
             yield
     except RecursionError:
         raise limits.out_of_stack(site_of(request.function)) from None
@@ -66,6 +68,7 @@ def blueprint(request: Request, arguments: Mapping[str, Any], observed: Observed
         derivative = derive(replace(request, observed=observed, disabled=disabled), arguments)
         module = Module(_target(request, derivative), request.signature.parameters)
         name = module.names.fresh(f"{request.name}_{request.mode}")
+        status.next_stage("writing")
         write_entry(module, request, derivative, name)
     interface = derivative.interface
     guards = [guard for guard in interface.guards if guard.origin.captured or guard.description is None]
@@ -158,6 +161,7 @@ def standalone(requests: Sequence[tuple[Request, Mapping[str, Any]]], command: s
     names = [module.names.fresh(f"{request.name}_{request.mode}") for request, _ in requests]
     general = []
     with _compiling(requests[0][0]):
+        status.next_stage("writing")
         for name, (request, arguments), derivative in zip(names, requests, derivatives):
             fallback = module.names.fresh(f"_{name}_for_any_shapes") if derivative.interface.assumed else ""
             write_entry(module, request, derivative, name, fallback=fallback)

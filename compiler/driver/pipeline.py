@@ -26,12 +26,14 @@ from adjoin.compiler.subroutines.choice import is_large_program
 from adjoin.compiler.subroutines.outline import outline
 from adjoin.compiler.subroutines.store import Store
 from adjoin.runtime import entry
-from adjoin.runtime.codegen import threads
+from adjoin.runtime.codegen import status, threads
 from adjoin.runtime.errors import AdjoinError
 
 
 def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = True) -> Derivative:
+    status.next_stage("tracing")
     function, interface = trace(request, arguments, speculative)
+    status.next_stage("optimising")
     if request.effort.is_limited:
         operations = Footprint(function, interface.leaves).operations(function.body)
         request.effort.weigh(operations, site_of(request.function))
@@ -82,6 +84,7 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
         batched = request.width or mode in ("jacobian", "hessian")
         return stages.finished(derived, (inputs, results, request.width or None) if batched else None)
 
+    status.next_stage("differentiating")
     forward, reverse = _directions(request, derivative) if mode == "jacobian" else (mode != "vjp", mode == "vjp")
     if mode in ("grad", "value_and_grad"):
         derivative.reverse = finished(stages.gradient(function, active, outputs[0], kept))

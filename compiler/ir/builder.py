@@ -44,6 +44,7 @@ from adjoin.compiler.ir.nodes import (
 from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.subroutines import Enter, Leave, is_indexing
 from adjoin.compiler.ir.types import BOOL, INT, Type, array_type
+from adjoin.runtime.codegen import status
 
 Index = Value | Affine | int
 Moves = Sequence[Sequence[int]]
@@ -77,6 +78,8 @@ class Builder:
     def spend(self) -> None:
         """Count one step towards the limit on size."""
         self.steps += 1
+        if not self.steps % 64:
+            status.advance()
         if self.steps > self._most:
             raise limits.too_large(self.site, self._tracing, self._most)
 

@@ -32,7 +32,7 @@ from numba.core.cpu_options import FastMathOptions
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from adjoin.runtime.codegen import operations
+from adjoin.runtime.codegen import operations, status
 from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.inference import Callee, Typing
 from adjoin.runtime.codegen.linking import LinkingLower
@@ -208,6 +208,7 @@ def lowered(context: Any, builder: Any, function: Any, signature: Any) -> Any:
     module, args = builder.module, tuple(signature.args)
     if (function, args) not in _routines(module):
         _lower(context.active_code_library, module, function, args, signature.return_type, wrapped=False)
+        status.advance(function)
     return module.globals[_routines(module)[function, args].llvm_func_name]
 
 

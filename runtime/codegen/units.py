@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher, cpu_target
 
-from adjoin.runtime.codegen import collector, linking, stored
+from adjoin.runtime.codegen import collector, linking, status, stored
 from adjoin.runtime.codegen.contents import LINKED, Contents
 from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.jit import lower_into
@@ -49,16 +49,34 @@ def _find(function: Any, args: Types, unmasked: bool) -> Loading:
             code = _compile(contents, args, unmasked)
         if file and contents.is_complete:
             file.write(code)
+    status.advance(*(each for each in _emitted(contents) if each is function or not hasattr(each, LINKED)))
     return Loading(code, contents.things)
+
+
+def _emitted(contents: Contents) -> list[Any]:
+    """Its functions that have machine code."""
+    return [thing for thing in contents.things if hasattr(thing, "exact")]
+
+
+def _count(function: Any) -> int:
+    """Of the functions that it leads to."""
+    found, units = {function}, [function]
+    for unit in units:
+        new = set(_emitted(Contents(unit))) - found
+        found |= new
+        units += [each for each in new if hasattr(each, LINKED)]
+    return len(found)
 
 
 def _load(wanted: Unit) -> Loading:
     """Together with the subroutines that it leads to. If that is interrupted, none of them counts as loaded."""
     loadings, pending = dict[Unit, Loading](), [wanted]
-    while pending:
-        if (unit := pending.pop()) not in _loaded and unit not in loadings:
-            loadings[unit] = _find(*unit)
-            pending += [callee for find, callee in loadings[unit].links if find is _subroutine_address]
+    with status.task(wanted[0].__name__.strip("_"), lambda: _count(wanted[0])):
+        status.stage("machine code")
+        while pending:
+            if (unit := pending.pop()) not in _loaded and unit not in loadings:
+                loadings[unit] = _find(*unit)
+                pending += [callee for find, callee in loadings[unit].links if find is _subroutine_address]
     for loading in loadings.values():
         loading.place(cpu_target.target_context)
     every = ChainMap(loadings, _loaded)
