@@ -32,6 +32,7 @@ class Sizes:
     longest: int = 500  # of a function in a large program, beside its calls
     shortest: int = 150  # of the parts that it is cut into
     call: int = 4
+    bytecode: int = 10_000  # bytes, of some 150 lines: a function that reaches so much is traced once in a loop
 
 
 SIZES = Sizes()

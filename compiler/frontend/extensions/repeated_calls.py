@@ -1,14 +1,17 @@
-"""Traces a large function once for all the calls of it that a loop makes, as RK4 does of a right-hand side.
+"""Traces a large function once for all its calls in a loop: RK4's four, and those of each new trace of the loop.
 
-From its second call in a block, the function is traced on stand-ins for its numbers and arrays, like those that a loop
-carries, and with nothing known of its surroundings. Each call whose arguments have the same structure then gets a copy
-of that IR. Whatever cannot be described so is traced call by call.
+The function is traced apart, on stand-ins for its numbers and arrays like those that a loop carries, and with nothing
+known of its surroundings. Each call whose arguments have the same structure gets a copy of that IR. Whatever cannot be
+described so is traced call by call.
 """
 
 import dataclasses
+import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from adjoin.compiler.base.errors import Site, Unsupported, callers, chained
 from adjoin.compiler.frontend.parsing.syntax import Source, Syntax
@@ -25,14 +28,17 @@ from adjoin.compiler.frontend.state.values import (
     Number,
     Object,
     assemble,
+    is_weak,
     number,
     parts,
 )
-from adjoin.compiler.ir.nodes import Block, Const, Copied, Dim, Reshape, Value, View
+from adjoin.compiler.ir.nodes import Block, Const, Copied, Dim, Reshape, Value, View, constant
 from adjoin.compiler.ir.rewrite import Relocator
-from adjoin.compiler.ir.types import INT
+from adjoin.compiler.ir.types import FLOAT, INT
+from adjoin.compiler.subroutines.choice import SIZES
 from adjoin.compiler.subroutines.regions import is_movable
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.structures import is_trusted
 
 Variables = dict[str, Any]
 Run = Callable[[Variables], Any]
@@ -50,8 +56,14 @@ class _Trace:
     block: Block
     site: Site | None
     objects: list[Object]
+    weak: list[bool]  # of the real numbers that it was given
     result: Any
     state: State
+    is_indifferent: bool = True  # whether it would be the same with NumPy's numbers in place of Python's
+
+    def serves(self, given: "_Given") -> bool:
+        is_stronger = all(own or not other for own, other in zip(self.weak, given.weak))
+        return self.weak == given.weak or self.is_indifferent and is_stronger
 
 
 @dataclass
@@ -62,26 +74,49 @@ class Repeats:
     traces: dict[Syntax, dict[Hashable, _Trace]] = field(default_factory=dict)
     sources: set[Source] = field(default_factory=set)  # of all the functions that have been called
     unfit: set[Syntax] = field(default_factory=set)
+    is_apart: bool = False  # whether the current call is inside one that is traced apart
 
     def call(self, t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Run) -> Any:
+        if syntax in self.unfit or not _is_plain(t, around):
+            return run(variables)
         is_repeated = self.last.get(syntax) in t.b.block.outward()
-        if not (is_repeated or syntax in self.traces) or syntax in self.unfit or not _is_plain(t, around):
+        is_wanted = is_repeated or not self.is_apart and _reaches_much(around.actual)
+        if not is_wanted and syntax not in self.traces:
             return run(variables)
         try:
             given = _Given(t, around, variables)
         except _Unfit:
             return run(variables)
         known = self.traces.setdefault(syntax, {})
-        if given.key not in known and is_repeated:
-            before, site = t.state, t.site
-            try:
-                known[given.key] = _trace_apart(t, given, variables, run)
-            except (_Unfit, Unsupported, AdjoinError, Diverges):
-                self.unfit.add(syntax)
-            finally:
-                t.state = before
-                t.move_to(site)
-        return _copy(t, known[given.key], given) if given.key in known else run(variables)
+        trace = known.get(given.key)
+        if trace is None or not trace.serves(given):
+            if not is_wanted or (trace := self._trace(t, syntax, given, run)) is None:
+                return run(variables)
+            known[_Given(t, around, variables).key] = trace  # it may have found extents to be equal
+        return _copy(t, trace, given)
+
+    def _trace(self, t: Tracer, syntax: Syntax, given: "_Given", run: Run) -> _Trace | None:
+        before = t.state, t.site, self.is_apart
+        self.is_apart = True
+        try:
+            return _trace_apart(t, given, run)
+        except (_Unfit, Unsupported, AdjoinError, Diverges):
+            self.unfit.add(syntax)
+            return None
+        finally:
+            t.state, site, self.is_apart = before
+            t.move_to(site)
+
+
+def _reaches_much(function: types.FunctionType) -> bool:
+    """Whether it and the user's functions that it names are long, as far as their bytecode tells."""
+    reached, size = [function], 0
+    for each in reached:
+        if (size := size + len(each.__code__.co_code)) >= SIZES.bytecode:
+            return True
+        named = (each.__globals__.get(name) for name in each.__code__.co_names)
+        reached += [x for x in named if isinstance(x, types.FunctionType) and not is_trusted(x) and x not in reached]
+    return False
 
 
 def _is_plain(t: Tracer, around: Frame) -> bool:
@@ -95,21 +130,39 @@ def _is_plain(t: Tracer, around: Frame) -> bool:
 
 
 class _Given:
-    """All that a call can reach. `key` is its structure, `holes` has its IR values, and `objects` what can change."""
+    """All that a call can reach. `key` is its structure, `holes` has its IR values, and `objects` what can change.
+
+    A real constant is a hole too, since a loop's first trace sees the initial values of what it carries.
+    """
 
     def __init__(self, t: Tracer, around: Frame, variables: Variables) -> None:
         self.t = t
         self.holes: dict[Value, int] = {}
         self.sizes: list[Value] = []  # integers that follow from the inputs, and so are computed again
         self.objects: dict[Object, int] = {}
-        self.key: tuple[Hashable, ...] = (around.actual, in_numba(t), self._entries(variables))
+        self.weak: list[bool] = []
+        self.constants: dict[Value, Value] = {}  # by the hole that stands for each
+        self.state: State = {}  # of the objects, with those holes
+        self.variables = self._with_holes(variables)
+        self.key: tuple[Hashable, ...] = (around.actual, in_numba(t), self._entries(self.variables))
         changed = [owner for owner, contents in t.state.items() if owner.origin and contents]
         self.key += tuple(map(self._describe, changed))
+
+    def _with_holes(self, contents: Mapping[Any, Any]) -> dict[Any, Any]:
+        found = dict(contents)
+        for key, value in contents.items():
+            if type(value) in (float, np.float64):
+                found[key] = Number(Value(FLOAT, self.t.b.block), is_weak(value))
+                self.constants[found[key].ir] = constant(value, FLOAT)
+        return found
 
     def _entries(self, contents: Mapping[Any, Any]) -> Hashable:
         return tuple((key, self._describe(value)) for key, value in contents.items())
 
     def _describe(self, value: Any) -> Hashable:
+        if type(value) is Number and value.ir.type is FLOAT:
+            self.weak.append(value.weak)
+            return self._number(value.ir)
         if type(value) in (Number, widening.Widened):
             return *(x for x in vars(value).values() if x is not value.ir), self._number(value.ir)
         if isinstance(value, Array):
@@ -123,7 +176,7 @@ class _Given:
         return (type(value), repr(value)) if isinstance(value, (str, *NUMBERS)) else _Identity(value)
 
     def _number(self, ir: Value) -> Hashable:
-        if isinstance(ir, Const) or ir in self.t.inputs.leaves:
+        if isinstance(ir, Const) or ir in self.t.inputs.leaves and not ir.type.inexact:
             return ir
         if (text := self.t.extents.spelling(ir)) is not None:
             self.sizes.append(ir)
@@ -132,7 +185,9 @@ class _Given:
         return self.holes.setdefault(ir, len(self.holes)), ir.type, bound
 
     def _array(self, ir: Value) -> Hashable:
-        if isinstance(ir, Const) or ir in self.t.inputs.leaves:
+        leaf = self.t.inputs.leaves.get(ir)
+        # The tracer has to know which array it is if writes to it last, or if its bytes are in another order.
+        if isinstance(ir, Const) or leaf and (leaf.origin.is_lasting or not np.asarray(leaf.example).dtype.isnative):
             return ir
         shape = tuple(map(self.t.extents.spelling, ir.shape))
         if None in shape or isinstance(ir.op, (View, Reshape)):
@@ -144,7 +199,8 @@ class _Given:
             return self.objects[thing]
         self.objects[thing] = len(self.objects)
         kin = thing.tokens if self.t.kin(thing) else None
-        return thing if thing.origin else thing.cls, kin, self._entries(self.t.state.get(thing, {}))
+        self.state[thing] = self._with_holes(self.t.state.get(thing, {}))
+        return thing if thing.origin else thing.cls, kin, self._entries(self.state[thing])
 
 
 class _Identity:
@@ -177,7 +233,7 @@ def _mapped(value: Any, of_ir: Callable[[Value], Value], of_object: Callable[[Ob
     return value
 
 
-def _trace_apart(t: Tracer, given: _Given, variables: Variables, run: Run) -> _Trace:
+def _trace_apart(t: Tracer, given: _Given, run: Run) -> _Trace:
     with t.b.apart() as block:
         stand_ins = {ir: t.extents.again(ir) for ir in given.sizes}
         for ir in given.holes:
@@ -190,10 +246,10 @@ def _trace_apart(t: Tracer, given: _Given, variables: Variables, run: Run) -> _T
         def with_stand_ins(contents: Mapping[Any, Any]) -> dict[Any, Any]:
             return {key: _mapped(x, lambda ir: stand_ins.get(ir, ir), lambda x: x) for key, x in contents.items()}
 
-        entered = t.state | {thing: with_stand_ins(t.state.get(thing, {})) for thing in given.objects}
+        entered = t.state | {thing: with_stand_ins(contents) for thing, contents in given.state.items()}
         t.state = dict(entered)
-        result = run(with_stand_ins(variables))
-    trace = _Trace(block, t.site, list(given.objects), result, {})
+        result = run(with_stand_ins(given.variables))
+    trace = _Trace(block, t.site, list(given.objects), given.weak, result, {})
     _note_outcome(t, trace, entered)
     return trace
 
@@ -216,17 +272,26 @@ def _note_outcome(t: Tracer, trace: _Trace, entered: State) -> None:
             trace.state[thing] = t.state[thing]
             for entry in t.state[thing].values():
                 _mapped(entry, visible, keep)
+                trace.is_indifferent &= _is_strong(entry)
         return thing
 
     for op in trace.block.walk():
         if not is_movable(op) and type(op) is not Copied:
             raise _Unfit
         for operand in op.operands():
-            visible(operand)
+            trace.is_indifferent &= visible(operand).type.dtype.char not in "fF"
+    trace.is_indifferent &= _is_strong(trace.result) and not t.inputs.interface.sees_types
     _mapped(trace.result, visible, keep)
     for thing in list(t.state):
         if thing in entered or thing.origin is not None:
             keep(thing)
+
+
+def _is_strong(value: Any) -> bool:
+    """Whether it has no number of Python's that might have come from a real one, and so could be NumPy's."""
+    if isinstance(value, Number):
+        return not value.weak or value.ir.type is INT
+    return (found := parts(value)) is None or all(map(_is_strong, found[1]))
 
 
 def _copy(t: Tracer, trace: _Trace, given: _Given) -> Any:
@@ -234,7 +299,7 @@ def _copy(t: Tracer, trace: _Trace, given: _Given) -> Any:
     copier = Relocator(b, lambda old: chained(callers(old)[depth:], site))
     copier.keeps_marks = True
     steps = b.steps
-    copier.enter(trace.block, list(given.holes))
+    copier.enter(trace.block, [given.constants.get(hole, hole) for hole in given.holes])
     b.steps = steps + (b.steps - steps) // QUICKER
     t.move_to(site)
     objects = dict(zip(trace.objects, given.objects))
