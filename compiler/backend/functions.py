@@ -205,14 +205,20 @@ class Writer:
             memory = joined([callee.partner, function]) if callee.part and callee.partner else Memory(function)
             arrange(body, memory)
             writer = Writer(module, function, memory, [] if callee.part else [*body.yields, *body.params])
-            # The two halves of a pair have one stem.
-            half = ("_forward", "_reverse")[callee.part] if callee.name.endswith(("_forward", "_reverse")) else ""
-            if (callee.key, "stem") not in module.shared:
-                module.shared[callee.key, "stem"] = module.names.fresh(f"_{callee.name.removesuffix(half).strip('_')}")
-            stem = module.shared[callee.key, "stem"]
-            module.shared[key] = name = module.names.fresh(stem + half) if half else stem
+            module.shared[key] = name = self._subroutine_name(callee)
             module.functions.append(writer.define(name, "subroutine", body.params, body.ops, body.yields))
         return module.shared[key]
+
+    def _subroutine_name(self, callee: Subroutine) -> str:
+        """Where a function has several pairs, the halves of each get one number."""
+        module = self.module
+        if callee.partner is None:
+            return module.names.fresh(f"_{callee.name.strip('_')}")
+        stem = f"_{callee.name.rpartition('_')[0].strip('_')}"
+        if callee.key not in module.shared:
+            module.shared[callee.key] = module.names.fresh(f"{stem}_forward")
+        forward = module.shared[callee.key]
+        return module.names.fresh(f"{stem}_reverse{forward.rpartition('_forward')[2]}") if callee.part else forward
 
     def external_name(self, hole: Placeholder | External) -> str:
         assert isinstance(hole, External), "the front end fills every placeholder"
