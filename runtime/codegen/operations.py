@@ -29,6 +29,7 @@ COMPARISONS = {
     operator.ne: "!=",
 }
 STEPS, ITERATOR = types.range_state64_type, types.range_iter64_type
+OVERLOADED = np.logaddexp, np.logaddexp2  # Numba's lowering of these needs its tables of types
 MOST_SQUARINGS = 16  # for a larger exponent, Numba calls `pow`
 
 
@@ -120,7 +121,7 @@ def _power(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> A
 
 
 def _ufunc(ufunc: np.ufunc, kinds: Sequence[Any]) -> Operation | None:
-    if ufunc.nout != 1 or not all(isinstance(kind, (types.Float, types.Complex)) for kind in kinds):
+    if ufunc in OVERLOADED or ufunc.nout != 1 or not all(isinstance(kind, (types.Float, types.Complex)) for kind in kinds):
         return None
     inputs = "".join(as_dtype(kind).char for kind in kinds)
     loop = next((each for each in ufunc.types if each.startswith(f"{inputs}->")), None)
