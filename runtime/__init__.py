@@ -41,6 +41,7 @@ from adjoin.runtime.maths.mathlib import (
     wrap,
     zeta,
 )
+from adjoin.runtime.njit.jittable import Direct, jittable
 from adjoin.runtime.tape import box, mark, pop, push, release, reserve, reserve_zeros, rewind, unbox
 
 __all__ = [

@@ -13,7 +13,7 @@ from adjoin.compiler.backend.literals import constant_text, default_text
 from adjoin.compiler.backend.module import Line, LocalNames, Module, Suite, quoted
 from adjoin.compiler.base.errors import describe
 from adjoin.compiler.ir.types import FLOAT, INT
-from adjoin.compiler.signature.interface import FUNCTION, Interface, Leaf
+from adjoin.compiler.signature.interface import FUNCTION, Guard, Interface, Leaf
 from adjoin.compiler.signature.request import Request
 from adjoin.runtime.entry import identity, order_of
 
@@ -24,7 +24,7 @@ LOOKUPS = ["__import__(", "__stand_in__(", "__rules__", "__overload__(", "__impl
 LOOKUPS += ["__callee_of__(", "__serial_twin__("]
 
 
-def _is_of_an_argument(path: str) -> bool:
+def is_of_an_argument(path: str) -> bool:
     """What is reached through globals or a class is not: a standalone file holds it as it was."""
     return not any(step in path for step in (FUNCTION, ".__globals__[", ".__mro__[", *LOOKUPS))
 
@@ -79,7 +79,7 @@ class Arguments:
         if not leaf.origin.captured:
             return self.code(leaf.origin.path)
         if self.standalone and leaf.opaque:
-            return leaf.origin.path if _is_of_an_argument(leaf.origin.path) else self.module.external(leaf.example)
+            return leaf.origin.path if is_of_an_argument(leaf.origin.path) else self.module.external(leaf.example)
         if self.standalone:
             return self.module.constant(
                 leaf.origin.name.upper() + ("_" if leaf.origin.name.isupper() else ""),
@@ -111,7 +111,7 @@ class Arguments:
                 self.classes[position] = self.names.fresh(f"{leaf.name}_class")
                 lines.append(f"{leaf.name}, {self.classes[position]} = {self.call('real_and_class', source, path)}")
                 continue
-            if self.standalone and leaf.origin.captured and _is_of_an_argument(leaf.origin.path) and not leaf.opaque:
+            if self.standalone and leaf.origin.captured and is_of_an_argument(leaf.origin.path) and not leaf.opaque:
                 lines.append(self.call("unchanged", leaf.origin.path, path, source))
             lines.append(f"{leaf.name} = {self.conversion(leaf, source, path)}")
         if interface.assumed and fallback:
@@ -123,13 +123,16 @@ class Arguments:
         conditions = [*(() if fallback else interface.assumed), *interface.fixed]
         return [*lines, *(self.call("require", condition, quoted(condition)) for condition in conditions)]
 
-    def guards(self) -> list[str]:
+    def tested(self) -> list[Guard]:
         """A standalone entry also tests the callees and classes among its arguments, which a Variant otherwise does."""
+        if self.standalone:
+            return [each for each in self.interface.guards if each.standalone and is_of_an_argument(each.origin.path)]
+        return [each for each in self.interface.guards if not each.origin.captured]
+
+    def guards(self) -> list[str]:
         lines = []
-        for guard in self.interface.guards:
+        for guard in self.tested():
             path, expected = guard.origin.path, guard.expected
-            if not (guard.standalone and _is_of_an_argument(path) if self.standalone else not guard.origin.captured):
-                continue
             code = self.code(path)
             path = quoted(path.replace("__class_of__(", "type(").replace("__distinct__(", "distinct("))
             if self.standalone and (inspect.isroutine(expected) or isinstance(expected, type)):

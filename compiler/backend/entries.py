@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.backend import for_numba
 from adjoin.compiler.backend.arguments import BLOCKS, Arguments
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.expressions import tuple_text
@@ -78,6 +79,8 @@ class _Entry(Arguments):
         title = textwrap.wrap(about, WIDTH - 4, break_long_words=False)
         opens = module.dynamic and self.standalone and public
         session: list[Line] = [f"@{module.use('interpreted.entry_point')}"] if opens else []
+        if self.standalone and public and module.compiled:
+            session.insert(0, for_numba.decorator(self, self.derivative, self.wrt, self.reverse))
         if first and self.standalone and public:
             inner, given = module.names.fresh(f"_{name}"), ", ".join(leading)
             module.functions.append([Suite(f"def {inner}({self.parameters(first)}):", body)])

@@ -4,14 +4,12 @@ The call is traced as one inside differentiated code is, so every method that ne
 """
 
 import inspect
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numba.core import cgutils
 
 from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.functions import write_functions
@@ -30,50 +28,8 @@ from adjoin.compiler.signature.examples import example_of
 from adjoin.compiler.signature.interface import Interface, Leaf, Slot, Tree
 from adjoin.compiler.signature.request import MODES, Request, name_of
 from adjoin.runtime.codegen.arrays import reshape
-from adjoin.runtime.codegen.host import call_python
-from adjoin.runtime.codegen.native import fail_if, native
-from adjoin.runtime.codegen.unwinding import UnwindingCompiler
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.tape import Tape, TapeType
-
-OUTSIDE = "Call it outside the @njit function, or inside `with numba.objmode`."
-_tapes: dict[int, Tape] = {}  # by thread, so that one that an exception left open is closed by the next call
-
-
-def _open_tape() -> int:
-    _close_tape()
-    _tapes[threading.get_ident()] = tape = Tape.open()
-    return tape.address
-
-
-def _close_tape() -> int:
-    if (tape := _tapes.pop(threading.get_ident(), None)) is not None:
-        tape.close()
-    return 0
-
-
-def _in_python(function: Any, result: Any) -> None:
-    def codegen(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-        return call_python(
-            context, builder, lambda api: api.unserialize(api.serialize_object(function)), [], types.intp
-        )
-
-    native(lambda: result, codegen)(function)
-
-
-_in_python(_open_tape, TapeType())
-_in_python(_close_tape, types.intp)
-
-
-def _address(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    address = context.add_dynamic_addr(builder, id(_tapes), info="adjoin")
-    fail_if(context, builder, cgutils.is_null(builder, address), AdjoinError, "")  # a use, or it would be dropped
-    return context.get_dummy_value()
-
-
-@native(lambda: types.none, _address)
-def _keep_out_of_caches() -> None:
-    """Numba declines to cache code that holds an address. No other process could load this code."""
+from adjoin.runtime.njit.callers import OUTSIDE, Script
 
 
 def compiled_call(method: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -107,12 +63,12 @@ def _example(kind: Any, name: str) -> Any:
     return example
 
 
-class _Call:
+class _Call(Script):
     """Writes what an entry function does, in the Python that Numba compiles."""
 
     def __init__(self, request: Request, examples: dict[str, Any], speculative: bool) -> None:
+        super().__init__({})
         self.request, self.examples = request, examples
-        self.scope: dict[str, Any] = {}
         traced, self.interface = trace(request, examples, speculative)
         _refuse_what_needs_python(traced, self.interface)
         stages = Stages(request.disabled | {THREADS.name})  # the threads are the caller's to use
@@ -145,11 +101,6 @@ class _Call:
             f"    with {self.known(numba.objmode)}({declared}):",
             f"        {', '.join(names[: self.results])}, = {self.known(call)}({', '.join(self.examples)})",
         ]
-
-    def known(self, thing: Any) -> str:
-        """A global name for it, which no parameter or leaf has."""
-        self.scope[name := f"__{len(self.scope)}__"] = thing
-        return name
 
     def kernel(self) -> Any:
         module = Module("cpu")
@@ -187,17 +138,11 @@ class _Call:
         for condition in (*interface.fixed, *(f"{x.origin.path} == {x.expected}" for x in flags)):
             message = f"{name} needs a constant, and took {condition} for it. In @njit code, write it in the call."
             lines += [f"if not ({condition}):", f"    raise {self.known(AdjoinError)}({message!r})"]
-        lines.append(f"{self.known(_keep_out_of_caches)}()")
-        taped = uses_tape(self.function.body.ops)
-        results = ", ".join(f"__result_{k}__" for k in range(len(self.function.body.yields))) or "_"
-        kernel = self.known(self.kernel())
-        given = [*names, f"{self.known(_open_tape)}()"] if taped else names
-        lines.append(f"{results} = {kernel}({', '.join(given)})")
-        if taped:
-            lines.append(f"{self.known(_close_tape)}()")
-        lines += [*self.confirming(), f"return {self.built(interface.result)}"]
-        exec("\n    ".join([f"def call({parameters}):", *lines]), self.scope)
-        return numba.njit(self.scope["call"], pipeline_class=UnwindingCompiler)
+        results = [f"__result_{k}__" for k in range(len(self.function.body.yields))]
+        lines += self.run(self.kernel(), names, results, uses_tape(self.function.body.ops))
+        return self.compiled(
+            list(self.examples), [*lines, *self.confirming(), f"return {self.built(interface.result)}"]
+        )
 
 
 def _parts(tree: Any, value: Any) -> Iterator[tuple[int, Any]]:

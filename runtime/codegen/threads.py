@@ -6,11 +6,12 @@ shares depend only on the sizes and the number of threads, so results are the sa
 """
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,17 @@ START, STOP, CODE, DETAIL, COPIES = range(5)  # a record's words: two for each r
 WORKER = ir.FunctionType(ir.VoidType(), [BYTES.as_pointer(), WORD.as_pointer(), WORD.as_pointer(), BYTES])
 FORKED = 0x40  # Linux's PF_FORKNOEXEC
 _layer = threading.Lock()  # Numba's plainest threading layer ends the process if it is entered twice
+_alone = contextvars.ContextVar("alone", default=False)
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Share no loop: this thread may be one of Numba's."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def _may_have_threads() -> bool:
@@ -109,7 +121,7 @@ class Sharing:
         whole, reach = _at(address, np.int64, self.width), self.reach
         start, stop = whole[:CODE].tolist()
         most = min(work // (LEAST + COPYING * sum(sizes)), (stop - start) // (reach + 1))
-        count = max(1, min(numba.get_num_threads(), int(most)))
+        count = 1 if _alone.get() else max(1, min(numba.get_num_threads(), int(most)))
         records = np.empty((count * (2 if reach and count > 1 else 1), self.width), np.int64)
         records[:] = whole
         cuts = [start + (stop - start) * k // count for k in range(count + 1)]

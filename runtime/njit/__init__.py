@@ -1,0 +1,1 @@
+"""Calls of derivatives from the user's own Numba code."""
