@@ -117,5 +117,5 @@ def _direct(entry: Arguments, derivative: Derivative, wrt: Any, sweeps: str) -> 
     if conditions:
         options.append(f"when={quoted(' and '.join(conditions))}")
     if guards := entry.guards():
-        options.append(f"fixed=lambda {', '.join(entry.request.signature.parameters)}: [{', '.join(guards)}]")
+        options.append(f"fixed=(lambda {', '.join(entry.request.signature.parameters)}: [{', '.join(guards)}])")
     return f"{module.use('Direct')}({', '.join(options)})"

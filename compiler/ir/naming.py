@@ -136,7 +136,7 @@ class _Parts:
     """For each value, the name of what its first use computes, and its own part in that."""
 
     def __init__(self, function: Function) -> None:
-        self.found = dict.fromkeys(function.body.yields, (function.name or "result", ""))
+        self.found = {value: (_target(value.op), "") for value in function.body.yields}
         self.returned = set[Value]()  # by one of the user's functions, which is then the subject
         self._visit(function.body)
 
@@ -224,7 +224,9 @@ class _Parts:
 
 
 def _function(op: Op | None) -> str:
-    return op and op.site and op.site.function.strip("<_>") or "result"
+    """Of a long name, only the last words."""
+    name = op and op.site and op.site.function.strip("<_>") or "result"
+    return name if len(name) <= LONGEST else name[-LONGEST // 2 :].partition("_")[2] or name
 
 
 def _target(op: Op | None) -> str:

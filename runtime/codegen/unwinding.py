@@ -27,7 +27,8 @@ class UnwindingLower(lowering.Lower):
         self.graph = compute_cfg_from_blocks(self.func_ir.blocks)
         self.reads = reads_of({label: self.func_ir.blocks[label] for label in self.graph.nodes()})
         self.in_memory = in_memory(self.reads, self.graph)
-        self.lifetimes = Lifetimes(self.reads, self.graph, self._counted(), self.is_new)
+        self.counted = self._counted()
+        self.lifetimes = Lifetimes(self.reads, self.graph, self.counted, self.is_new)
         self.blocks = {label: self.func_ir.blocks[label] for label in self.reads}
         self.values: dict[str, Any] = {}  # of the variables that are not in memory
         self.loaded: dict[str, Any] = {}  # of the others, as far as the current block has read or written them
@@ -93,7 +94,8 @@ class UnwindingLower(lowering.Lower):
         name, source = statement.target.name, statement.value
         owns = self.lifetimes.owns(name)
         moves = owns and type(source) is numba_ir.Var and source.name in dead and source.name != name
-        self.is_borrowing = moves or not owns
+        # A call of `objmode` takes references to its arguments, even if it gives only numbers.
+        self.is_borrowing = moves or not owns and name in self.counted
         value = self.lower_assign(self.typeof(name), statement)
         self.is_borrowing = False
         self.storevar(value, name)
