@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -101,6 +102,23 @@ def _names_in(target: cst.CSTNode | None) -> list[str]:
     if isinstance(target, (cst.Tuple, cst.List)):
         return [name for each in target.elements for name in _names_in(each.value)]
     return [target.value] if isinstance(target, cst.Name) else []
+
+
+class Changes(NamedTuple):
+    """What a loop's text may do: assign variables, update them as with `+=`, and leave early."""
+
+    assigned: frozenset[str] = frozenset()
+    updated: frozenset[str] = frozenset()
+    leaves: bool = False
+
+
+@functools.lru_cache(maxsize=1024)
+def changes_of(loop: cst.For | cst.While) -> Changes:
+    nodes = list(descendants(loop.body, SCOPES))
+    assigned = (name for each in nodes if type(each) is cst.AssignTarget for name in _bound_by(each))
+    updated = (name for each in nodes if type(each) is cst.AugAssign for name in _bound_by(each))
+    breaks = any(type(each) is cst.Break for each in descendants(loop.body, (*SCOPES, cst.For, cst.While)))
+    return Changes(frozenset(assigned), frozenset(updated), breaks or type(loop) is cst.While)
 
 
 class Syntax:

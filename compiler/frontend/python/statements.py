@@ -14,7 +14,7 @@ from libcst.helpers import get_full_name_for_node_or_raise
 from adjoin.compiler.analysis.check_order import Own
 from adjoin.compiler.base.code import call_code, concatenate
 from adjoin.compiler.base.errors import Unsupported
-from adjoin.compiler.frontend.parsing.syntax import Statement, always_leaves, statements
+from adjoin.compiler.frontend.parsing.syntax import Statement, always_leaves, changes_of, statements
 from adjoin.compiler.frontend.python import (
     attributes,
     calls,
@@ -190,7 +190,7 @@ def _body(t: Tracer, node: cst.For | cst.While) -> Body:
     names = frozenset(
         expressions.identifier(t, cst.Name(name)) for name in t.frame.syntax.live[node] if name.isidentifier()
     )
-    return Body(t.frame, names, node, generators.is_eager(t))
+    return Body(t.frame, names, node, generators.is_eager(t), changes_of(node))
 
 
 def end_loop(t: Tracer) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from adjoin.compiler.base.errors import Unsupported
+from adjoin.compiler.frontend.parsing.syntax import Changes
 from adjoin.compiler.frontend.state import integers
 from adjoin.compiler.frontend.state.merge import Merger, Slot, is_mixed
 from adjoin.compiler.frontend.state.templates import EMPTY, Clash, Hole, Template, holes
@@ -19,6 +20,7 @@ from adjoin.compiler.frontend.state.values import (
     Maybe,
     is_dict,
     is_number,
+    same,
     type_of,
 )
 from adjoin.compiler.ir.affine import affine
@@ -146,6 +148,7 @@ class Body:
     live: frozenset[str] | None
     place: Hashable
     eager: bool = False
+    changes: Changes = Changes()
 
     def tidy(self, t: Tracer) -> None:
         if self.live is not None:
@@ -224,13 +227,19 @@ class _Peel(Exception):
 
 
 class _Carried:
-    """Traces a loop's body again and again, until what it carries has stopped widening."""
+    """Traces a loop's body again and again, until what it carries has stopped widening.
+
+    It starts from a guess of what is carried, so that one trace mostly does. A wrong guess is taken back.
+    """
 
     def __init__(self, t: Tracer, run: Callable[[Value], object], body: Body, kind: Loop) -> None:
         body.tidy(t)
         self.t, self.run, self.body, self.kind = t, run, body, kind
         self.before, self.site, self.merger = t.state, t.site, Merger(t)
         self.templates: dict[Slot, Template] = {}
+        self.guesses: list[Slot] = []
+        if (body.place, t.site) not in t.loop_memory and not (t.settings.allows_unions or t.inputs.specialise):
+            self._guess()
         # An inner loop starts from what it carried the last time, or nests would take exponential time.
         self.memory = t.loop_memory.setdefault((body.place, t.site), {})
         for owner, contents in self.before.items() if self.memory else ():
@@ -244,6 +253,23 @@ class _Carried:
                 ):
                     start = hole if is_number(value) else self.merger.open(value, self.before)
                     self.templates[owner, key] = self.merger.widen(start, value, self.before)
+
+    def _guess(self) -> None:
+        """An integer that is assigned may stay a constant, which later code may need. One that is updated will not."""
+        frame, (assigned, updated, leaves) = self.body.frame, self.body.changes
+        for key, value in self.before[frame].items():
+            if is_number(value):
+                is_likely = key in updated or key in assigned and type_of(value).inexact or key is Key.BREAK and leaves
+            else:
+                is_likely = isinstance(value, Array) and key in assigned
+            if is_likely:
+                self.guesses.append((frame, key))
+                self.templates[frame, key] = self.merger.open(value, self.before)
+
+    def _take_back(self, guesses: list[Slot]) -> NoReturn:
+        self.guesses = [slot for slot in self.guesses if slot not in guesses]
+        self.templates = {slot: each for slot, each in self.templates.items() if slot in self.guesses}
+        raise _Again
 
     def trace(self, start: Value, stop: Value) -> None:
         t, merger, self.range = self.t, self.merger, (start, stop)
@@ -285,10 +311,18 @@ class _Carried:
         head = dict(t.state)
         try:
             self.run(index)
-        except Diverges:
-            return [*params, TRUE]
+        except (Diverges, Unsupported, AdjoinError) as error:
+            if self.guesses:
+                self._take_back(self.guesses)
+            if isinstance(error, Diverges):
+                return [*params, TRUE]
+            raise
         t.set(Key.SKIP, False, frame)
         self.body.tidy(t)
+        starts = head, self.before
+        if wrong := [x for x in self.guesses if any(same(t.peek(*x), t.peek(*x, state)) for state in starts)]:
+            self._take_back(wrong)
+        self.guesses = []
         widened = dict(self.templates)
         for slot, _, _ in merger.changed(head, t.state):
             if slot not in widened:
