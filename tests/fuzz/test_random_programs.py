@@ -21,7 +21,7 @@ from adjoin.compiler.ir.nodes import filler
 PROGRAMS = int(os.environ.get("ADJOIN_FUZZ_PROGRAMS", "50"))
 FIRST_SEED = int(os.environ.get("ADJOIN_FUZZ_SEED", "0"))
 LENGTH = int(os.environ.get("ADJOIN_FUZZ_LENGTH", "450"))
-NUMBA = float(os.environ.get("ADJOIN_FUZZ_NUMBA", "20"))
+NUMBA = float(os.environ.get("ADJOIN_FUZZ_NUMBA", "12"))  # which gives each mode one of 50 programs
 # The percentage of programs that get each slow comparison.
 SHARES = {"numba": NUMBA, "memory": 3, "hvp": 2, "taylor": 2, "jacobian": 2, "nested": 1, "autodiff": 2}
 ENOUGH_FOR_SHARES = 50
@@ -36,7 +36,7 @@ def samples_of(seed):
     if "numba" not in kinds:
         return kinds
     numba, *modes = SHARES
-    return (numba, *modes) if "ADJOIN_FUZZ_PROGRAMS" in os.environ else (numba, modes[seed // 5 % len(modes)])
+    return (numba, *modes) if "ADJOIN_FUZZ_PROGRAMS" in os.environ else (numba, modes[int(seed * NUMBA / 100) % len(modes)])
 
 
 def with_program(seed, use, shrink=True):

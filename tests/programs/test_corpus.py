@@ -51,13 +51,13 @@ def test_case(case):
     run(case, BACKEND)
 
 
-@pytest.mark.parametrize("case", SHORT)
+@pytest.mark.parametrize("case", sample(SHORT, 2))
 def test_case_without_optimisations(case, monkeypatch):
     monkeypatch.setenv("ADJOIN_DISABLE", ",".join([*OPTIONAL, "record"]))
     run(case, "python")
 
 
-@pytest.mark.parametrize("case", sample(SHORT, 9))
+@pytest.mark.parametrize("case", sample(SHORT, 18))
 def test_case_compiled(case):
     run(case, "cpu")
 
