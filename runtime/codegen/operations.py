@@ -121,7 +121,11 @@ def _power(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> A
 
 
 def _ufunc(ufunc: np.ufunc, kinds: Sequence[Any]) -> Operation | None:
-    if ufunc in OVERLOADED or ufunc.nout != 1 or not all(isinstance(kind, (types.Float, types.Complex)) for kind in kinds):
+    if (
+        ufunc in OVERLOADED
+        or ufunc.nout != 1
+        or not all(isinstance(kind, (types.Float, types.Complex)) for kind in kinds)
+    ):
         return None
     inputs = "".join(as_dtype(kind).char for kind in kinds)
     loop = next((each for each in ufunc.types if each.startswith(f"{inputs}->")), None)

@@ -36,7 +36,11 @@ def samples_of(seed):
     if "numba" not in kinds:
         return kinds
     numba, *modes = SHARES
-    return (numba, *modes) if "ADJOIN_FUZZ_PROGRAMS" in os.environ else (numba, modes[int(seed * NUMBA / 100) % len(modes)])
+    return (
+        (numba, *modes)
+        if "ADJOIN_FUZZ_PROGRAMS" in os.environ
+        else (numba, modes[int(seed * NUMBA / 100) % len(modes)])
+    )
 
 
 def with_program(seed, use, shrink=True):

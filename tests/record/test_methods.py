@@ -329,3 +329,28 @@ def test_a_hot_function_is_compiled(monkeypatch):
     monkeypatch.setattr(heat, "HOT", 2)
     check(run, normal(100), 0.01, backend="record", higher=False)
     assert "compiled, 30 calls" in recorded(run, wrt=(0, 1)).explain(normal(100), 0.01)
+
+
+def test_a_function_with_a_rule_may_return_its_argument():
+    def reversal(x):
+        return x
+
+    def doubled(x):
+        x *= 2
+        return x
+
+    def writing(x):
+        reversal(x)[0] = x[1]
+        return np.sum(x * x)
+
+    def twice(x):
+        doubled(doubled(x))[0] = 0.0
+        return x.sum()
+
+    adjoin.vjp_rule(reversal)(lambda args, value, cotangent: (-cotangent,))
+    adjoin.vjp_rule(doubled, writes=0)(lambda args, value, cotangents: (2 * sum(cotangents),))
+    x = np.array([1.0, 2.0])
+    np.testing.assert_allclose(adjoin.grad(lambda x: np.sum(reversal(x) + 3 * x), backend="record")(x), 2)
+    np.testing.assert_allclose(adjoin.grad(twice, backend="record")(x), [0, 4])
+    with pytest.raises(AdjoinError, match="taken and returned"):
+        adjoin.grad(writing, backend="record")(x)

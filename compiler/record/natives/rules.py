@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,20 @@ def _call(rules: Rules, function: Any, /, *args: Any, **keywords: Any) -> Any:
     result = plain(function, *args)
     if not any(node is not None for node in entry.inputs):
         return result
-    shared = {path: renewed(y) for path, y in trees.leaves(result).items() if isinstance(y, np.ndarray)}
-    result, _ = with_new_numbers(
-        trees.replaced(result, shared)
-    )  # it may be an argument, or a buffer that is used again
     written = tuple(args[k] for k in rules.writes)
+    # An array that it returns may be an argument, which keeps its own derivative, or a buffer that is used again.
+    arrays = {path: y for path, y in trees.leaves(result).items() if isinstance(y, np.ndarray)}
+    copies = {path: renewed(y) for path, y in arrays.items() if not _is_part(y, written)}
+    result, _ = with_new_numbers(trees.replaced(result, copies))
     entry.bind(tape, result if not written else written if result is None else (*written, result))
+    for path, copy in copies.items():
+        if _is_part(arrays[path], reals.values()):
+            tape.split(arrays[path], copy)
     return result
+
+
+def _is_part(array: Any, others: Iterable[Any]) -> bool:
+    return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in others)
 
 
 class Ruled(Entry):

@@ -45,12 +45,13 @@ class Buffer:
     `form` is that of its shadows. They are in double precision at least, since many terms may be added to an element.
     """
 
-    __slots__ = ("root", "shape", "dtype", "strides", "form", "node", "readers", "copies")
+    __slots__ = ("root", "shape", "dtype", "strides", "form", "node", "readers", "copies", "is_split")
 
     def __init__(self, root: Any, node: Node) -> None:
         self.root, self.node = weakref.ref(root), node
         self.readers: list[tuple[list[Any], int]] = []
         self.copies: dict[Any, Any] | None = None  # of a constant's views, which may serve again
+        self.is_split = False  # whether a plain call has one memory for this and another buffer
         if type(root) is not ndarray:
             root = ndarray.view(root, ndarray)
         self.shape, self.dtype = root.shape, root.dtype
@@ -275,6 +276,8 @@ class Tape:
     def wrote(self, array: Any, key: Any, source: Node, like: Like) -> None:
         """`array[key]` has been assigned what a node holds, or a constant."""
         buffer = self.buffer(array) if source is None else self._own_buffer(array)
+        if buffer is not None and buffer.is_split:
+            self._refuse_split()
         if buffer is None or source is None and buffer.node is None:
             return
         if array.dtype is not buffer.dtype or buffer.shape is None:
@@ -290,10 +293,20 @@ class Tape:
 
     def added(self, array: Any, key: Any, value: Any) -> None:
         """A number or an array has been added to `array[key]`. Adding a constant changes no derivative."""
+        if (known := self.buffer(array)) is not None and known.is_split:
+            self._refuse_split()
         if (source := self.node(value)) is not None:
             buffer = self._own_buffer(array)
             like = Like(getattr(value, "shape", ()), is_complex(array) and not is_complex(value))
             buffer.node = self.append(Addition(buffer.node, source, buffer.form, buffer.layout_of(array), key, like))
+
+    def split(self, view: Any, copy: Any) -> None:
+        """The program has the copy in place of the view, which is right as long as neither is written to."""
+        self._own_buffer(view).is_split = self._own_buffer(copy).is_split = True
+
+    def _refuse_split(self) -> NoReturn:
+        reason = "this writes to memory that a function with a rule has both taken and returned"
+        self.refuse(reason, "Let that function return a copy.")
 
     def copied(self, source: Any, result: Any) -> Any:
         """A new number or array has the source's numbers, broadcast or cast."""

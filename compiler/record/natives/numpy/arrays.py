@@ -13,6 +13,7 @@ from adjoin.compiler.record.natives.numpy.conversion import as_array, followed, 
 from adjoin.compiler.record.operations import bare, is_inexact, is_tracked
 from adjoin.compiler.record.python.attributes import set_on_array
 from adjoin.compiler.record.python.calls import callee, usual
+from adjoin.compiler.record.python.operators import BINARY
 from adjoin.compiler.record.python.reach import is_inert, note_text
 from adjoin.compiler.record.registry import handles, harmless, reads, stands_in, unread
 from adjoin.compiler.record.state import ACTIVE, plain
@@ -284,6 +285,17 @@ def _summer(native: Any, python: Any) -> None:
 
 _summer(ndarray.sum, lambda *args, **keywords: callee(vars(_methods)["_sum"])(*args, **keywords))
 _summer(of_numpy("sum")[0], lambda *args, **keywords: usual(of_numpy("sum")[0])(*args, **keywords))
+
+
+@handles(*of_numpy("mean"))
+def _mean(a: Any, axis: Any = None, *args: Any, **keywords: Any) -> Any:
+    """Reading NumPy's own text takes far longer."""
+    if type(a) is ndarray and a.dtype.char == "d" and a.size and not args and keywords.keys() <= {"keepdims"}:
+        total = _sum_of_plain(a, axis, keywords.get("keepdims", False))
+        return BINARY["truediv"](total, a.size // total.size)
+    return usual(of_numpy("mean")[0])(a, axis, *args, **keywords)
+
+
 for _name, _python in {
     "prod": "prod",
     "max": "amax",
