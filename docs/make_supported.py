@@ -40,7 +40,7 @@ where the back end allows.
 - NumPy's warnings, such as that of an empty mean, are not given inside a loop or on CUDA.
 - Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis, and
   `unique_values` sorts too.
-- `svd` and `qr` refuse complex matrices.
+- In a full `svd` or `qr`, the columns that only complete a basis have NaN derivatives, except a single real one.
 - Special functions refuse complex arguments. `polygamma` and the hypergeometric ones refuse a parameter that carries a
   derivative.
 - With `overwrite_*`, reading an array that LAPACK has used as scratch space is refused. `workers` starts no thread.
@@ -49,7 +49,9 @@ where the back end allows.
 - `scipy.linalg.eigh` also calls SciPy, to give its vectors the same signs, except on CUDA. `np.linalg.eigh` is quicker.
   `eigh_tridiagonal` works on the full matrix for all the vectors, for higher derivatives of all the values, and on
   CUDA.
-- `sqrtm` refuses a matrix with an eigenvalue that is negative or zero.
+- `sqrtm` refuses a matrix with an eigenvalue that is negative or zero. `logm` and `fractional_matrix_power` refuse
+  a singular matrix, and a real one with a negative eigenvalue. They and the matrix equations are refused on CUDA.
+- A singular Sylvester or Lyapunov equation is refused. The Riccati solvers call SciPy for their value.
 - `scipy.ndimage` has no rule for a result of integers. `fftconvolve` refuses an empty array.
 - A distribution that is frozen inside the function has only the methods that are listed.
 - `multivariate_normal` refuses `allow_singular`.

@@ -220,39 +220,41 @@ def syevd(a: Array, upper: bool, values: Array, vectors: Array) -> bool:
 def _gesdd(w: _Writer, a: Stack, u: Stack, s: Stack, v: Stack) -> None:
     builder, (m, n) = w.builder, a.shape[-2:]
     job = w.letter(builder.icmp_signed("==", u.shape[-2], v.shape[-1]), "S", "A")
-    matrix, integers = w.scratch(w.dtype, builder.mul(m, n)), w.scratch(types.int32, builder.mul(m, WORD(8)))
+    matrix, rest = w.scratch(w.dtype, builder.mul(m, n)), [w.scratch(types.int32, builder.mul(m, WORD(8)))]
+    if w.dtype != w.real:  # a bound on what the routine's documentation asks for
+        rest.insert(0, w.scratch(w.real, builder.mul(builder.add(builder.mul(m, n), s.shape[-1]), WORD(5))))
 
     def args(i: Sequence[Any]) -> Sequence[Any]:
         return job, m, n, matrix, w.step(u), s.address(i), u.address(i), w.step(u), v.address(i), w.step(v)
 
-    work = w.workspace("gesdd", args(()), [w.dtype], integers)
+    work = w.workspace("gesdd", args(()), [w.dtype], *rest)
     with w.over(a) as i:
         w.copy(a, matrix, True, i)
-        w.call("gesdd", *args(i), *work, integers)
+        w.call("gesdd", *args(i), *work, *rest)
 
 
 @_generated(_gesdd)
 def gesdd(a: Array, u: Array, s: Array, v: Array) -> bool:
-    """The singular value decomposition `u.mT * s @ v.mT` of real matrices, thin or full."""
+    """The singular value decomposition `u.mT * s @ v.mT`, thin or full."""
     return _attempt(lambda: np.linalg.svd(a, u.shape[-2] != v.shape[-1]), u.mT, s, v.mT)
 
 
 def _geqrf(w: _Writer, a: Stack, q: Stack, r: Stack) -> None:
     builder, (m, n) = w.builder, a.shape[-2:]
     k = builder.select(builder.icmp_signed("<", m, n), m, n)
-    scales = w.scratch(w.dtype, k)
+    scales, expander = w.scratch(w.dtype, k), "orgqr" if w.dtype == w.real else "ungqr"
     w.copy(a, r.data, True)
     factor = w.workspace("geqrf", (m, n, r.data, w.step(r), scales), [w.dtype])
-    expand = w.workspace("orgqr", (m, q.shape[-2], k, q.data, w.step(q), scales), [w.dtype])
+    expand = w.workspace(expander, (m, q.shape[-2], k, q.data, w.step(q), scales), [w.dtype])
     with w.over(a) as i:
         w.call("geqrf", m, n, r.address(i), w.step(r), scales, *factor)
         cgutils.raw_memcpy(builder, q.address(i), r.address(i), builder.mul(m, k), r.itemsize)
-        w.call("orgqr", m, q.shape[-2], k, q.address(i), w.step(q), scales, *expand)
+        w.call(expander, m, q.shape[-2], k, q.address(i), w.step(q), scales, *expand)
 
 
 @_generated(_geqrf)
 def geqrf(a: Array, q: Array, r: Array) -> None:
-    """The transposed QR factors of real matrices. `r.mT` has the shape of `a`, and only its upper triangle counts."""
+    """The transposed QR factors. `r.mT` has the shape of `a`, and only its upper triangle counts."""
     q.mT[...], r.mT[..., : q.shape[-2], :] = np.linalg.qr(a, "complete" if q.shape[-2] == a.shape[-2] else "reduced")
 
 
@@ -283,3 +285,45 @@ def geev(a: Array, values: Array, vectors: Array) -> bool:
         *values[i], _, vectors[i].T[...], info = _scipy("lapack", "geev", a)(a[i], compute_vl=0)
         failed = failed or info != 0
     return failed
+
+
+def _gees(w: _Writer, a: Stack, t: Stack, u: Stack) -> None:
+    n, is_real = a.shape[-1], w.dtype == w.real
+    values = [w.scratch(w.dtype, n) for _ in range(1 + is_real)]
+    rest = [BYTES(None)] if is_real else [w.scratch(w.real, n), BYTES(None)]  # sorting alone uses the null pointers
+    args = "V", "N", BYTES(None), n, t.data, w.step(t), INT(0), *values, u.data, w.step(u)
+    w.copy(a, t.data, True)
+    w.call("gees", *args, *w.workspace("gees", args, [w.dtype], *rest), *rest)
+
+
+@_generated(_gees)
+def gees(a: Array, t: Array, u: Array) -> bool:
+    """The transposed Schur form and Schur vectors of one matrix. They are real if it is."""
+    if not a.size:
+        return False
+    t.T[...], *_, u.T[...], _, info = _scipy("lapack", "gees", a)(lambda *value: None, a)
+    return bool(info)
+
+
+def _trsyl(w: _Writer, a: Stack, a_adjoint: Any, b: Stack, b_adjoint: Any, c: Stack, x: Stack) -> None:
+    builder, forms = w.builder, list[Any]()
+    for form in (a, b):
+        packed = w.scratch(w.dtype, builder.mul(*form.shape))
+        w.copy(form, packed, True)
+        forms += [packed, w.step(form)]
+    w.copy(c, x.data, True)
+    one = w.context.get_constant(w.real, 1)
+    scale, options = cgutils.alloca_once_value(builder, one), [w.letter(y, "C", "N") for y in (a_adjoint, b_adjoint)]
+    w.call("trsyl", *options, INT(1), *c.shape, *forms, x.data, w.step(x), scale)
+    with builder.if_then(builder.fcmp_ordered("<", builder.load(scale), one), likely=False):
+        builder.store(cgutils.true_bit, w.failed)
+
+
+@_generated(_trsyl)
+def trsyl(a: Array, a_adjoint: bool, b: Array, b_adjoint: bool, c: Array, x: Array) -> bool:
+    """Solve `a @ x.T + x.T @ b = c` for two Schur forms, or their adjoints. It fails if they are nearly singular."""
+    if not c.size:
+        return False
+    options = ["C" if is_adjoint else "N" for is_adjoint in (a_adjoint, b_adjoint)]
+    x.T[...], scale, info = _scipy("lapack", "trsyl", x)(a, b, c, *options)
+    return bool(info or scale < 1)

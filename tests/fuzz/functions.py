@@ -234,8 +234,8 @@ for prefix in ("np.linalg.", "scipy.linalg."):
         ("inv det pinv", SQUARE),
         ("solve", f"{SQUARE}; <signed[n]|signed[n,m]>"),
         ("cholesky eigvalsh", DEFINITE),
-        ("svdvals", "float[n,m]"),
-        ("svd", "float[n,m]; compute_uv=False"),
+        ("svdvals", "inexact[n,m]"),
+        ("svd", "inexact[n,m]; compute_uv=False"),
         ("norm", f"number[1+]!; ord={ORDERS}?; axis=AXIS?; keepdims?"),
     )
 rows(
@@ -254,6 +254,11 @@ rows(
     ("khatri_rao", "number[n,m]; number[k,m]"),
     ("expm", "signed[n,n] / 50"),
     ("sqrtm", DEFINITE),
+    ("logm", "double[3,3] / 50 + 2 * np.eye(3)"),
+    ("fractional_matrix_power", "double[3,3] / 50 + 2 * np.eye(3); <0.3|-1.5|2|3.0>"),
+    ("solve_sylvester", "double[3,3] / 50 + np.eye(3); double[2,2] / 50; real[3,2]"),
+    ("solve_continuous_lyapunov solve_discrete_lyapunov", "double[3,3] / 50 + 2 * np.eye(3); real[3,3]"),
+    ("solve_continuous_are solve_discrete_are", "double[3,3] / 50; real[3,2]; np.eye(3); np.eye(2); balanced?"),
     ("solve_triangular", f"{SQUARE}; signed[n]; lower?; trans=<0|1|2>?; unit_diagonal?"),
 )
 for prefix in ("np.fft.", "scipy.fft."):

@@ -136,5 +136,4 @@ def test_errors():
     fails_alike(lambda p: linalg.cholesky(-p), P)
     fails_alike(lambda s: linalg.svdvals(s * np.nan), S)
     fails_alike(lambda v: linalg.norm(v, "fro"), V)
-    refused(lambda z: linalg.svdvals(z), Z, match="real matrices only")
     refused(lambda s: linalg.qr(s, "raw"), S, match="mode='raw'")

@@ -13,7 +13,6 @@ from adjoin.compiler.library.base.core import (
     elementwise,
     invoke,
     primitive,
-    refuse,
 )
 
 
@@ -38,11 +37,8 @@ def as_matrices(a: Any) -> Any:
     return a
 
 
-def as_real_matrices(a: Any) -> Any:
-    a = inexact(as_matrices(a))
-    if a.dtype.kind == "c":
-        refuse("this factorisation is supported for real matrices only", "Use np.linalg.eigh, solve or cholesky.")
-    return a
+def inexact_matrices(a: Any) -> Any:
+    return inexact(as_matrices(a))
 
 
 def as_square(a: Any) -> Any:
@@ -50,6 +46,15 @@ def as_square(a: Any) -> Any:
     if a.shape[-2] != a.shape[-1]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     return a
+
+
+def real_part(z: Any) -> Any:
+    """A new array, where `z.real` stands for a view."""
+    return elementwise(lambda x: primitive("real", x), z) if z.dtype.kind == "c" else z
+
+
+def imaginary_part(z: Any) -> Any:
+    return elementwise(lambda x: primitive("imag", x), z)
 
 
 def constant(a: Any) -> Any:

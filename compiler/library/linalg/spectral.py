@@ -14,7 +14,6 @@ from adjoin.compiler.library.base.core import (
     allocate,
     at,
     build,
-    elementwise,
     invoke,
     primitive,
     static,
@@ -25,10 +24,12 @@ from adjoin.compiler.library.base.matrices import (
     diagonal,
     hermitian,
     identity_like,
+    imaginary_part,
     in_double,
     inexact,
     plus,
     quotient,
+    real_part,
     real_type,
     tied,
 )
@@ -49,15 +50,6 @@ def over_gaps(a: Any, values: Any) -> Any:
     return build(a.shape, element)
 
 
-def _real(z: Any) -> Any:
-    """A new array, where `z.real` stands for a view."""
-    return elementwise(lambda x: primitive("real", x), z) if z.dtype.kind == "c" else z
-
-
-def _imag(z: Any) -> Any:
-    return elementwise(lambda x: primitive("imag", x), z)
-
-
 def _real_entries(vectors: Any, rows: Any) -> Any:
     """A mask of the entry of each eigenvector that LAPACK makes real, which fixes its phase."""
     return build(vectors.shape, lambda i: i[-2] == rows(i))
@@ -69,11 +61,11 @@ def _column_sums(a: Any) -> Any:
 
 def _in_phase(v: Any, d_v: Any, real: Any) -> Any:
     """The tangent, turned so that the real entries stay real."""
-    return d_v - 1j * v * quotient(_column_sums(real * _imag(d_v)), _column_sums(real * _real(v)))
+    return d_v - 1j * v * quotient(_column_sums(real * imaginary_part(d_v)), _column_sums(real * real_part(v)))
 
 
 def _in_phase_transposed(v: Any, d_v: Any, real: Any) -> Any:
-    return d_v + 1j * (real * quotient(_column_sums(_imag(d_v.conj() * v)), _column_sums(real * _real(v))))
+    return d_v + 1j * (real * quotient(_column_sums(imaginary_part(d_v.conj() * v)), _column_sums(real * real_part(v))))
 
 
 def _end_entries(v: Any, upper: Any) -> Any:
@@ -86,7 +78,7 @@ def _eigh_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     d_v = gemm(v, over_gaps(gemm(adjoint(v), moved), w))
     if v.dtype.kind == "c":
         d_v = _in_phase(v, d_v, _end_entries(v, inputs[1]))
-    return np.sum(_real(v.conj() * moved), axis=-2), d_v.mT, None
+    return np.sum(real_part(v.conj() * moved), axis=-2), d_v.mT, None
 
 
 def _eigh_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
@@ -128,14 +120,14 @@ def _eig_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     w, v = outputs[0][..., 0, :], outputs[0][..., 1:, :]
     inner = solve_rows(v, gemm(tangents[0], v).mT, factorise(v)[0]).mT
     d_v = gemm(v, over_gaps(inner, w))
-    d_v = _in_phase(v, d_v - v * _column_sums(_real(v.conj() * d_v)), _largest_entries(v))
+    d_v = _in_phase(v, d_v - v * _column_sums(real_part(v.conj() * d_v)), _largest_entries(v))
     return (_joined(diagonal(inner), d_v),)
 
 
 def _eig_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     w, v = outputs[0][..., 0, :], outputs[0][..., 1:, :]
     d_v = _in_phase_transposed(v, cotangents[0][..., 1:, :], _largest_entries(v))
-    d_v = d_v - v * _column_sums(_real(v.conj() * d_v))
+    d_v = d_v - v * _column_sums(real_part(v.conj() * d_v))
     inner = over_gaps(gemm(adjoint(v), d_v), w.conj()) + identity_like(v) * cotangents[0][..., :1, :]
     return adjoint(solve_rows(v.mT, gemm(v, adjoint(inner)), factorise(v)[0], True)), None
 
@@ -181,10 +173,10 @@ def complex_eig(a: Any) -> Any:
 @implements(np.linalg.eig, c_ordered=True)
 def eig(a: Any) -> Any:
     w, v, is_real = complex_eig(a)
-    return EigResult(_real(w), _real(v)) if is_real else EigResult(w, v)
+    return EigResult(real_part(w), real_part(v)) if is_real else EigResult(w, v)
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     w, _, is_real = complex_eig(a)
-    return _real(w) if is_real else w
+    return real_part(w) if is_real else w

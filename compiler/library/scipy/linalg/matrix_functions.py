@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from adjoin.compiler.library.base.core import at, build, highest_order, primitive, refuse
-from adjoin.compiler.library.base.matrices import constant, identity_like, in_double, inexact
+from adjoin.compiler.library.base.core import allocate, at, build, highest_order, is_static, primitive, put, refuse
+from adjoin.compiler.library.base.matrices import constant, diagonal, identity_like, in_double, inexact
 from adjoin.compiler.library.base.registry import implements
-from adjoin.compiler.library.linalg.products import gemm
-from adjoin.compiler.library.linalg.solvers import factorise, inverse, solve_rows
+from adjoin.compiler.library.linalg.products import adjoint, gemm
+from adjoin.compiler.library.linalg.solvers import factorise, inverse, matrix_power, solve_rows
+from adjoin.compiler.library.scipy.linalg.schur import schur_form, solving, triangular_sylvester, variation
 from adjoin.compiler.library.scipy.linalg.systems import handed, matrix, square
 from adjoin.runtime.errors import AdjoinError
 
 # The numerator of the Padé approximant of degree 13. Up to this norm, it and its derivative are exact to rounding.
 PADE, LARGEST_NORM = tuple(math.comb(13, k) / math.perm(26, k) for k in range(14)), 4.0
+# Likewise for Gauss's rule on log(1 + x), which is the integral of x / (1 + t x) from t = 0 to 1.
+LARGEST_STEP = 0.25
+NODES, WEIGHTS = (tuple(each.tolist()) for each in np.polynomial.legendre.leggauss(9))
 
 
 def _every_other(c: Any, a2: Any, a4: Any, a6: Any) -> Any:
@@ -64,6 +68,69 @@ def sqrtm(A: Any) -> Any:
         if steps > 100:
             raise AdjoinError("sqrtm is supported only for matrices with no eigenvalue that is negative or zero")
     return handed(root, given.dtype)
+
+
+def _triangular_root(t: Any) -> Any:
+    """The principal square root of a constant upper triangular matrix."""
+    root = allocate(t.shape, t.dtype, True)
+    for j in range(len(t)):
+        put(root, (j, j), np.sqrt(at(t, (j, j)) + 0j))  # the sum leaves no negative zero
+        for i in range(j - 1, -1, -1):
+            rest = at(t, (i, j))
+            for k in range(i + 1, j):
+                rest = rest - at(root, (i, k)) * at(root, (k, j))
+            put(root, (i, j), rest / (at(root, (i, i)) + at(root, (j, j))))
+    return root
+
+
+def _root(t: Any) -> Any:
+    """Of a matrix whose value is triangular, although its derivatives are not."""
+    root = _triangular_root(constant(t))
+    return solving(root, lambda x: gemm(x, x) - t, lambda c: triangular_sylvester(root, False, root, False, c)[0])
+
+
+def _complex_schur_form(a: Any) -> Any:
+    """A real matrix goes through its real form, so that its real eigenvalues stay exactly real."""
+    t, u = schur_form(a)
+    if a.dtype.kind == "c":
+        return t, u
+    t, turn = schur_form(t.astype(np.complex128))
+    return t, gemm(u.astype(np.complex128), turn)
+
+
+def _logarithm(a: Any) -> Any:
+    """By inverse scaling and squaring: square roots bring the Schur form close to the identity."""
+    t, u = _complex_schur_form(a)
+    eigenvalues = diagonal(t)
+    if np.any(eigenvalues == 0):
+        raise AdjoinError("logarithms and fractional powers are not supported for singular matrices")
+    if a.dtype.kind == "f" and np.any((eigenvalues.imag == 0) & (eigenvalues.real < 0)):
+        raise AdjoinError(
+            "this real matrix has a negative eigenvalue, so the result is complex. Make the matrix complex."
+        )
+    root, scale = t + variation(gemm(gemm(adjoint(u), a.astype(t.dtype)), u)), 1.0
+    while scale < 2.0**1000 and np.linalg.norm(constant(root) - identity_like(t), 1) > LARGEST_STEP:
+        root, scale = _root(root), 2 * scale
+    step, total = root - identity_like(t), np.zeros(t.shape, t.dtype)
+    for node, weight in zip(np.array(NODES), np.array(WEIGHTS)):
+        below = (identity_like(t) + (1 + node) / 2 * step).mT
+        total += scale * weight / 2 * solve_rows(below, step, factorise(below)[0])
+    result = gemm(gemm(u, total), adjoint(u))
+    return result if a.dtype.kind == "c" else result.real
+
+
+@implements(linalg.logm)
+def logm(A: Any) -> Any:
+    return handed(_logarithm(in_double(square(matrix(A, True)))))
+
+
+@implements(linalg.fractional_matrix_power)
+def fractional_matrix_power(A: Any, t: Any) -> Any:
+    if np.ndim(t) or np.iscomplexobj(t):
+        raise TypeError("the exponent must be a real number")
+    if isinstance(t, (int, np.integer)) or is_static(t) and t == int(t):
+        return matrix_power(A, int(t))
+    return expm(t * logm(A))
 
 
 def _line(c: Any) -> Any:

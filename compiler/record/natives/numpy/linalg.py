@@ -113,14 +113,14 @@ def completed(first: Any, basis: Any) -> Any:
 
 
 def singular_triplets(a: Any, u0: Any, s0: Any, vh0: Any) -> Any:
-    """The compiler's rule serves for distinct values of a real matrix. All are eigenpairs of a larger one."""
+    """The compiler's rule serves for distinct values. All are eigenpairs of a larger one."""
     (m, n), k, tolerance = a.shape[-2:], s0.shape[-1], 100 * np.finfo(s0.dtype).eps * s0[..., :1]
     u, v, is_null = u0[..., :k], adjoint(vh0)[..., :k], s0 <= tolerance
     is_tied = (abs(s0[..., None] - s0[..., None, :]) <= tolerance[..., None]) & ~np.eye(k, dtype=bool)
     is_close = is_null.any() or (abs(np.diff(s0)) < 1e-3 * s0[..., 1:]).any()
-    if u0.dtype.kind == "f" and k == min(m, n) and (m + n > 2000 or not (is_tied.any() or is_close)):
+    if k == min(m, n) and (m + n > 2000 or not (is_tied.any() or is_close)):
         left, s, right = compiled(np.linalg.svd, [a, False], {})
-        u, v = left @ (constant(left).mT @ u), right.mT @ (constant(right) @ v)
+        u, v = left @ (adjoint(constant(left)) @ u), adjoint(right) @ (constant(right) @ v)
     elif a.ndim > 2:
         parts = zip(*[singular_triplets(*each) for each in zip(a, u0, s0, vh0)])
         return tuple([np.stack(each) for each in parts])
@@ -171,12 +171,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
         return opaque(np.linalg.qr, a, mode)
     q0, r0 = found = plain(np.linalg.qr, a, "reduced" if mode == "r" else mode)
     k = min(a.shape[-2:])
-    if a.dtype.kind == "c":  # these columns are orthonormal to start with, so Cholesky's method loses no accuracy
-        q = a[..., :k] @ np.linalg.inv(r0[..., :k, :k])
-        q = q @ np.linalg.inv(adjoint(np.linalg.cholesky(adjoint(q) @ q)))
-        r = np.triu(adjoint(q) @ a)
-    else:
-        q, r = compiled(np.linalg.qr, [a], {})
+    q, r = compiled(np.linalg.qr, [a], {})
     r = graft(r0, np.concatenate([r, r0[..., k:, :]], -2))
     return r if mode == "r" else type(found)(graft(constant(q0), completed(q, q0)), r)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from adjoin.compiler.record.compiled import compiled
 from adjoin.compiler.record.equations import Map, arbitrary, constant, followed, lost, settled, solved
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.natives.numpy.linalg import (
@@ -142,44 +143,15 @@ def _inverses(solver: Callable[..., Any], *matrices: Any) -> tuple[Map, Map]:
     return lambda q: solve(fixed, q), lambda q: solve([adjoint(x) for x in fixed], q)
 
 
-@models(linalg.solve_sylvester)
-def _sylvester(found: Any, a: Any, b: Any, q: Any) -> Any:
-    return solved(found, lambda x: a @ x + x @ b - q, *_inverses(linalg.solve_sylvester, a, b))
+def _for_each_of_a_stack(solver: Any) -> None:
+    """The compiler's library takes single matrices, and SciPy loops over stacks."""
+    looping = getattr(linalg._solvers, f"_{solver.__name__}", solver)
+    if hasattr(looping, "__wrapped__"):
+        stands_in(looping.__wrapped__)(lambda *args, **keywords: compiled(solver, args, keywords))
 
 
-@models(linalg.solve_continuous_lyapunov)
-def _lyapunov(found: Any, a: Any, q: Any) -> Any:
-    a, q = np.atleast_2d(a, q)
-    return _sylvester(found, a, adjoint(a), q)
-
-
-def _riccati(solver: Any, is_discrete: bool) -> None:
-    @models(getattr(linalg._solvers, f"_{solver.__name__}", solver))
-    def model(found: Any, a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None) -> Any:
-        a, b, q, r = np.atleast_2d(a, b, q, r)
-        s = np.zeros(b.shape) if s is None else np.atleast_2d(s)
-        if e is not None:
-            inverse = np.linalg.inv(np.atleast_2d(e))
-            a, q, s = a @ inverse, adjoint(inverse) @ q @ inverse, adjoint(inverse) @ s
-
-        def coupling(x: Any) -> Any:
-            return (adjoint(a) @ x if is_discrete else x) @ b + s
-
-        def gain(x: Any) -> Any:
-            return np.linalg.solve(r + adjoint(b) @ x @ b if is_discrete else r, adjoint(coupling(x)))
-
-        def residual(x: Any) -> Any:
-            error = (x - adjoint(a) @ x @ a if is_discrete else -adjoint(a) @ x - x @ a) + coupling(x) @ gain(x) - q
-            return (error + adjoint(error)) / 2
-
-        loop = adjoint(a - b @ gain(found))
-        if is_discrete:
-            return solved(found, residual, *_inverses(linalg.solve_discrete_lyapunov, loop))
-        return solved(found, residual, *_inverses(linalg.solve_continuous_lyapunov, -loop))
-
-
-_riccati(linalg.solve_continuous_are, False)
-_riccati(linalg.solve_discrete_are, True)
+for _name in ("sylvester", "continuous_lyapunov", "continuous_are", "discrete_are"):
+    _for_each_of_a_stack(getattr(linalg, f"solve_{_name}"))
 
 
 # Functions of matrices

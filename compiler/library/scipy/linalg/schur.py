@@ -1,0 +1,78 @@
+"""Schur forms, and derivatives by the equation that a matrix solves.
+
+The Schur form itself is never differentiated, so repeated eigenvalues and Jordan blocks do no harm.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from adjoin.compiler.library.base.core import (
+    Routine,
+    allocate,
+    elementwise,
+    highest_order,
+    invoke,
+    on_device,
+    primitive,
+    refuse,
+)
+from adjoin.compiler.library.base.matrices import constant
+
+
+def on_the_host_only() -> None:
+    if on_device():
+        refuse("matrix equations, logarithms and fractional powers are not supported on CUDA")
+
+
+GEES = Routine("gees", returns=(bool,))
+
+
+def schur_form(a: Any) -> Any:
+    """Constants `t` and `u`, where `a` is `u @ t @ adjoint(u)`. A real `t` has a 2 x 2 block for each complex pair."""
+    on_the_host_only()
+    t, u = allocate(a.shape, a.dtype), allocate(a.shape, a.dtype)
+    (failed,) = invoke(GEES, (constant(a),), (t, u))
+    if failed:
+        raise np.linalg.LinAlgError("Schur form not found. Possibly ill-conditioned.")
+    return t.mT, u.mT
+
+
+def _trsyl_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
+    return triangular_sylvester(*inputs[:4], tangents[4])[0].mT, None
+
+
+def _trsyl_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
+    left, is_left_adjoint, right, is_right_adjoint = inputs[:4]
+    d_c, _ = triangular_sylvester(left, not is_left_adjoint, right, not is_right_adjoint, cotangents[0].mT)
+    return None, None, None, None, d_c
+
+
+def _trsyl_series(inputs: Any, outputs: Any) -> Any:
+    return (None, None) if inputs[-1][4] is None else _trsyl_jvp(inputs[0], None, inputs[-1])
+
+
+TRSYL = Routine("trsyl", _trsyl_jvp, _trsyl_vjp, returns=(bool,), series=_trsyl_series)
+
+
+def triangular_sylvester(left: Any, is_left_adjoint: Any, right: Any, is_right_adjoint: Any, c: Any) -> Any:
+    """The `y` with `left @ y + y @ right == c`, for constant Schur forms or their adjoints, and whether it failed."""
+    y = allocate(c.shape[::-1], c.dtype)
+    (failed,) = invoke(TRSYL, (left, is_left_adjoint, right, is_right_adjoint, c), (y,))
+    return y.mT, failed
+
+
+def variation(a: Any) -> Any:
+    """Zeros, with the derivatives of `a`."""
+    return elementwise(lambda x: primitive("graft", 0, x), a)
+
+
+def solving(found: Any, residual: Any, solve: Any) -> Any:
+    """A copy of the constant `found`, with the derivatives that keep `residual` at zero.
+
+    `solve` inverts the residual's Jacobian at `found`. Each step of the chord method makes one more order right.
+    """
+    x = found.copy()
+    for _ in range(highest_order()):
+        x = x - solve(variation(residual(x)))
+    return x
