@@ -119,7 +119,7 @@ class Choice:
             self.groups |= dict.fromkeys(members, Group(members, sorted(outputs)))
 
     def _escaping(self, region: Region) -> set[Value]:
-        """What is used later, or what that is a view or a linear form of: the caller computes those itself."""
+        """What is used later, or what that is computed from, if the caller computes it again."""
         results = (value for op in region.ops for value in op.results)
         pending = [value for value in results if self.last_uses.get(value, -1) >= region.stop]
         found = set[Value]()

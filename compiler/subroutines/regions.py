@@ -64,7 +64,7 @@ class Region:
 
     def is_repeated(self, op: Op | None) -> bool:
         """Whether the caller makes this operation again after the call, from what that gives."""
-        return isinstance(op, (Linear, View, Reshape)) or op in self.loads
+        return is_indexing(op) or op in self.loads
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
