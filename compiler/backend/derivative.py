@@ -1,6 +1,7 @@
 """What the back end is given: a derivative's IR, and how that relates to the Python objects of a call."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from adjoin.compiler.base.errors import Site
 from adjoin.compiler.derive.event_counts import Watch
@@ -28,3 +29,11 @@ class Derivative:
     watch: Watch | None = None  # with one, further results follow the `kept` ones
     forward: Function | None = None
     reverse: Function | None = None
+
+
+class Kernel(NamedTuple):
+    """An emitted function of the sweeps, and the positions of the leaves that it takes."""
+
+    name: str
+    function: Function
+    leaves: list[int]

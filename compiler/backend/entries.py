@@ -10,7 +10,7 @@ import numpy as np
 
 from adjoin.compiler.backend import for_numba
 from adjoin.compiler.backend.arguments import BLOCKS, Arguments
-from adjoin.compiler.backend.derivative import Derivative
+from adjoin.compiler.backend.derivative import Derivative, Kernel
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.functions import write_functions
@@ -19,6 +19,7 @@ from adjoin.compiler.backend.module import Line, Module, Suite, quoted
 from adjoin.compiler.backend.origins import can_raise
 from adjoin.compiler.backend.repeats import starts_unmasked, sweep_decorators
 from adjoin.compiler.backend.statements import uses_tape
+from adjoin.compiler.backend.variables import used_parameters
 from adjoin.compiler.backend.wrapping import WIDTH
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.types import FLOAT, Type
@@ -37,7 +38,6 @@ TITLES = {
 }
 # What an entry takes before the arguments, or a standalone one after their tuple.
 LEADING = {"jvp": ["tangent"], "hvp": ["v"], "taylor": ["direction", "order"]}
-Kernel = tuple[str, Function]
 Named = dict[int, str]  # a variable for each position among the leaves or the results
 
 
@@ -96,8 +96,22 @@ class _Entry(Arguments):
             return []
         functions = finish(function, idioms=not self.module.device)
         wishes = [stem + suffix for suffix in (("_forward", "_reverse") if functions[1:] else ("_sweeps",))]
-        decorators = sweep_decorators(self.module, self.request, self.derivative, stem, len(functions), self.unmasked)
-        return list(zip(write_functions(self.module, functions, wishes, decorators), functions))
+        taken = self.drop_unused(functions[0])
+        decorators = sweep_decorators(
+            self.module, self.request, self.derivative, taken, stem, len(functions), self.unmasked
+        )
+        names = write_functions(self.module, functions, wishes, decorators)
+        return list(map(Kernel, names, functions, [taken, []]))
+
+    def drop_unused(self, function: Function) -> list[int]:
+        """Gives the positions of the leaves that stay parameters. A run nearby moves all that are differentiated."""
+        params, count = function.body.params, len(self.leaves)
+        needed = set(range(count) if self.module.device else used_parameters(function))
+        if self.derivative.watch:
+            needed.update(self.derivative.active, [] if self.interface.nudge is None else [self.interface.nudge])
+        taken = [k for k in range(count) if k in needed]
+        params[:count] = [params[k] for k in taken]
+        return taken
 
     # Running
 
@@ -106,7 +120,7 @@ class _Entry(Arguments):
 
     def run(self, kernel: Kernel, more: Sequence[str], results: Sequence[str], own_tape: bool = True) -> list[Line]:
         """A kernel takes the leaves and then `more`, but for a pullback's, which takes only those."""
-        name, function = kernel
+        name, function, taken = kernel
         leaves = [] if kernel in self.reverse[1:] else self.leaves
         args, lines = [leaf.name for leaf in leaves], list[Line]()
         for k, leaf in enumerate(leaves):
@@ -115,7 +129,7 @@ class _Entry(Arguments):
                 lines.append(f"{args[k]} = {leaf.name}.copy()")
         self.held = [arg for arg, leaf in zip(args, leaves) if leaf.type.is_array]
         taped = uses_tape(function.body.ops) or self.module.repeats and not own_tape
-        line = f"{name}({', '.join([*args, *more, *([self.tape] if taped else [])])})"
+        line = f"{name}({', '.join([*(args[k] for k in taken), *more, *([self.tape] if taped else [])])})"
         line = f"{', '.join(results)} = {line}" if results else line
         contexts = [f"{self.opened()} as {self.tape}"] if taped and own_tape else []
         if not self.module.compiled:

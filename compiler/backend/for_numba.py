@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.backend.arguments import Arguments, is_of_an_argument
-from adjoin.compiler.backend.derivative import Derivative
+from adjoin.compiler.backend.derivative import Derivative, Kernel
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.module import Module, quoted
 from adjoin.compiler.ir.nodes import Call, Function, Spread
@@ -25,15 +25,15 @@ class _Refused(Exception):
     """What a function gives, if `@njit` code cannot take that."""
 
 
-def decorator(entry: Arguments, derivative: Derivative, wrt: Any, sweeps: Sequence[tuple[str, Function]]) -> str:
+def decorator(entry: Arguments, derivative: Derivative, wrt: Any, sweeps: Sequence[Kernel]) -> str:
     """`wrt` is the structure of the gradient, and `sweeps` has the function that computes it, if that is wanted."""
     module = entry.module
     try:
         options = [_structure(module, _result(entry, wrt))]
     except _Refused as refused:
         return f"@{module.use('jittable')}(refused={quoted(str(refused))})"
-    if entry.request.mode in ("grad", "value_and_grad") and _can_be_direct(entry, sweeps[0][1]):
-        options.append(_direct(entry, derivative, wrt, sweeps[0][0]))
+    if entry.request.mode in ("grad", "value_and_grad") and _can_be_direct(entry, sweeps[0].function):
+        options.append(_direct(entry, derivative, wrt, sweeps[0]))
     return f"@{module.use('jittable')}({', '.join(options)})"
 
 
@@ -96,7 +96,7 @@ def _can_be_direct(entry: Arguments, function: Function) -> bool:
     return all(PART.fullmatch(re.sub(r"^__class_of__\((.*)\)$", r"\1", path)) for path in paths)
 
 
-def _direct(entry: Arguments, derivative: Derivative, wrt: Any, sweeps: str) -> str:
+def _direct(entry: Arguments, derivative: Derivative, wrt: Any, sweeps: Kernel) -> str:
     interface, module, watch = entry.interface, entry.module, derivative.watch
     sources = {leaf.name: entry.source(leaf) for leaf in interface.leaves}
     takes = (f"{quoted(sources[leaf.name])}: {module.numba_type(leaf.type)}" for leaf in interface.leaves)
@@ -107,7 +107,9 @@ def _direct(entry: Arguments, derivative: Derivative, wrt: Any, sweeps: str) -> 
         results = [*gradients, *values]
     else:
         results = [*(derivative.kept.index(slot.position) for slot in slots(interface.result)), *values, *gradients]
-    options = [sweeps, f"{{{', '.join(takes)}}}", str(results)]
+    options = [sweeps.name, f"{{{', '.join(takes)}}}", str(results)]
+    if unused := [k for k in range(len(interface.leaves)) if k not in sweeps.leaves]:
+        options.append(f"unused={unused}")
     if watch:
         options.append(f"counts={list(range(first - len(watch.events), first))}")
     conditions = [re.sub(r"(?<![.\w])\w+", lambda x: sources.get(x[0], x[0]), each) for each in interface.assumed]

@@ -15,7 +15,7 @@ from adjoin.compiler.backend.origins import raising, speaks_for_a_line
 from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, repeated_forms, sums
 from adjoin.compiler.backend.polling import polled_loops
 from adjoin.compiler.backend.statements import Statements, uses_tape
-from adjoin.compiler.backend.variables import Variables, atoms
+from adjoin.compiler.backend.variables import Variables, atoms, used_parameters
 from adjoin.compiler.base.code import External, Placeholder, concatenate
 from adjoin.compiler.ir.contents import is_buffer
 from adjoin.compiler.ir.nodes import (
@@ -32,7 +32,7 @@ from adjoin.compiler.ir.nodes import (
     Spread,
     Value,
 )
-from adjoin.compiler.ir.subroutines import Subroutine, subroutines
+from adjoin.compiler.ir.subroutines import Invoke, Subroutine, subroutines
 from adjoin.compiler.ir.types import Type
 from adjoin.compiler.parallel.offload import offload
 from adjoin.compiler.signature.names import Names
@@ -72,6 +72,7 @@ class Writer:
         self.polled, self.stripped = polled_loops(function) if module.compiled else (set(), set())
         self.recursions = {op.label: op for op in function.body.walk() if isinstance(op, Recursion)}
         self.recursion_names: dict[Label, str] = {}
+        self._used: dict[Subroutine, list[int]] = {}
         self._captures: dict[Op, list[Value]] = {}
 
     def captures(self, op: Op) -> list[Value]:
@@ -112,6 +113,8 @@ class Writer:
         def called(op: Op) -> list[Value] | None:
             if isinstance(op, (Recursion, Recur)):
                 return [*op.args, *self.captures(self.recursions[op.label])]
+            if isinstance(op, Invoke):
+                return [op.args[k] for k in self.used_by(op.callee)]
             if isinstance(op, (Launch, Spread)):
                 return [*op.args[:3], *self.captures(op)]
             return self.passed(op) if op in self.outlined and op is not own else None
@@ -196,6 +199,11 @@ class Writer:
             self.module.functions.append(self.define(name, "routine", params, op.body.ops, op.body.yields, op))
         return self.recursion_names[op.label]
 
+    def used_by(self, callee: Subroutine) -> list[int]:
+        if callee not in self._used:
+            self._used[callee] = used_parameters(callee.function)
+        return self._used[callee]
+
     def subroutine_function(self, callee: Subroutine) -> str:
         module = self.module
         if (key := (callee.key, callee.part)) not in module.shared:
@@ -206,7 +214,8 @@ class Writer:
             arrange(body, memory)
             writer = Writer(module, function, memory, [] if callee.part else [*body.yields, *body.params])
             module.shared[key] = name = self._subroutine_name(callee)
-            module.functions.append(writer.define(name, "subroutine", body.params, body.ops, body.yields))
+            params = [body.params[k] for k in self.used_by(callee)]
+            module.functions.append(writer.define(name, "subroutine", params, body.ops, body.yields))
         return module.shared[key]
 
     def _subroutine_name(self, callee: Subroutine) -> str:

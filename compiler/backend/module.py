@@ -25,7 +25,7 @@ from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import home_of
 from adjoin.runtime.structures import is_trusted
 
-IMPORT_WIDTH = 88  # beyond this, an import sorter with its default settings would complain
+IMPORT_WIDTH = 88  # beyond this, an import sorter with its default settings would put each name on a line of its own
 
 
 @dataclass
@@ -156,7 +156,8 @@ class Module:
         source = "adjoin.runtime.device" if self.device else "adjoin.runtime"
         runtime = f"from {source} import {', '.join(used)}"
         if len(runtime) > IMPORT_WIDTH:
-            runtime = f"from {source} import (\n" + "".join(f"{INDENT}{name},\n" for name in used) + ")"
+            rows = textwrap.indent(textwrap.fill(", ".join(used), WIDTH - len(INDENT)), INDENT)
+            runtime = f"from {source} import (  # isort: skip\n{rows}\n)"
         lines = [*header, "", *packages, runtime, *imports]
         if self.constants:
             lines += ["", *render(f"{name} = {text}" for name, text in self.constants.items())]

@@ -47,12 +47,12 @@ def _only_passes_on(function: Function) -> bool:
 
 
 def sweep_decorators(
-    module: Module, request: Request, derivative: Derivative, stem: str, count: int, unmasked: bool
+    module: Module, request: Request, derivative: Derivative, taken: list[int], stem: str, count: int, unmasked: bool
 ) -> list[str]:
-    """For a whole sweep, or for the two of a pullback."""
+    """For a whole sweep, or for the two of a pullback. It takes the leaves at the positions in `taken`."""
     if not module.repeats:
         return []
-    leaves = derivative.interface.leaves
+    leaves = [derivative.interface.leaves[k] for k in taken]
     options: dict[str, object] = {"leaves": len(leaves), "kept": len(derivative.kept)}
     if written := [k for k, leaf in enumerate(leaves) if leaf.written]:
         options["written"] = written
@@ -61,20 +61,20 @@ def sweep_decorators(
     if module.device:
         options["transfers"] = f"({module.use('to_host')}, {module.use('to_device')})"
     if derivative.watch:
-        options["watch"] = _watch(module, request, derivative)
+        options["watch"] = _watch(module, request, derivative, taken)
     # A Jacobian's two modes learn apart whether they need the tests for zero.
     wish = f"{stem.strip('_')}_{'sweep' if count == 1 else 'sweeps'}".upper()
     name = module.constant(wish, _call(module, "sweeps.Sweeps", options))
     return [f"@{name}.whole"] if count == 1 else [f"@{name}.forward", f"@{name}.reverse"]
 
 
-def _watch(module: Module, request: Request, derivative: Derivative) -> str:
+def _watch(module: Module, request: Request, derivative: Derivative, taken: list[int]) -> str:
     watch = derivative.watch
     assert watch is not None
     results = [*derivative.kept, *watch.results]
     events = [[kind, *(text for site in sites for text in (site.short, site.text))] for kind, sites in watch.events]
     options: dict[str, object] = {
-        "moved": derivative.active,
+        "moved": [taken.index(k) for k in derivative.active],
         "results": len(results),
         "values": [results.index(position) for position in derivative.outputs],
         "events": f"[{', '.join(tuple_text(map(quoted, event)) for event in events)}]",
@@ -82,7 +82,7 @@ def _watch(module: Module, request: Request, derivative: Derivative) -> str:
     if (order := 2 if request.mode in SECOND else request.order) > 1:
         options["order"] = order
     if derivative.interface.nudge is not None:
-        options["nudge"] = derivative.interface.nudge
+        options["nudge"] = taken.index(derivative.interface.nudge)
     if derivative.interface.communicates:
         options["communicates"] = True
     return module.constant("WATCH", _call(module, "singular.Watch", options))

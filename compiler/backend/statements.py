@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from adjoin.compiler.backend.comments import Note, Noted
-from adjoin.compiler.backend.expressions import AND, BIT_OR, SUM, Expressions, tuple_text
+from adjoin.compiler.backend.expressions import AND, ATOM, BIT_OR, SUM, Expressions, tuple_text
 from adjoin.compiler.backend.module import Line, Suite, quoted
 from adjoin.compiler.backend.origins import raising
 from adjoin.compiler.backend.polling import STRIP
@@ -84,6 +84,8 @@ class Statements:
                 lines.append(self.check([op, *alike]))
             elif isinstance(op, (Push, Pop)):
                 lines += map(self.stacked, self.fitting([op, *alike], self.stacked, MOST_STACKED))
+            elif isinstance(op, Dim):
+                lines += map(self.measured, self.fitting([op, *alike], self.measured, MOST_AT_ONCE))
             elif isinstance(op, Alloc) and not op.space:
                 lines += map(self.allocated, self.fitting([op, *alike], self.allocated, MOST_AT_ONCE))
             else:
@@ -94,8 +96,12 @@ class Statements:
         """Equal for operations that one statement can do, if they follow each other."""
         if isinstance(op, Check):
             return op.error, op.message, op.site and op.site.short, *op.args[:-1]
-        is_plain_array = isinstance(op, Alloc) and not op.space and self.variables.inlined.isdisjoint(op.args)
-        return type(op) if is_plain_array or isinstance(op, (Push, Pop)) else op
+        is_about_an_array = isinstance(op, Dim) or isinstance(op, Alloc) and not op.space
+        return (
+            type(op)
+            if is_about_an_array and self.variables.inlined.isdisjoint(op.args) or isinstance(op, (Push, Pop))
+            else op
+        )
 
     def paired(self, ops: Sequence[Op]) -> Iterator[Op]:
         """Leaves out each store of the value just computed, which `assign` makes: `x = x_tape[i] = ...`."""
@@ -147,9 +153,18 @@ class Statements:
         start, room = 0, WIDTH - len(INDENT) * (ops[0].block.depth - self.depth + 1)
         for stop in range(1, len(ops)):
             if stop - start == most or len(str(text(ops[start : stop + 1]))) > room:
-                yield ops[start:stop]
-                start = stop
+                is_shadow = stop - start > 1 and ops[stop].results and _is_shadow(ops[stop], ops[stop - 1])
+                yield ops[start : stop - bool(is_shadow)]
+                start = stop - bool(is_shadow)
         yield ops[start:]
+
+    def measured(self, ops: Sequence[Op]) -> Line:
+        array, texts = ops[0].args[0], [self.e.definition(op).text for op in ops]
+        shape = f"{self.e.operand(array).at(ATOM)}.shape"
+        is_whole = len(ops) > 1 and texts == [f"{shape}[{axis}]" for axis in range(len(array.shape))]
+        return self.assign(
+            [op.result for op in ops], shape if is_whole and not self.module.device else ", ".join(texts)
+        )[0]
 
     def allocated(self, ops: Sequence[Op]) -> Line:
         def call(op: Op) -> str:
@@ -236,6 +251,9 @@ class Statements:
         e, writer = self.e, self.writer
         if isinstance(op, Launch):
             return [e.call("launch", writer.loop_function(op), *e.all(self.variables.called(op) or ())).text]
+        if isinstance(op, Invoke):
+            given = [*e.all(self.variables.called(op) or ()), *(["tape"] if op.callee.taped else [])]
+            return self.assign(op.results, f"{writer.subroutine_function(op.callee)}({', '.join(given)})")
         if isinstance(op, Spread):
             given = e.all(self.variables.called(op) or ())
             return self.assign(op.results, e.call("spread", writer.loop_function(op), *given).text)
@@ -268,9 +286,6 @@ class Statements:
                 negated = applied(op.value, "neg") if op.add and op.value in self.variables.inlined else None
                 symbol = "-=" if negated else "+=" if op.add else "="
                 return [f"{e.element(op.array, op.indices)} {symbol} {e.operand((negated or [op.value])[0]).text}"]
-            case Invoke():
-                args_text = [*e.all(op.args), *(["tape"] if op.callee.taped else [])]
-                return self.assign(op.results, f"{writer.subroutine_function(op.callee)}({', '.join(args_text)})")
             case Call():
                 args_text = [*(["tape"] if op.callee.taped else []), *map(quoted, op.callee.words), *e.all(op.args)]
                 return self.assign(op.results, f"{writer.host_function(op)}({', '.join(args_text)})")
@@ -386,6 +401,10 @@ def _with(line: Line, note: Note | None) -> Line:
     noted = Noted(line)
     noted.note = note
     return noted
+
+
+def _is_shadow(op: Op, of: Op) -> bool:
+    return op.result.name == f"d_{of.result.name}"
 
 
 def _at_once(moves: Sequence[tuple[str, str]]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from adjoin.compiler.ir.nodes import (
     Block,
     Const,
     Dim,
+    Function,
     If,
     Linear,
     Load,
@@ -59,6 +60,17 @@ def atoms(value: Value) -> list[Value]:
 def _is_only_added(value: Value, user: Op | Block | None) -> bool:
     """`d_x[i] += ...` says as much as a variable for the cotangent would."""
     return isinstance(user, Store) and user.add and user.value is value and bool(user.site and user.site.reverse)
+
+
+def used_parameters(function: Function) -> list[int]:
+    """The positions of those that the emitted function reads. What an extent is known to equal is not written."""
+    used = set(function.body.yields)
+    ops = list(function.body.walk())
+    used.update(value for op in ops for block in op.blocks for value in block.yields)
+    for op in reversed(ops):
+        if not op.pure or not used.isdisjoint(op.results):
+            used.update(op.args[:1] if isinstance(op, Dim) else op.args)
+    return [k for k, param in enumerate(function.body.params) if param in used]
 
 
 def leaving(loop: Loop) -> tuple[If, int] | None:

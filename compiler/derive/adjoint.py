@@ -26,6 +26,7 @@ from adjoin.compiler.ir.nodes import (
     Block,
     Call,
     Const,
+    Description,
     Function,
     If,
     Label,
@@ -170,6 +171,8 @@ class Reverse:
         if value.type.is_array:
             self.b.assign(self.shadow(value), cotangent, add=True)
         else:
+            if value in self.cotangents and value.name and not isinstance(cotangent.op, Scalar):
+                cotangent.offer_name(Description(f"{derivative_name(value)}_term"))
             self.cotangents[value] = self.b.apply("add", self.cotangents.get(value, filler(value.type)), cotangent)
 
     def take(self, value: Value) -> Value:

@@ -66,6 +66,8 @@ def describe(function: Function) -> Function:
     for param in filter(_lacks_name, function.body.params):
         param.name = parts.name(param, param)
     for op in ops:
+        if isinstance(op, Loop) and op.exits and applied(op.body.yields[-1], "not"):
+            op.body.yields[-1].offer_name(Description("goes_on"))
         if isinstance(op, Store) and _lacks_name(array := origin(op.array)):
             array.name = parts.name(array, op.value)
         elif isinstance(op, Load):

@@ -13,7 +13,7 @@ from adjoin.compiler.ir.affine import affine, consequences, never_negative
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.extract import receive
 from adjoin.compiler.ir.naming import description
-from adjoin.compiler.ir.nodes import Alloc, Block, Check, Function, Map, Op, Value
+from adjoin.compiler.ir.nodes import Alloc, Block, Check, Function, Loop, Map, Op, Value
 from adjoin.compiler.ir.rewrite import Relocator
 from adjoin.compiler.ir.subroutines import Invoke, Subroutine, is_indexing
 from adjoin.compiler.subroutines.choice import Choice, Group, is_worth_a_look
@@ -80,7 +80,9 @@ class _Outliner(Relocator):
         b.site = self.moved(region.site)
         for array in arrays:
             is_zeroed = isinstance(array.op, Alloc) and array.op.zeroed
-            self.bind([array], [self.targets.get(array) or b.alloc(self.all(array.shape), array.type.dtype, is_zeroed)])
+            target = self.targets.get(array) or b.alloc(self.all(array.shape), array.type.dtype, is_zeroed)
+            target.offer_name(_successor_name(array))
+            self.bind([array], [target])
         args = self.made[group].arguments(self.all([*region.inputs, *arrays]))
         self.bind(numbers, b.add(Invoke(self.made[group]), args, [value.type for value in numbers]).results)
         for value in numbers:
@@ -117,6 +119,8 @@ class _Outliner(Relocator):
         given = receive(inner, [*inputs, *arrays], sorted(region.derived, key=lambda value: value.serial))
         for value in given:
             inner[value].name = region.names.get(value, value.name or description(value))
+        for array in arrays if len(group.regions) == 1 else ():
+            inner[array].name = _successor_name(array) or inner[array].name
         inner.targets = {array: inner.values.pop(array) for array in arrays}
         inner._copy(region.block, region.start, region.stop)
         for array, target in inner.targets.items():
@@ -133,3 +137,12 @@ def _differing_callers(group: Group) -> int:
     chains = [[(site.file, site.line) for site in reversed(callers(region.site))] for region in group.regions]
     common = itertools.takewhile(lambda lines: len(set(lines)) == 1, itertools.zip_longest(*chains))
     return len(callers(group.model.site)) - len(list(common))
+
+
+def _successor_name(array: Value) -> str:
+    """For the next value of a loop's variable. That says more to a caller than the callee's own word for it."""
+    loop = array.block.owner
+    carried = loop.carried() if isinstance(loop, Loop) else []
+    return next(
+        (f"{param.name}_new" for _, param, following, _ in carried if following is array and param.is_named), ""
+    )

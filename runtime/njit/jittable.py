@@ -31,13 +31,15 @@ _calls: list[Callable[..., Any]] = []  # known by their numbers, since Numba pic
 class Direct:
     """How to call the `sweeps` without the interpreter. The texts are over the parameters and the module's constants.
 
-    `takes` has the type of each of their arguments but the tape. `results` has the positions of those that the function
-    gives, and `counts` of those that count events. `fixed` tests what the types tell, and `when` what only a run can.
+    `takes` has the type of each number and array, and they are given all but the `unused`. `results` has the positions
+    of what the function returns, and `counts` of the counts of events. `fixed` tests what the types tell, and `when`
+    what only a run can.
     """
 
     sweeps: Any
     takes: Mapping[str, Any]
     results: Sequence[int]
+    unused: Sequence[int] = ()
     counts: Sequence[int] = ()
     when: str = "True"
     fixed: Callable[..., object] = lambda *args: None
@@ -164,7 +166,7 @@ class _Entry(Callee):
             items = "".join(f"{built(each)}, " for each in kind)
             return f"{known(kind.instance_class) if isinstance(kind, types.BaseNamedTuple) else ''}({items})"
 
-        args = [read(path, kind) for path, kind in direct.takes.items()]
+        args = [read(path, kind) for k, (path, kind) in enumerate(direct.takes.items()) if k not in direct.unused]
         lines = script.run(kernel, args, names, taped=kernel.py_func.__code__.co_argcount > len(args))
         lines += [f"if not ({' or '.join(names[k] for k in direct.counts) or False}):", f"    return {built(result)}"]
         return [f"if {direct.when}:", *(f"    {line}" for line in lines)]

@@ -78,7 +78,7 @@ def assign(t: Tracer, target: cst.BaseExpression, value: Any) -> None:
     if isinstance(target, cst.Name):
         name = expressions.identifier(t, target)
         value = numba_typing.as_declared(t, name, value)
-        if not t.frame.library:
+        if not t.frame.library and not variable_names.is_borrowed(value, t.site):
             variable_names.name(value, name, t.state)
         if t.frame.syntax and name in t.frame.syntax.globals and t.frame.cls is not iteration.Lazy:
             return python_calls.assign_global(t, name, value)

@@ -3,8 +3,10 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from adjoin.compiler.base.errors import Site
 from adjoin.compiler.frontend.state.values import Array, Frame, Key, Maybe, Number, Object, Vector
-from adjoin.compiler.ir.nodes import Description, If, Loop
+from adjoin.compiler.ir.nodes import Description, If, Loop, Scalar
+from adjoin.compiler.ir.types import INT
 
 State = Mapping[Object, Mapping[Any, Any]]
 FLAGS: dict[Hashable, str] = {Key.SKIP: "skipping", Key.BREAK: "stopped", Key.DONE: "returned"}
@@ -55,3 +57,13 @@ def name_argument(value: Any, function: str, parameter: str, state: State) -> No
         parameter = Description(parameter if len(parameter) > 2 else f"{function.strip('<_>')}_{parameter}")
     if parameter != "self" or function not in ("__init__", "__post_init__", "__new__"):
         name(value, parameter, state)
+
+
+def is_borrowed(value: Any, line: Site | None) -> bool:
+    """Whether a helper's line only reads an integer that its caller computed, as `n = len(x)` does."""
+    if not isinstance(value, Number) or value.ir.type is not INT or not isinstance(op := value.ir.op, Scalar):
+        return False
+    site = op.site
+    while site and line and site.function != line.function:
+        site = site.caller
+    return site is None
