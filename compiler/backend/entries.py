@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.functions import write_functions
 from adjoin.compiler.backend.literals import constant_text, structure_text
-from adjoin.compiler.backend.module import Line, Module, Suite, quoted
+from adjoin.compiler.backend.module import Line, Module, Suite, quoted, render
 from adjoin.compiler.backend.origins import can_raise
 from adjoin.compiler.backend.repeats import starts_unmasked, sweep_decorators
 from adjoin.compiler.backend.statements import uses_tape
@@ -74,7 +75,7 @@ class _Entry(Arguments):
             if mode == "vjp"
             else self.gradient
         )
-        body += run(*first)
+        body = self.without_idle_names([*body, *run(*first)])
         about = f'"""{TITLES[mode]} of {request.name} with respect to {", ".join(request.wrt)}."""'
         title = textwrap.wrap(about, WIDTH - 4, break_long_words=False)
         opens = module.dynamic and self.standalone and public
@@ -90,6 +91,12 @@ class _Entry(Arguments):
             module.functions.append(
                 [*session, Suite(f"def {name}({self.parameters(first, not public)}):", [*title, *body])]
             )
+
+    def without_idle_names(self, body: list[Line]) -> list[Line]:
+        """A leaf that the sweeps do not take is only checked."""
+        words = Counter(re.findall(r"\w+", "\n".join(render(body))))
+        idle = tuple(f"{leaf.name} = " for leaf in self.leaves if words[leaf.name] == 1)
+        return [x.partition(" = ")[2] if isinstance(x, str) and x.startswith(idle) else x for x in body]
 
     def kernels(self, function: Function | None, stem: str) -> list[Kernel]:
         if function is None:

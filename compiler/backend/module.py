@@ -158,6 +158,7 @@ class Module:
         if len(runtime) > IMPORT_WIDTH:
             rows = textwrap.indent(textwrap.fill(", ".join(used), WIDTH - len(INDENT)), INDENT)
             runtime = f"from {source} import (  # isort: skip\n{rows}\n)"
+            packages += [""] * bool(packages)
         lines = [*header, "", *packages, runtime, *imports]
         if self.constants:
             lines += ["", *render(f"{name} = {text}" for name, text in self.constants.items())]

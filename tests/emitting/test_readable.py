@@ -44,7 +44,7 @@ def sweeps(text):
 
 def test_names_are_the_users(text):
     names = {node.id for function in sweeps(text) for node in ast.walk(function) if isinstance(node, ast.Name)}
-    assert {"state_eta", "p_mu", "d_p_mu", "slope", "d_slope", "inv_slope_denominator"} <= names
+    assert {"state_eta", "p_mu", "slope", "d_slope", "inv_slope_denominator"} <= names
     assert not [name for name in names if re.fullmatch(r"(t|a|work|saved)_?\d*", name)]
     assert not [function.name for function in sweeps(text) if re.search(r"\d\d", function.name)]
 
