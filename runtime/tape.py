@@ -22,7 +22,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from adjoin.runtime.codegen.arrays import ALIGNMENT, Shape, array_type, byte_count
 from adjoin.runtime.codegen.host import call_python
-from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, make_array, native, size_of
+from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, call_rarely, make_array, native, size_of
 from adjoin.runtime.errors import TapeTooLarge
 from adjoin.runtime.headroom import free_memory
 
@@ -221,10 +221,14 @@ def _word(builder: Any, tape: Any, index: int) -> Any:
 
 def _take(context: Any, builder: Any, tape: Any, size: Any, start: int, end: int, method: str) -> Any:
     """The address of `size` bytes between two of the tape's words; `method` is called when they do not fit."""
-    room = builder.sub(builder.load(_word(builder, tape, end)), builder.load(_word(builder, tape, start)))
-    with builder.if_then(builder.icmp_signed("<", room, size), likely=False):
+
+    def grow(builder: Any, tape: Any, size: Any) -> None:
         owner = builder.inttoptr(TapeType.object_at(builder, tape), BYTES)
         call_python(context, builder, lambda api: api.object_getattr_string(owner, method), [(types.int64, size)])
+
+    room = builder.sub(builder.load(_word(builder, tape, end)), builder.load(_word(builder, tape, start)))
+    with builder.if_then(builder.icmp_signed("<", room, size), likely=False):
+        call_rarely(context, builder, method, grow, tape, size)
     address = builder.load(_word(builder, tape, start))
     builder.store(builder.add(address, size), _word(builder, tape, start))
     return address

@@ -141,7 +141,7 @@ def implementation(name: str, position: int, asked: str) -> tuple[Any, Any] | No
 
 def overloads_of(function: Any) -> list[tuple[str, int]]:
     """What `overload` takes, for each of the user's overloads of a function that Numba would try before its own."""
-    pairs, found = _overloads(), []
+    pairs, found = _overloads() if is_overloaded(function) else [], []
     for position, (target, chooser) in enumerate(pairs):
         if target is function:
             if not _is_users(chooser):

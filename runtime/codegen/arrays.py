@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, fail_if, make_array, native, size_of
 
 ALIGNMENT = 64
+SMALL, MOST_ON_THE_STACK = 512, 1 << 14  # bytes of one array, and of a function's
 Shape = tuple[int, ...]
 
 
@@ -30,11 +31,34 @@ def byte_count(context: Any, builder: Any, kind: Any, shape: Sequence[Any]) -> A
     return size
 
 
+def _on_the_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+    owner = context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT)
+    return context.nrt.meminfo_data(builder, owner), owner
+
+
+def _on_the_stack_if_small(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+    """The address of some bytes, and their owner. `malloc` takes longer than most loops over a small array."""
+    with builder.goto_entry_block():
+        slot = builder.alloca(BYTES.pointee, size=WORD(SMALL))
+        slot.align = 16
+    start = builder.block
+    with builder.if_then(builder.icmp_unsigned(">", size, WORD(SMALL))):
+        large, end = _on_the_heap(context, builder, size), builder.block
+    data, owner = builder.phi(BYTES), builder.phi(BYTES)
+    for joined, small, other in zip((data, owner), (slot, BYTES(None)), large):
+        joined.add_incoming(small, start)
+        joined.add_incoming(other, end)
+    return data, owner
+
+
 def _allocate(context: Any, builder: Any, signature: Any, args: Sequence[Any], zeroed: bool = False) -> Any:
     shape = cgutils.unpack_tuple(builder, args[0], len(signature.args[0]))
     size = byte_count(context, builder, signature.return_type, shape)
-    owner = context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT)
-    data = context.nrt.meminfo_data(builder, owner)
+    if getattr(builder, "is_private", False) and builder.stack_bytes + SMALL <= MOST_ON_THE_STACK:
+        builder.stack_bytes += SMALL
+        data, owner = _on_the_stack_if_small(context, builder, size)
+    else:
+        data, owner = _on_the_heap(context, builder, size)
     if zeroed:
         cgutils.memset(builder, data, size, 0)
     return make_array(context, builder, signature.return_type, data, shape, owner=owner)

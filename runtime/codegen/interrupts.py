@@ -4,6 +4,7 @@ Only Python's main thread handles signals. Threads that share one of its loops s
 """
 
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -14,9 +15,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 
-from adjoin.runtime.codegen.native import BYTES, WORD, call_c, native
+from adjoin.runtime.codegen.native import BYTES, WORD, call_c, call_rarely, native
 
 CLOCK = "_time64" if sys.platform == "win32" else "time"
 THREAD = ir.IntType(8 * ctypes.sizeof(ctypes.c_ulong))
@@ -97,22 +98,17 @@ def _write(builder: Any, position: int, value: Any) -> None:
     builder.store_atomic(value, _word(builder, position), "monotonic", 8)
 
 
-def _look(context: Any, module: Any) -> Any:
-    """A function of the time, which tells whether to go on (0), an exception is set (1), or a share is to stop (2)."""
-    if (function := module.globals.get("adjoin.look")) is not None:
-        return function
-    function = ir.Function(module, ir.FunctionType(WORD, [WORD]), "adjoin.look")
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    function.attributes.add("cold")
-    builder = ir.IRBuilder(function.append_basic_block())
+def _look(context: Any, builder: Any, now: Any) -> None:
+    """Raises if a signal's handler does, or if this thread runs a share that is to stop."""
     thread = builder.zext(call_c(builder, "PyThread_get_thread_ident", THREAD), WORD)
     is_launcher = builder.icmp_unsigned("==", thread, _read(builder, LAUNCHER))
     with builder.if_then(builder.icmp_unsigned("!=", thread, _read(builder, MAIN))):
         is_worker = cgutils.is_null(builder, call_c(builder, "PyGILState_GetThisThreadState", BYTES))
         stops = builder.and_(cgutils.is_not_null(builder, _read(builder, STOP)), builder.or_(is_worker, is_launcher))
-        builder.ret(builder.select(stops, WORD(2), WORD(0)))
-    _write(builder, SECOND, function.args[0])
+        with builder.if_then(stops):
+            context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
+        builder.ret(callconv.RETCODE_OK)
+    _write(builder, SECOND, now)
     api = context.get_python_api(builder)
     lock = api.gil_ensure()
     raised = cgutils.is_not_null(builder, call_c(builder, "PyErr_CheckSignals", ir.IntType(32)))
@@ -122,21 +118,17 @@ def _look(context: Any, module: Any) -> Any:
         api.gil_release(lock)
         _write(builder, STOP, WORD(1))
         _write(builder, SECOND, WORD(0))
-        builder.ret(WORD(2))
+        context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
     api.gil_release(lock)
-    builder.ret(builder.zext(raised, WORD))
-    return function
+    with builder.if_then(raised):
+        context.call_conv.return_exc(builder)
 
 
 def _read_clock(context: Any, builder: Any, passes: Any = None) -> None:
     """Looks for signals in each new second, and then sets the word at `passes` to zero."""
     now = call_c(builder, CLOCK, WORD, WORD.as_pointer()(None))
     with builder.if_then(builder.icmp_signed("!=", now, _read(builder, SECOND)), likely=False):
-        answer = builder.call(_look(context, builder.module), [now])
-        with builder.if_then(builder.icmp_signed("==", answer, WORD(1)), likely=False):
-            context.call_conv.return_exc(builder)
-        with builder.if_then(builder.icmp_signed("==", answer, WORD(2)), likely=False):
-            context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
+        call_rarely(context, builder, "look", functools.partial(_look, context), now)
         if passes is not None:
             has_ticked = builder.icmp_signed("==", now, _read(builder, SECOND))  # only the main thread ends a second
             builder.store(builder.select(has_ticked, WORD(0), builder.load(passes)), passes)

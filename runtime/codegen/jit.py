@@ -20,7 +20,6 @@ from numba.core import (
     bytecode,
     cgutils,
     compiler,
-    fastmathpass,
     funcdesc,
     imputils,
     interpreter,
@@ -37,10 +36,10 @@ from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.inference import Callee, Typing
 from adjoin.runtime.codegen.linking import LinkingLower
 from adjoin.runtime.codegen.loops import LoopHints
-from adjoin.runtime.codegen.native import BYTES, NATIVE, Builder, F, call_emitted, native, packed
+from adjoin.runtime.codegen.native import BYTES, NATIVE, RELAXED, Builder, F, call_emitted, native, packed, relax
 
-RELAXED = {"arcp", "contract"}
 LONG = 3_500  # statements of Numba's IR, of which an emitted line has about four
+TIGHT = 400  # likewise
 NAMES = Callee, types.Function, types.Module, types.NumberClass, types.TypeRef, types.NoneType, types.StringLiteral
 SUMS = {operator.iadd: "fadd", operator.isub: "fsub"}
 
@@ -81,6 +80,9 @@ class _Lower(LinkingLower):
     def pre_lower(self) -> None:
         super().pre_lower()
         self.hints = LoopHints(self.module, self.func_ir, self.graph, self.fndesc.typemap)
+        ends = (block.terminator for block in self.blocks.values())
+        returned = [end.value.name for end in ends if type(end) is ir.Return]
+        self.lasting = self.lifetimes.handed_to([*self.in_memory, *returned])
         # The function of its own comes first.
         size = sum(map(len, self.reads.values()))
         self.in_a_long_function = vars(self.module).setdefault("_adjoin_size", size) > LONG
@@ -92,8 +94,14 @@ class _Lower(LinkingLower):
             # One compilation serves every call, and LLVM is slow on huge functions.
             self.function.attributes.add("noinline")
         if self.flags.fastmath:
-            fastmathpass.FastFloatBinOpVisitor(RELAXED).visit_Function(self.function)
-            fastmathpass.FastFloatCallVisitor(RELAXED).visit_Function(self.function)
+            relax(self.function)
+
+    def enter(self, label: int) -> None:
+        """A routine or subroutine that has no loops may be called from a hot one."""
+        super().enter(label)
+        size = self.hints.innermost_size(label)
+        self.builder.is_hot = size is not None or self.flags.no_cpython_wrapper and not self.hints.loops
+        self.builder.is_tight = size is not None and size <= TIGHT
 
     def lower_inst(self, statement: Any) -> None:
         if statement in self.typing.operations:
@@ -109,8 +117,10 @@ class _Lower(LinkingLower):
             super().lower_inst(statement)
 
     def lower_assign(self, kind: Any, statement: Any) -> Any:
-        value = statement.value
+        value, name = statement.value, statement.target.name
         if type(value) is ir.Expr:
+            # A routine may be recursive, so its frame stays small.
+            self.builder.is_private = name not in self.lasting and not self.is_routine
             return self.lower_expr(kind, value)
         if type(value) in (ir.Const, ir.Global):
             return self._constant(kind, value.value)

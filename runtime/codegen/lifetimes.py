@@ -86,6 +86,7 @@ class Lifetimes:
         self._entering: dict[int, int] = defaultdict(int)
         self._dying: dict[Any, int] = {}
         self._replacing = set[Any]()
+        self._operands = defaultdict[str, list[str]](list)  # by variable, those from which it may get a reference
         self._find_owners(reads, counted, is_new)
         self._own = {name: self._bits[name] for name in self.owners}
         if self.owners:
@@ -93,6 +94,10 @@ class Lifetimes:
 
     def owns(self, name: str) -> bool:
         return name in self._own
+
+    def handed_to(self, names: Iterable[str]) -> set[str]:
+        """The variables whose references may end up in these."""
+        return _reached(names, self._operands)
 
     def dead_at(self, label: int) -> list[str]:
         """The owners that are alive on some way into a block, and not in it."""
@@ -120,6 +125,7 @@ class Lifetimes:
                 if type(statement) is ir.Assign and (target := statement.target.name) in counted:
                     for name in counted.intersection(names):
                         users[name].append(target)
+                        self._operands[target].append(name)
                     if type(statement.value) is ir.Var:
                         sources[target] += names
                     elif is_new(statement.value):

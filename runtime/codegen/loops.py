@@ -50,10 +50,16 @@ class LoopHints:
         steps = {header: next(function.blocks[header].find_exprs("iternext"), None) for header in self.loops}
         self.marks = {header: marks.get(step.loc.line) for header, step in steps.items() if step}
         self.groups = {header: _distinct(module) for header, mark in self.marks.items() if mark}
-        self.is_nested = any(loop.body & self.loops.keys() != {header} for header, loop in self.loops.items())
+        plain = [loop for loop in self.loops.values() if loop.body & self.loops.keys() == {loop.header}]
+        self.sizes = {loop.header: sum(len(function.blocks[label].body) for label in loop.body) for loop in plain}
+        self.is_nested = len(plain) < len(self.loops)
         self.summing, self.edges = set[int](), list[tuple[int, Any]]()
         inward = sorted(self.loops.values(), key=lambda loop: -len(loop.body))
         self.innermost = {label: loop.header for loop in inward for label in loop.body}
+
+    def innermost_size(self, label: int) -> int | None:
+        """The statements of the loop that a block is in, if that has no other loop in it."""
+        return self.sizes.get(self.innermost.get(label))
 
     def access(self, label: int, instructions: Sequence[Any]) -> None:
         if group := self.groups.get(self.innermost.get(label)):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils, fastmathpass
 from numba.core.imputils import lower_builtin
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
@@ -19,6 +19,7 @@ Codegen = Callable[[Any, Any, Any, Sequence[Any]], Any]
 WORD = ir.IntType(64)
 UNMASKED = "_adjoin_unmasked"  # marks a library in which `chain` makes no tests
 BYTES = ir.IntType(8).as_pointer()
+RELAXED = {"arcp", "contract"}
 NATIVE = "_adjoin_native"  # the attribute in which a function has its `Native`
 
 
@@ -63,18 +64,54 @@ def fail_if(context: Any, builder: Any, condition: Any, kind: type[Exception], m
 
 
 def call_emitted(context: Any, builder: Any, callee: Any, signature: Any, args: Sequence[Any]) -> Any:
-    """Call a function that has Numba's convention, and pass its exception on. Emitted code has no `try`."""
-    convention = context.call_conv
-    place = cgutils.alloca_once(builder, callee.function_type.args[0].pointee)
+    """Call a function that has Numba's convention, and pass its exception on."""
+    convention, places = context.call_conv, vars(builder).setdefault("_adjoin_results", {})
+    if (kind := callee.function_type.args[0].pointee) not in places:
+        places[kind] = cgutils.alloca_once(builder, kind)
+    exception = convention._get_excinfo_argument(builder.function)
     parts = convention._get_arg_packer(signature.args).as_arguments(builder, args)
-    code = builder.call(callee, [place, convention._get_excinfo_argument(builder.function), *parts])
+    code = builder.call(callee, [places[kind], exception, *parts])
     with builder.if_then(cgutils.is_not_null(builder, code), likely=False):
-        builder.ret(code)
-    return context.get_returned_value(builder, signature.return_type, builder.load(place))
+        if isinstance(builder, Builder):
+            builder.ret(code)
+        else:  # the user's code, which may have a `try`
+            status = convention._get_return_status(builder, code, builder.load(exception))
+            convention.return_status_propagate(builder, status)
+    return context.get_returned_value(builder, signature.return_type, builder.load(places[kind]))
+
+
+def helper(module: Any, name: str, prototype: Any, build: Callable[..., Any], *attributes: str) -> Any:
+    """A private function that a module has once. `build` takes a builder and the parameters, and gives the result."""
+    if (function := module.globals.get(f"adjoin.{name}")) is None:
+        function = ir.Function(module, prototype, f"adjoin.{name}")
+        function.linkage = "internal"
+        for attribute in attributes:
+            function.attributes.add(attribute)
+        builder = Builder(function.append_basic_block())
+        result = build(builder, *function.args)
+        builder.ret_void() if result is None else builder.ret(result)
+    return function
+
+
+def call_rarely(context: Any, builder: Any, name: str, build: Callable[..., None], *args: Any) -> None:
+    """Runs what `build` makes of some words, which may raise. It is kept out of line, so LLVM compiles it once."""
+
+    def body(builder: Any, result: Any, exception: Any, *args: Any) -> Any:
+        build(builder, *args)
+        return callconv.RETCODE_OK
+
+    signature = types.none(*[types.int64] * len(args))
+    prototype = context.call_conv.get_function_type(types.none, signature.args)
+    call_emitted(context, builder, helper(builder.module, name, prototype, body, "noinline", "cold"), signature, args)
 
 
 class Builder(ir.IRBuilder):
-    """Takes a field straight from where it was put in, which leaves LLVM much less to do."""
+    """For emitted code. It takes a field straight from where it was put in, which leaves LLVM much less to do."""
+
+    is_hot = True  # whether this may be part of an innermost loop
+    is_tight = True  # whether that loop is so short that one chain of operations can set its pace
+    is_private = False  # whether what this statement makes is dead before it runs again, and before the function ends
+    stack_bytes = 0  # of the arrays that it has put on the stack
 
     def extract_value(self, whole: Any, position: Any, name: str = "") -> Any:
         source = whole
@@ -83,6 +120,12 @@ class Builder(ir.IRBuilder):
                 return source.value
             source = source.aggregate
         return super().extract_value(whole, position, name)
+
+
+def relax(function: Any) -> None:
+    """Lets LLVM fuse a function's multiplications with additions, and divide by reciprocals."""
+    fastmathpass.FastFloatBinOpVisitor(RELAXED).visit_Function(function)
+    fastmathpass.FastFloatCallVisitor(RELAXED).visit_Function(function)
 
 
 def packed(builder: Any, kind: Any, fields: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@ Numba simplifies each function, and then runs two pipelines on the whole module.
 from typing import Any
 
 from llvmlite import binding
-from numba.core import codegen
+from numba.core import codegen, config
 
 
 class OptimisingLibrary(codegen.JITCodeLibrary):
@@ -21,5 +21,7 @@ class OptimisingLibrary(codegen.JITCodeLibrary):
         first.add_dead_arg_elimination_pass()
         first.add_refprune_pass(binding.RefPruneSubpasses.PER_BB)
         first.run(self._final_module, builder)
-        builder = self._codegen._pass_builder()
-        builder.getModulePassManager().run(self._final_module, builder)
+        builder = self._codegen._pass_builder(opt=min(config.OPT, 2))
+        main = builder.getModulePassManager()
+        main.add_refprune_pass(binding.RefPruneSubpasses.PER_BB)  # which drops the counting of null references
+        main.run(self._final_module, builder)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba import _dynfunc, config
-from numba.core import cgutils, compiler, sigutils
+from numba.core import compiler, sigutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher, cpu_target
@@ -21,7 +21,7 @@ from adjoin.runtime.codegen.contents import LINKED, Contents
 from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.jit import lower_into
 from adjoin.runtime.codegen.linking import Loading, Object, ObjectLibrary, linked
-from adjoin.runtime.codegen.native import UNMASKED, F, native
+from adjoin.runtime.codegen.native import UNMASKED, F, call_emitted, native
 
 Types = tuple[Any, ...]
 Unit = tuple[Any, Types, bool]  # a function, the types of its arguments, and whether it is unmasked
@@ -94,10 +94,7 @@ def _subroutine_address(function: Any, args: Types, unmasked: bool) -> int:
 def _call(context: Any, builder: Any, address: Any, signature: Any, args: Sequence[Any]) -> Any:
     convention = context.call_conv
     callee = builder.bitcast(address, convention.get_function_type(signature.return_type, signature.args).as_pointer())
-    status, result = convention.call_function(builder, callee, signature.return_type, signature.args, args)
-    with cgutils.if_unlikely(builder, status.is_error):
-        convention.return_status_propagate(builder, status)
-    return result
+    return call_emitted(context, builder, callee, signature, args)
 
 
 class _Dispatcher(CPUDispatcher):

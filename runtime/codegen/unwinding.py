@@ -10,7 +10,7 @@ from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler_machinery import register_pass
 
 from adjoin.runtime.codegen.lifetimes import Lifetimes, in_memory, reads_of
-from adjoin.runtime.codegen.native import BYTES, WORD
+from adjoin.runtime.codegen.native import BYTES, WORD, helper
 
 OWNER = types.MemInfoPointer(types.voidptr)
 MAY_LEAK = "numba_exception_output"  # on a path with this mark, Numba's optimiser lets reference counts go wrong
@@ -66,9 +66,7 @@ class UnwindingLower(lowering.Lower):
         self.pre_lower()
         entry = self.builder.block
         for label, statements in self.reads.items():
-            self.label = label
-            self.builder.position_at_end(self.blkmap[label])
-            self.loaded.clear()
+            self.enter(label)
             if type(statements[-1][0]) is not numba_ir.StaticRaise:
                 self._release(self.lifetimes.dead_at(label))
             for statement, _ in statements:
@@ -76,6 +74,11 @@ class UnwindingLower(lowering.Lower):
                 self._lower(statement)
         self.post_lower()
         return entry
+
+    def enter(self, label: int) -> None:
+        self.label = label
+        self.builder.position_at_end(self.blkmap[label])
+        self.loaded.clear()
 
     def _lower(self, statement: Any) -> None:
         dead = self.lifetimes.dead_after(statement) if self.count else []
@@ -162,18 +165,15 @@ class UnwindingLower(lowering.Lower):
 
 def _release_all(context: Any, module: Any) -> Any:
     """A function of a table and its length. Inlined and unrolled, it would bring the phi nodes back."""
-    if (function := module.globals.get("adjoin.release")) is not None:
-        return function
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [BYTES.as_pointer(), WORD]), "adjoin.release")
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    builder, (table, count) = ir.IRBuilder(function.append_basic_block()), function.args
-    with cgutils.for_range(builder, count) as loop:
-        reference = builder.load(builder.gep(table, [loop.index]))
-        with builder.if_then(cgutils.is_not_null(builder, reference)):
-            context.nrt.decref(builder, OWNER, reference)
-    builder.ret_void()
-    return function
+
+    def build(builder: Any, table: Any, count: Any) -> None:
+        with cgutils.for_range(builder, count) as loop:
+            reference = builder.load(builder.gep(table, [loop.index]))
+            with builder.if_then(cgutils.is_not_null(builder, reference)):
+                context.nrt.decref(builder, OWNER, reference)
+
+    prototype = ir.FunctionType(ir.VoidType(), [BYTES.as_pointer(), WORD])
+    return helper(module, "release", prototype, build, "noinline", "optsize")
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from adjoin.runtime.codegen.native import UNMASKED, WORD, Codegen, call_c, native
+from adjoin.runtime.codegen.native import UNMASKED, WORD, Codegen, call_c, helper, native, relax
 from adjoin.runtime.maths import elementary, series
 
 DOUBLE = ir.DoubleType()
@@ -39,7 +39,7 @@ def _chain(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> A
     if isinstance(kind, types.Float):
         # Masking the factors, not the product, leaves the product free to fuse with the sum that follows.
         factors = [builder.select(builder.fcmp_ordered("==", x, zero), zero, y) for x, y in (args[::-1], args)]
-        for factor in factors:
+        for factor in factors if getattr(builder, "is_tight", True) else ():
             # In scalar code a branch is then chosen, which keeps the test out of a recurrence's chain of operations.
             weights = ["branch_weights", *map(ir.IntType(32), (1, 2000))]
             factor.set_metadata("prof", builder.module.add_metadata(weights))
@@ -163,7 +163,21 @@ def _libm(name: str) -> Callable[..., Any]:
 
 
 def _inline(build: Callable[[elementary.Real], elementary.Real]) -> Callable[..., Any]:
-    return lambda context, builder, x: build(elementary.Real(builder, x)).value
+    """A hot loop gets a copy, so that it can be vectorised. Other code shares one."""
+
+    def call(context: Any, builder: Any, x: Any) -> Any:
+        def body(builder: Any, x: Any) -> Any:
+            result = build(elementary.Real(builder, x)).value
+            if context.fastmath:
+                relax(builder.function)
+            return result
+
+        is_hot = getattr(builder, "is_hot", True)
+        name = f"{build.__name__}.{is_hot}.{bool(context.fastmath)}"
+        attribute = "alwaysinline" if is_hot else "noinline"
+        return builder.call(helper(builder.module, name, ir.FunctionType(DOUBLE, [DOUBLE]), body, attribute), [x])
+
+    return call
 
 
 def _elementary(ufunc: np.ufunc, build: Callable[..., Any]) -> Callable[..., Any]:

@@ -67,6 +67,11 @@ def statements(suite: cst.BaseSuite | cst.Else | cst.If | None) -> Sequence[Stat
     return found
 
 
+@functools.lru_cache(maxsize=1024)
+def has_lambda(node: cst.CSTNode) -> bool:
+    return any(type(each) is cst.Lambda for each in descendants(node))
+
+
 def blocks_of(node: Statement) -> list[Sequence[Statement]]:
     """The blocks of a branch, a loop or a `match`."""
     if isinstance(node, cst.Match):
@@ -85,7 +90,9 @@ def always_leaves(block: Sequence[Statement]) -> bool:
 
 def _bound_by(node: cst.CSTNode) -> list[str]:
     """The names that a node makes local to its function."""
-    match node if type(node) in BINDERS else None:
+    if type(node) not in BINDERS:  # quicker than the patterns
+        return []
+    match node:
         case cst.Parameters():
             every = *node.posonly_params, *node.params, node.star_arg, *node.kwonly_params, node.star_kwarg
             return [each.name.value for each in every if isinstance(each, cst.Param)]

@@ -9,7 +9,7 @@ import libcst as cst
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import layout
-from adjoin.compiler.frontend.parsing.syntax import descendants
+from adjoin.compiler.frontend.parsing.syntax import has_lambda
 from adjoin.compiler.frontend.python import (
     attributes,
     calls,
@@ -349,7 +349,7 @@ def _generate(
 ) -> None:
     consumer = t.frame
     # A frame for each item keeps the loops from carrying its variables, but a lambda must see them change.
-    late = any(isinstance(each, cst.Lambda) for each in descendants(node))
+    late = has_lambda(node)
 
     def computed(part: Callable[[], Any]) -> Any:
         return exceptions.in_generator(t, part) if isinstance(node, cst.GeneratorExp) else part()
