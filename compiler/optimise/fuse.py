@@ -33,7 +33,7 @@ MOST_REPEATED_OPS, MOST_PLACES = 3, 4
 
 
 def fuse(function: Function) -> Function:
-    while fused := _Plan(function).choose():
+    while any(isinstance(op, Map) for op in function.body.walk()) and (fused := _Plan(function).choose()):
         function = remove_dead(_Fuse(fused).run(function))
     return function
 

@@ -30,16 +30,21 @@ from adjoin.compiler.ir.rewrite import Rewriter
 
 
 def hoist(function: Function) -> Function:
+    hoister = _Hoist()
+    function = hoister.run(function)
     # What is moved is defined out of order, which weakens proofs until the function is copied again.
-    return Rewriter().run(_Hoist().run(function))
+    return Rewriter().run(function) if hoister.has_moved else function
 
 
 def hoist_allocations(function: Function) -> Function:
     """The last pass: an array that is used again in each iteration is no longer new, as derivatives need it to be."""
-    return _HoistAllocations(Memory(function)).run(function)
+    hoister = _HoistAllocations(Memory(function))
+    return hoister.run(function) if hoister.moved else function
 
 
 class _Hoist(Rewriter):
+    has_moved = False
+
     def begin(self, function: Function) -> None:
         memory = Memory(function)
         written = memory.writers
@@ -93,6 +98,7 @@ class _Hoist(Rewriter):
             else:
                 kept.append(op)
                 is_first &= op.pure or isinstance(op, Load)
+        self.has_moved |= len(kept) < len(loop.body.ops)
         loop.body.ops = kept
 
     def _extremes(self, loop: Loop, check: Check) -> list[Value] | None:

@@ -12,12 +12,14 @@ from adjoin.compiler.ir.types import INT
 
 
 def simplify_integers(function: Function) -> Function:
-    _mark_signs(function)
-    return _Counters().run(function)
+    return _Counters().run(function) if _mark_signs(function) else function
 
 
-def _mark_signs(function: Function) -> None:
-    """Assumes that none is negative, and withdraws that wherever a value that flows in might be."""
+def _mark_signs(function: Function) -> bool:
+    """Assumes that none is negative, and withdraws that where a value that flows in might be.
+
+    Tells whether any integer is handed on.
+    """
     edges = [
         (source, target)
         for source, target in flows(function)
@@ -31,6 +33,7 @@ def _mark_signs(function: Function) -> None:
         for source, target in edges:
             if target.facts and not (never_negative(affine(source)) and _grows_slowly(source)):
                 target.facts, changed = (), True
+    return bool(edges)
 
 
 def _grows_slowly(value: Value) -> bool:

@@ -36,7 +36,9 @@ Cell = tuple[Value, ...]  # an array, then constant indices
 
 
 def unroll(function: Function) -> Function:
-    return _Unroll().run(function)
+    loops = (op for op in function.body.walk() if isinstance(op, Loop))
+    is_wanted = any((affine(loop.stop) - affine(loop.start)).constant is not None for loop in loops)
+    return _Unroll().run(function) if is_wanted else function
 
 
 def scalarise(function: Function) -> Function:

@@ -26,7 +26,9 @@ def run_forward(function: Function) -> Function:
 
 
 def gather(function: Function) -> Function:
-    return _Gather(Memory(function)).run(function)
+    gatherer = _Gather(Memory(function))
+    is_wanted = any(isinstance(op, Loop) and gatherer.rows(op) for op in function.body.walk())
+    return gatherer.run(function) if is_wanted else function
 
 
 def _commutes(loop: Loop, memory: Memory) -> bool:
@@ -46,7 +48,7 @@ class _Gather(Rewriter):
         self.memory = memory
         self.held: dict[Op, list[Value]] = {}
 
-    def _rows(self, loop: Loop) -> dict[Row, dict[int, list[Store]]]:
+    def rows(self, loop: Loop) -> dict[Row, dict[int, list[Store]]]:
         """The additions along each row by their offsets, for rows that get more than one."""
         rows: dict[Row, dict[int, list[Store]]] = {}
         if (
@@ -70,7 +72,7 @@ class _Gather(Rewriter):
     def visit(self, op: Op) -> None:
         if op in self.held:
             self.held[op].append(self[op.args[-1]])
-        elif isinstance(op, Loop) and (rows := self._rows(op)):
+        elif isinstance(op, Loop) and (rows := self.rows(op)):
             self._pipeline(op, rows)
         else:
             super().visit(op)

@@ -11,7 +11,14 @@ from adjoin.compiler.ir.rewrite import Rewriter
 
 
 def skip_zeros(function: Function) -> Function:
-    return _Skip().run(function)
+    blocks = [function.body, *(block for op in function.body.walk() for block in op.blocks)]
+    is_wanted = any(_skips(block, position) for block in blocks for position in range(len(block.ops)))
+    return _Skip().run(function) if is_wanted else function
+
+
+def _skips(block: Block, position: int) -> bool:
+    op = block.ops[position]
+    return isinstance(op, If) and any(_vanishes(op, arm, block.ops[position + 1 :]) for arm in op.blocks)
 
 
 def _vanishes(branch: If, arm: Block, rest: Sequence[Op]) -> bool:
@@ -42,8 +49,8 @@ def _scales(op: Op, zeros: set[Value]) -> bool:
 class _Skip(Rewriter):
     def block(self, block: Block) -> list[Value]:
         for position, op in enumerate(block.ops):
-            rest = block.ops[position + 1 :]
-            if isinstance(op, If) and any(_vanishes(op, arm, rest) for arm in op.blocks):
+            if _skips(block, position):
+                rest = block.ops[position + 1 :]
                 own = [value for value in block.yields if value.block is block]
 
                 def finish(arm: Block) -> list[Value]:

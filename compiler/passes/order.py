@@ -36,6 +36,7 @@ class Pass:
     required: bool = False  # it cannot be disabled
     device: bool | None = None  # True: it runs only for CUDA. False: only for a CPU
     bounded: bool | None = None  # True: it runs only under a memory bound. False: only without one
+    copies: bool = False  # it gives a new function, unless it has changed nothing
 
     def suits(self, device: bool, bounded: bool) -> bool:
         return self.device in (None, device) and self.bounded in (None, bounded)
@@ -43,28 +44,28 @@ class Pass:
 
 SIMPLIFY = Pass("simplify", lambda function: Rewriter().run(function))
 DEAD = Pass("dead", remove_dead)
-BUFFERS = Pass("buffers", reuse_buffers)
-FUSE = Pass("fuse", fuse)
+BUFFERS = Pass("buffers", reuse_buffers, copies=True)
+FUSE = Pass("fuse", fuse, copies=True)
 LOWER = Pass("lower", lower_maps, required=True)
-UNROLL = Pass("unroll", unroll)
+UNROLL = Pass("unroll", unroll, copies=True)
 LOOP_STATE = Pass("loop_state", settle_states, required=True, bounded=True)
-SCALARISE = Pass("scalarise", scalarise)
+SCALARISE = Pass("scalarise", scalarise, copies=True)
 INDUCTION = Pass("induction", simplify_integers)
 HOIST = Pass("hoist", hoist)
-LOCALISE = Pass("localise", localise)
-COPIES = Pass("copies", elide_copies)
-MARKERS = Pass("markers", drop_markers, required=True)
-ZERO_BRANCHES = Pass("zero_branches", skip_zeros)
-ACCUMULATORS = Pass("accumulators", widen_accumulators, required=True)
+LOCALISE = Pass("localise", localise, copies=True)
+COPIES = Pass("copies", elide_copies, copies=True)
+MARKERS = Pass("markers", drop_markers, required=True, copies=True)
+ZERO_BRANCHES = Pass("zero_branches", skip_zeros, copies=True)
+ACCUMULATORS = Pass("accumulators", widen_accumulators, required=True, copies=True)
 NAMES = Pass("names", describe, required=True)
-HALF_POWERS = Pass("half_powers", take_roots)
+HALF_POWERS = Pass("half_powers", take_roots, copies=True)
 # On a device, stencils are gathered by other means, and each thread needs its own scratch arrays.
 THREADS = Pass("threads", spread, device=False)
 FORWARD = Pass("forward", run_forward, device=False)
-PEEL = Pass("peel", peel_loops, device=False)
-GATHER = Pass("gather", gather, device=False)
-JAM = Pass("unroll_and_jam", unroll_and_jam, device=False, bounded=False)
-ALLOCATIONS = Pass("allocations", hoist_allocations, device=False)
+PEEL = Pass("peel", peel_loops, device=False, copies=True)
+GATHER = Pass("gather", gather, device=False, copies=True)
+JAM = Pass("unroll_and_jam", unroll_and_jam, device=False, bounded=False, copies=True)
+ALLOCATIONS = Pass("allocations", hoist_allocations, device=False, copies=True)
 PARALLELISE = Pass("parallelise", parallelise, required=True, device=True)
 SCATTER_TO_GATHER = Pass("scatter_to_gather", scatter_to_gather, required=True, device=True)
 SINGLE_WRITER = Pass("single_writer", keep_one_writer, required=True, device=True)

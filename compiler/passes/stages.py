@@ -67,10 +67,14 @@ class Stages:
         return function
 
     def optimise(self, function: Function, passes: Sequence[Pass]) -> Function:
+        pruned = None  # the function, as long as it is known to have nothing dead
         for each in passes:
             wanted = each.required or each.name not in self.disabled
             if wanted and each.suits(self.device, self.memory is not None):
-                function = self.checked(each.name, each.run(function))
+                if each is not DEAD or function is not pruned:
+                    function = each.run(function)
+                function = self.checked(each.name, function)
+                pruned = function if each is DEAD else pruned if each.copies else None
         return function
 
     def forward(self, function: Function, wrt: Positions, outputs: Positions, kept: Positions, order: int) -> Function:

@@ -1,5 +1,6 @@
 """Runs the user's code for a limited time, and only while it needs no compiler."""
 
+import functools
 import sys
 import time
 import warnings
@@ -29,6 +30,10 @@ def within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
     """
     end, is_importing = time.perf_counter() + seconds, False
 
+    @functools.cache
+    def is_a_library(name: str) -> bool:
+        return name in sys.modules and is_trusted(sys.modules[name])
+
     def in_import(frame: FrameType, kind: str, _: object) -> Any:
         nonlocal is_importing
         is_importing = kind != "return"
@@ -46,7 +51,7 @@ def within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
             return in_import(frame, kind, None)
         if name.startswith(COMPILERS) and name != MARKERS:
             raise Abandoned
-        return None if name in sys.modules and is_trusted(sys.modules[name]) else on_line
+        return None if is_a_library(name) else on_line
 
     # With the lock, two threads cannot put back each other's filters. With no collection, no finaliser is abandoned.
     with compiling(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):

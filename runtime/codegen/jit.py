@@ -44,6 +44,12 @@ NAMES = Callee, types.Function, types.Module, types.NumberClass, types.TypeRef, 
 SUMS = {operator.iadd: "fadd", operator.isub: "fsub"}
 
 
+class _Reader(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, function: Any) -> Any:
+        """Of what Numba mends after reading the bytecode, emitted code has only long tuples."""
+        return interpreter.peep_hole_list_to_tuple(function)
+
+
 class _Lower(LinkingLower):
     def __init__(self, context: Any, library: Any, description: Any, typing: Typing, module: Any) -> None:
         """A routine goes into its caller's `module`."""
@@ -261,7 +267,7 @@ def _lower(library: Any, module: Any, function: Any, args: tuple[Any, ...], resu
         _flags(function.exact, function.disjoint, wrapped),
     )
     with targetconfig.ConfigStack().enter(flags):
-        typing = Typing(interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity)), args, result)
+        typing = Typing(_Reader(identity).interpret(bytecode.ByteCode(identity)), args, result)
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             *(typing.function, typing.types, typing.result, typing.signatures),
             mangler=lambda name, args, abi_tags, uid: itanium_mangler.mangle(name, (), uid=uid),
