@@ -1,6 +1,6 @@
 """Chooses the regions of a traced function that become subroutines.
 
-A call is taken out if it is large and made from several places, or if the program is large. What is still too long
+A call is taken out if the program is large, or if much of it is copies of that call. What is still too long
 after that is cut into sections. Guarantees of each region that is chosen what `Subroutine` promises, and that the
 caller can allocate the arrays that it gives.
 """
@@ -28,7 +28,8 @@ class Sizes:
 
     marked: int = 40  # the tracer marks no call that is smaller
     scalar: int = 100  # nor is a call without loops taken out, unless it has so many
-    large_program: int = 1200  # in a smaller one, only what is shared is taken out
+    large_program: int = 1200
+    saved: int = 500  # in a smaller one, a call is taken out only if sharing it saves so many
     longest: int = 500  # of a function in a large program, beside its calls
     shortest: int = 150  # of the parts that it is cut into
     call: int = 4
@@ -80,7 +81,8 @@ def is_large_program(function: Function) -> bool:
 def is_worth_a_look(function: Function) -> bool:
     """A quick test, which most small programs fail."""
     calls = collections.Counter(op.function for op in function.body.walk() if isinstance(op, Enter))
-    return max(calls.values(), default=0) > 1 or is_large_program(function)
+    is_shared = max(calls.values(), default=0) > 1
+    return is_shared and size_of(function.body.walk()) > SIZES.saved or is_large_program(function)
 
 
 class Choice:
@@ -219,7 +221,8 @@ class Choice:
             sections = len(self.sections)
             size = self._plan(region.block, region.start, region.stop, len(group.regions))
             least = SIZES.marked if any(op.repeats for op in region.walk()) else SIZES.scalar
-            is_wanted = size >= least and (self.is_large or len(group.regions) > copies)
+            saved = size * (len(group.regions) - copies)
+            is_wanted = size >= least and (self.is_large or saved >= SIZES.saved)
             if not (is_possible and (is_wanted or len(self.sections) > sections)):
                 return size
             group.model = region
