@@ -145,8 +145,12 @@ class Extents:
 
 
 def _unclamped(value: Value) -> Affine:
-    args = applied(value, "max")
-    return affine(args[0] if args and args[1] is ZERO else value)
+    """An extent without the `max` that keeps it from being negative. `max(n, 0) - 1` is then `n - 1` too."""
+    form = affine(value)
+    if len(form.terms) == 1 and form.terms[0][1] == 1 and form.offset <= 0:
+        if (args := applied(form.terms[0][0], "max")) and args[1] is ZERO:
+            return _unclamped(args[0]) + form.offset
+    return form
 
 
 def _contains(value: Value, symbol: Value) -> bool:
