@@ -83,7 +83,9 @@ def test_prange_keeps_a_parallel_adjoint(function, args, way, launches):
     assert all(np.array_equal(each, found[0]) for each in found)
     text = source(function, "vjp", *args)
     assert forward and len(launches) > forward and min(launches) > 1
-    assert way in text and {"spread(" in line for line in re.findall(r"# .* prange.*\n(.*)", text)} == {True}
+    shared = re.findall(r"^@threaded.*?\n\n", text, re.MULTILINE | re.DOTALL)
+    loops = [len(re.findall(r"for \w+ in .*# .*prange", each)) for each in (text, "".join(shared))]
+    assert way in text and loops[0] == loops[1] >= 2
 
 
 def test_array_expressions_are_shared(launches):
