@@ -16,7 +16,7 @@ from adjoin import AdjoinError, differentiate
 BACKEND = os.environ.get("ADJOIN_TEST_BACKEND", "python")
 # Unless it is to be thorough, the suite takes samples of what is slow, such as higher derivatives.
 THOROUGH = bool(os.environ.get("ADJOIN_TEST_THOROUGH"))
-HIGHER_EVERY = 1 if THOROUGH else 60
+HIGHER_EVERY = 1 if THOROUGH else 30
 
 
 def sample(items, every, start=0):

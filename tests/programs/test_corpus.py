@@ -51,13 +51,13 @@ def test_case(case):
     run(case, BACKEND)
 
 
-@pytest.mark.parametrize("case", sample(SHORT, 2))
+@pytest.mark.parametrize("case", SHORT)
 def test_case_without_optimisations(case, monkeypatch):
     monkeypatch.setenv("ADJOIN_DISABLE", ",".join([*OPTIONAL, "record"]))
     run(case, "python")
 
 
-@pytest.mark.parametrize("case", sample(SHORT, 18))
+@pytest.mark.parametrize("case", sample(SHORT, 9))
 def test_case_compiled(case):
     run(case, "cpu")
 

@@ -33,7 +33,7 @@ def test_compiled(name):
 def test_no_optimisation_changes_the_gradient(name, monkeypatch):
     workload, inputs = small(name)
     gradients = []
-    singly = () if name in PROGRAMS else sample(OPTIONAL, 6, NAMES.index(name))  # whole programs are slow to compile
+    singly = () if name in PROGRAMS else sample(OPTIONAL, 3, NAMES.index(name))  # whole programs are slow to compile
     for left_out in ("", ",".join(OPTIONAL), *singly):
         monkeypatch.setenv("ADJOIN_DISABLE", f"{left_out},record")
         found = differentiate(workload.objective, workload.WRT, backend="python").grad(**inputs)
