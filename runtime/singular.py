@@ -181,7 +181,10 @@ class _Point:
         return _like(verdict.limits, judged) if verdict.removable.any() else judged
 
     def _fits_differences(self, derivatives: Sequence[Any], seeds: Seeds) -> bool:
-        """Whether some step bears each derivative out. A jump nearby spoils the longer ones, and noise the shorter."""
+        """Whether some step bears each derivative out. A jump nearby spoils the longer ones, and noise the shorter.
+
+        Two that miss it by the same amount refute it, since a step within a search's tolerance finds no slope either.
+        """
         if self.watch.order > 1 or self.watch.nested:
             return False
         values, direction = self._values(self.results), self._direction(0)
@@ -192,7 +195,7 @@ class _Point:
         else:
             terms = (_vector(_summed(derivatives, direction)).conj() * _vector(direction)).real
             unit, claims, weights = 1.0, terms.sum(keepdims=True), _vector(_summed(seeds.arrays, values))
-        probe, fits = self._probe(direction), np.zeros(claims.shape, bool)
+        probe, fits, earlier = self._probe(direction), np.zeros(claims.shape, bool), list[Vector]()
         size = abs(self.here.values if weights is None else weights * self.here.values).max(initial=0)
         least = 1e-4 * abs(claims).max(initial=0) + 10 * self.ladder.tolerance * size * unit
         for step in DIFFERENCE_STEPS if unit else ():
@@ -204,6 +207,9 @@ class _Point:
             fits |= ~(abs(misses) > least)
             if fits.all():
                 return True
+            if any((~fits & (3 * abs(misses - each) < abs(misses))).any() for each in earlier):
+                return False
+            earlier.append(misses)
         return not unit
 
 
