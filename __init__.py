@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from adjoin.compiler.api import differentiate
     from adjoin.compiler.api.shorthands import derivative, grad, hessian, jacobian, value_and_grad
+    from adjoin.compiler.api.vmap import vmap
     from adjoin.compiler.autodiff.annotations import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse
     from adjoin.compiler.autodiff.call import autodiff
     from adjoin.compiler.bridges.jax import to_jax
@@ -26,6 +27,7 @@ _HOMES = {
     "autodiff": "compiler.autodiff.call",
     "differentiate": "compiler.api",
     "flatten": "compiler.signature.pytree",
+    "vmap": "compiler.api.vmap",
     "to_jax": "compiler.bridges.jax",
     "to_torch": "compiler.bridges.torch",
     **dict.fromkeys(
@@ -56,6 +58,7 @@ __all__ = [
     "to_torch",
     "value_and_grad",
     "vjp_rule",
+    "vmap",
 ]
 
 

@@ -42,12 +42,14 @@ from adjoin.runtime.maths.mathlib import (
     zeta,
 )
 from adjoin.runtime.njit.jittable import Direct, jittable
+from adjoin.runtime.sparsity import patterns
 from adjoin.runtime.tape import box, mark, pop, push, release, reserve, reserve_zeros, rewind, unbox
 
 __all__ = [
     "entry",
     "interpreted",
     "jacobians",
+    "patterns",
     "progress",
     "schedules",
     "singular",

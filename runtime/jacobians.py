@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.sparsity.assembly import Sparsity as Sparsity
 
 Array = NDArray[Any]
 # From the width and the inputs' directions, to what the function returns beside its result, and the outputs' tangents.
@@ -20,6 +21,10 @@ Forward = Callable[..., tuple[Any, Sequence[Array]]]
 # From the width, to the same extras, the outputs, and a function from the outputs' directions to the inputs'.
 Reverse = Callable[[int], tuple[Any, Sequence[Any], Callable[..., Sequence[Array]]]]
 WIDEST = 16
+NOT_HOLOMORPHIC = (
+    "the function is not holomorphic at this point, as where it takes abs, conj, or a real or an imaginary part\n"
+    "Leave out holomorphic=True, and pass the real and imaginary parts or use jvp."
+)
 
 
 def dense(
@@ -28,10 +33,12 @@ def dense(
     reverse: Reverse | None = None,
     at_once: bool = False,
     rows: int = WIDEST,
+    holomorphic: bool = False,
 ) -> tuple[Any, list[list[Any]]]:
     """The extras, and the block for each output and input. With `at_once`, `forward` is called just once.
 
-    `rows` is how many numbers the outputs have, if that is known.
+    `rows` is how many numbers the outputs have, if that is known. A `holomorphic` Jacobian is found along the real
+    axes, and one more direction checks it.
     """
     columns = _size(inputs)
     if forward and reverse and columns > WIDEST:
@@ -40,11 +47,36 @@ def dense(
         return _by_rows(inputs, reverse, _width(rows))
     assert forward is not None
     blocks: list[Array] = []
-    for start, (extras, tangents) in _sweeps(inputs, np.arange(columns), columns, forward, at_once):  # noqa: B007
+    probe = _probe(inputs) if holomorphic else None
+    for start, (extras, tangents) in _sweeps(inputs, columns, forward, at_once, probe):  # noqa: B007
         blocks = blocks or [np.empty((*each.shape[:-1], columns), each.dtype) for each in tangents]
         for block, tangent in zip(blocks, tangents):
             block[..., start : start + tangent.shape[-1]] = tangent[..., : columns - start]
+    if probe is not None:
+        for block, tangent in zip(blocks, tangents):
+            dtype = min(block.dtype, *map(np.result_type, inputs), key=lambda each: np.finfo(each).bits)
+            require_holomorphic(tangent[..., columns - start], block @ probe, abs(block) @ abs(probe), dtype)
     return extras, [[_block(part, block.shape[:-1], x) for part, x in _split(block, inputs)] for block in blocks]
+
+
+def _probe(inputs: Sequence[Any]) -> Array:
+    """A direction in which every number moves: a complex one along its imaginary axis."""
+    probe = np.random.default_rng(0).uniform(1, 2, _size(inputs))
+    if not any(map(np.iscomplexobj, inputs)):
+        return probe
+    return probe * np.concatenate([np.full(np.size(x), 1j if np.iscomplexobj(x) else 1) for x in inputs])
+
+
+def _differs(found: Array, expected: Array, scale: Array, dtype: Any) -> Array:
+    """Where by more than rounding. `scale` has the sum of the sizes of each one's terms."""
+    precision, largest = np.finfo(dtype).eps, np.max(np.where(np.isfinite(scale), scale, 0), initial=0)
+    return np.asarray(abs(found - expected) > precision**0.5 * (scale + precision**0.25 * largest))
+
+
+def require_holomorphic(found: Array, expected: Array, scale: Array, dtype: Any) -> None:
+    """The Cauchy-Riemann equations: a derivative along imaginary axes is what those along the real ones predict."""
+    if np.any(_differs(found, expected, scale, dtype)):
+        raise AdjoinError(NOT_HOLOMORPHIC)
 
 
 def _by_rows(inputs: Sequence[Any], reverse: Reverse, width: int) -> tuple[Any, list[list[Any]]]:
@@ -52,7 +84,7 @@ def _by_rows(inputs: Sequence[Any], reverse: Reverse, width: int) -> tuple[Any, 
     rows = _size(outputs)
     blocks = [np.empty((rows, np.size(x)), np.result_type(x)) for x in inputs]
     for start in range(0, rows, width):
-        found = pullback(*_directions(outputs, _units(np.arange(rows), start, width)))
+        found = pullback(*_directions(outputs, _units(rows, start, width)))
         for block, gradient in zip(blocks, found):
             block[start : start + width] = gradient.reshape(-1, width).T[: rows - start]
     parts = [
@@ -70,8 +102,8 @@ def _width(count: int) -> int:
     return -(-count // -(-count // WIDEST)) if count else 1
 
 
-def _units(colours: Array, start: int, width: int) -> Array:
-    return np.equal.outer(colours, np.arange(start, start + width))
+def _units(count: int, start: int, width: int) -> Array:
+    return np.eye(count, width, -start)
 
 
 def _split(matrix: Array, leaves: Sequence[Any]) -> Iterator[tuple[Array, Any]]:
@@ -82,7 +114,8 @@ def _split(matrix: Array, leaves: Sequence[Any]) -> Iterator[tuple[Array, Any]]:
 
 def _directions(leaves: Sequence[Any], matrix: Array) -> list[Array]:
     parts = _split(matrix.T, leaves)
-    return [np.array(part.T, np.result_type(x), order="C").reshape(*np.shape(x), len(part)) for part, x in parts]
+    numbers = [(part.T if np.iscomplexobj(x) else part.T.real, x) for part, x in parts]
+    return [np.asarray(part, np.result_type(x), order="C").reshape(*np.shape(x), part.shape[1]) for part, x in numbers]
 
 
 def _block(numbers: Array, shape: tuple[int, ...], argument: Any) -> Any:
@@ -92,53 +125,27 @@ def _block(numbers: Array, shape: tuple[int, ...], argument: Any) -> Any:
 
 
 def _sweeps(
-    inputs: Sequence[Any], colours: Array, count: int, forward: Forward, at_once: bool, last: Array | None = None
+    inputs: Sequence[Any], count: int, forward: Forward, at_once: bool, last: Array | None = None
 ) -> Iterator[tuple[int, tuple[Any, Sequence[Array]]]]:
-    """One lane for each of `count` colours, and then one for the direction `last`. Gives each batch's first lane."""
+    """One lane for each of `count` columns, and then one for the direction `last`. Gives each batch's first lane."""
     total = count + (last is not None)
     width = max(total, 1) if at_once else _width(total)
     for start in range(0, max(total, 1), width):
-        matrix = _units(colours, start, width).astype(float)
+        matrix = _units(count, start, width).astype(float if last is None else last.dtype, copy=False)
         if last is not None and count < start + width:
             matrix[:, count - start] = last
         yield start, forward(width, *_directions(inputs, matrix))
 
 
-class Sparsity:
-    """Where a Jacobian may have entries, and a colour for each column: those of one colour share no row."""
-
-    def __init__(self, shape: tuple[int, int], indptr: Array, indices: Array, matrix: bool = False) -> None:
-        """The arguments are those of a CSR pattern. `matrix` asks for SciPy's older matrix class."""
-        self.shape, self.indptr, self.indices, self.matrix = shape, indptr, indices, matrix
-        self.rows = np.repeat(np.arange(shape[0]), np.diff(indptr))
-        by_column = np.split(self.rows[np.argsort(indices)], np.cumsum(np.bincount(indices, minlength=shape[1])))
-        self.colours, taken = np.zeros(shape[1], np.int64), [0] * shape[0]  # each row's colours, as bits
-        for column, rows in enumerate(each.tolist() for each in by_column[:-1]):
-            used = 0
-            for row in rows:
-                used |= taken[row]
-            free = ~used & (used + 1)
-            self.colours[column] = free.bit_length() - 1
-            for row in rows:
-                taken[row] |= free
-
-    @classmethod
-    def of(cls, pattern: Any) -> "Sparsity":
-        """A sparse pattern's stored entries all count, even those that are zero."""
-        import scipy.sparse  # slow to import
-
-        if np.ndim(pattern) != 2:
-            raise AdjoinError(
-                "sparsity must be a scipy.sparse matrix, or a 2-D array that is zero where the Jacobian is"
-            )
-        found = scipy.sparse.csr_array(pattern, copy=True)
-        found.sum_duplicates()
-        return cls(found.shape, found.indptr, found.indices, isinstance(pattern, scipy.sparse.spmatrix))
-
-
-def sparse(inputs: Sequence[Any], forward: Forward, sparsity: Sparsity, at_once: bool = False) -> tuple[Any, Any]:
+def sparse(
+    inputs: Sequence[Any],
+    forward: Forward,
+    sparsity: Sparsity,
+    at_once: bool = False,
+    holomorphic: bool = False,
+    symmetric: bool = False,
+) -> tuple[Any, Any]:
     """The extras, and the whole Jacobian in CSR form. One more direction shows whether the pattern lacks an entry."""
-    import scipy.sparse
 
     def require(size: int, axis: int) -> None:
         if size != sparsity.shape[axis]:
@@ -146,19 +153,38 @@ def sparse(inputs: Sequence[Any], forward: Forward, sparsity: Sparsity, at_once:
             raise AdjoinError(f"sparsity has {sparsity.shape[axis]} {what}, but the Jacobian has {size}")
 
     require(_size(inputs), 1)
-    probe = np.random.default_rng(0).uniform(1, 2, sparsity.shape[1])
-    count, lanes = int(sparsity.colours.max(initial=-1)) + 1, sparsity.colours[sparsity.indices]
-    data = np.empty(0)
-    for start, (extras, tangents) in _sweeps(inputs, sparsity.colours, count, forward, at_once, probe):  # noqa: B007
-        found = np.concatenate([each.reshape(-1, each.shape[-1]) for each in tangents] or [np.empty((0, 1))])
+    plan, data = sparsity.by_symmetry if symmetric else sparsity.by_columns, np.empty(0)
+    probe = None if sparsity.is_found and sparsity.is_tested and not holomorphic else _probe(inputs)
+    total = max(plan.count + (probe is not None), 1)
+    width = total if at_once else _width(total)
+    for start, part in zip(range(0, total, width), plan.parts(width)):
+        matrix = np.zeros((sparsity.shape[1], width), float if probe is None else probe.dtype)
+        matrix.reshape(-1)[part.ones] = 1
+        if probe is not None and plan.count < start + width:
+            matrix[:, plan.count - start] = probe
+        extras, tangents = forward(width, *_directions(inputs, matrix))
+        blocks = [each.reshape(-1, width) for each in tangents] or [np.empty((0, width))]
+        found = np.concatenate(blocks) if blocks[1:] else blocks[0]
         require(len(found), 0)
-        data = data if start else np.empty(len(lanes), found.dtype)
-        here = (start <= lanes) & (lanes < start + found.shape[1])
-        data[here] = found[sparsity.rows[here], lanes[here] - start]
-    kind = scipy.sparse.csr_matrix if sparsity.matrix else scipy.sparse.csr_array
-    jacobian = kind((data, sparsity.indices.copy(), sparsity.indptr.copy()), sparsity.shape)
-    scale, precision = abs(jacobian) @ probe, np.finfo(np.result_type(np.float32, *inputs)).eps
-    error = abs(jacobian @ probe - found[:, count - start])
-    if (wrong := np.flatnonzero(error > precision**0.5 * (scale + precision**0.25 * scale.max(initial=0)))).size:
-        raise AdjoinError(f"row {wrong[0]} of the Jacobian has an entry that sparsity lacks. Add it to the pattern.")
+        if total == width:
+            data = found.reshape(-1)[part.places]
+        else:
+            data = data if start else np.empty(len(plan.lanes), found.dtype)
+            data[part.entries] = found.reshape(-1)[part.places]
+    jacobian = sparsity.filled(data)
+    if probe is not None:
+        _test(jacobian, probe, found[:, plan.count - start], np.result_type(np.float32, *inputs), sparsity.is_found)
+        sparsity.is_tested = True
     return extras, jacobian
+
+
+def _test(jacobian: Any, probe: Array, tangent: Array, dtype: Any, is_found: bool) -> None:
+    wrong = np.flatnonzero(_differs(tangent, jacobian @ probe, abs(jacobian) @ abs(probe), dtype))
+    if not wrong.size:
+        return
+    if np.iscomplexobj(probe):
+        raise AdjoinError(NOT_HOLOMORPHIC if is_found else f"sparsity lacks an entry, or {NOT_HOLOMORPHIC}")
+    cure = (
+        "This is a fault in adjoin. Please report it, and give the pattern." if is_found else "Add it to the pattern."
+    )
+    raise AdjoinError(f"row {wrong[0]} of the Jacobian has an entry that sparsity lacks. {cure}")

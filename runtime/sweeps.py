@@ -83,7 +83,18 @@ class Sweeps:
                 found = [*found[:kept], *found[first:]]
             return found[0] if len(found) == 1 else found
 
+        vars(run).update(sweeps=self, versions=versions)  # for `vmap`, which calls the machine code itself
         return run
+
+    def counts(self, results: Sequence[Any]) -> Sequence[Any]:
+        return results[self._counts]
+
+    def derivatives(self, results: Sequence[Any]) -> Sequence[Any]:
+        return results[self._results :]
+
+    def trusts(self, counts: tuple[int, ...]) -> bool:
+        """Whether these events need no confirming."""
+        return not any(counts) or self._structural[counts] >= TRUSTED
 
     def forward(self, sweep: Sweep) -> Sweep:
         """For the first half of a pullback, which leaves on the tape what the second needs to run both again."""
@@ -139,7 +150,7 @@ class Sweeps:
             if _count_nans(found[first:]) < _count_nans(hasty):
                 self.unmasked = False  # the next call is likely to need the tests too
         counts = tuple(int(count.item()) if is_device_array(count) else int(count) for count in found[self._counts])
-        if self.watch is None or not any(counts) or self._structural[counts] >= TRUSTED:
+        if self.watch is None or self.trusts(counts):
             return found
         found, is_structural = self._confirmed(self.watch, leaves, found, repeat, seeds)
         if is_structural:  # such events, as of each particle with itself, happen wherever the point is

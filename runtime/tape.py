@@ -43,6 +43,24 @@ class TapeType(types.Type):
         """The Python object's address, from what compiled code has of it."""
         return builder.load(_word(builder, tape, OWNER))
 
+    @staticmethod
+    def ends(builder: Any, tape: Any) -> dict[int, Any]:
+        """Of an empty tape, for `take_back`."""
+        return {index: builder.load(_word(builder, tape, index)) for index in (TOP, END, FREE, FREE_END)}
+
+    @staticmethod
+    def take_back(context: Any, builder: Any, tape: Any, before: dict[int, Any]) -> None:
+        """Empties the tape. That needs the interpreter only if it has grown."""
+        now = TapeType.ends(builder, tape)
+        has_grown = builder.or_(*(builder.icmp_signed("!=", now[end], before[end]) for end in (END, FREE_END)))
+        with builder.if_else(has_grown, likely=False) as (grown, same):
+            with grown:
+                owner = builder.inttoptr(TapeType.object_at(builder, tape), BYTES)
+                call_python(context, builder, lambda api: api.object_getattr_string(owner, "restart"), [])
+            with same:
+                for index in (TOP, FREE):
+                    builder.store(before[index], _word(builder, tape, index))
+
 
 class Tape:
     """Use as `with Tape.open() as tape:`, or keep the result of `open` for as long as a pullback lives."""
@@ -108,6 +126,16 @@ class Tape:
             self._blocks.clear()
         elif not self._spare and self._stack.size + sum(block.size for block in self._blocks) <= MOST_KEPT:
             self._spare.append(self)
+
+    def restart(self) -> None:
+        """Empties the tape, and leaves it one block that holds as much as it has held."""
+        self._words[TOP] = self._bottom
+        if self._used > 1:
+            needed = self.size()
+            self._blocks.clear()
+            self._used = self.filled = self._start = self._words[FREE] = self._words[FREE_END] = 0
+            self.next_block(needed)
+        self._words[FREE] = self._start
 
     def end_bar(self) -> None:
         if self.bar is not None:

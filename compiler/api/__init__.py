@@ -7,26 +7,24 @@ import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-import numpy as np
-from numba.np.ufunc.gufunc import GUFunc
-
+from adjoin.compiler.api import holomorphic as complex_derivatives
+from adjoin.compiler.api.parameters import defaults_of, definition_of, signature_of
 from adjoin.compiler.library.base.registry import nests
 from adjoin.compiler.njit import method_type
 from adjoin.compiler.route.router import Router, source
 from adjoin.compiler.signature.request import (
     BACKENDS,
-    DIRECTED,
     MODES,
     USUAL_ORDER,
     Options,
     Request,
     checked_memory,
     checked_order,
+    checked_sparsity,
     name_of,
 )
 from adjoin.runtime import entry
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.jacobians import Sparsity
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -49,6 +47,7 @@ class Differentiable(Generic[P, R]):
         sparsity: Any = None,
         memory: int | str | None = None,
         progress: bool = False,
+        holomorphic: bool = False,
         **unknown: Any,
     ) -> None:
         _refuse_options(unknown)
@@ -58,18 +57,18 @@ class Differentiable(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = self._function = function  # they differ in a bound method
         self._name = name_of(function)
-        self._meaning, self._backend = Options.of(wrt, aux, sparsity is not None), backend
-        self._sparsity = sparsity if sparsity is None or isinstance(sparsity, Sparsity) else Sparsity.of(sparsity)
+        self._meaning, self._backend = Options.of(wrt, aux, sparsity is not None, bool(holomorphic)), backend
+        self._sparsity = checked_sparsity(sparsity)
         self._memory, self._progress = checked_memory(memory), bool(progress)
         self._instance: tuple[Any, ...] = ()
-        self._definition = _definition_of(function)
+        self._definition = definition_of(function)
         self._read_signature()
 
     def _read_signature(self) -> None:
         """Again whenever the function gets other code or defaults, as it does when it is reloaded in place."""
-        self._code, self._defaults = self._definition.__code__, _defaults_of(self._definition)
+        self._code, self._defaults = self._definition.__code__, defaults_of(self._definition)
         try:
-            self._signature = _signature_of(self._function)
+            self._signature = signature_of(self._function)
         except ValueError:
             raise AdjoinError(f"the parameters of {self._function!r} are not known. Wrap it: lambda x: ...") from None
         kinds = {each.kind for each in self._signature.parameters.values()}
@@ -122,7 +121,7 @@ class Differentiable(Generic[P, R]):
         return f"<differentiable {self._name}, wrt {', '.join(map(str, self._meaning.wanted))}>"
 
     def _options(self) -> dict[str, Any]:
-        wanted, single, aux, _ = self._meaning
+        wanted, single, aux, _, holomorphic = self._meaning
         return {
             "wrt": wanted[0] if single else wanted,
             "aux": aux,
@@ -130,6 +129,7 @@ class Differentiable(Generic[P, R]):
             "sparsity": self._sparsity,
             "memory": self._memory,
             "progress": self._progress,
+            "holomorphic": holomorphic,
         }
 
     def _request(self, mode: str, count: int, order: int = 1) -> Request:
@@ -139,6 +139,9 @@ class Differentiable(Generic[P, R]):
             position, kind = parameters.index(self._star), self._star.POSITIONAL_OR_KEYWORD
             spread = [inspect.Parameter(f"{self._star.name}_{k}", kind) for k in range(count - len(parameters) + 1)]
             parameters[: position + 1] = [*(x.replace(default=x.empty) for x in parameters[:position]), *spread]
+        if mode == "value":
+            whole = inspect.Signature(parameters)
+            return Request(self._function, self._name, whole, mode, (), False, False, self._backend, order=0)
         wrt = self._meaning.resolve([each.name for each in parameters], self._name, bool(self._instance))
         return Request(
             *(self._function, self._name, inspect.Signature(parameters), mode, wrt),
@@ -147,6 +150,7 @@ class Differentiable(Generic[P, R]):
             progress=self._progress,
             order=max(order, 1) if mode == "taylor" else 1,
             sparsity=self._sparsity if mode in ("jacobian", "hessian") else None,
+            holomorphic=self._meaning.holomorphic,
         )
 
     def _dispatcher(self, mode: str, arguments: Sequence[Any], order: int = 1) -> Router:
@@ -160,7 +164,7 @@ class Differentiable(Generic[P, R]):
         args = (*self._instance, *args) if self._instance else args
         if len(args) == self._count and not kwargs and self._definition.__code__ is self._code:
             return args
-        if self._definition.__code__ is not self._code or _defaults_of(self._definition) != self._defaults:
+        if self._definition.__code__ is not self._code or defaults_of(self._definition) != self._defaults:
             self._read_signature()
         if not kwargs and self._required <= len(args) <= self._count:  # `bind` takes longer than a small gradient
             return (*args, *self._optional[len(args) - self._required :])
@@ -172,6 +176,30 @@ class Differentiable(Generic[P, R]):
         bound.apply_defaults()
         star = self._star.name if self._star and self._spread else None
         return [x for name, value in bound.arguments.items() for x in (value if name == star else [value])]
+
+    @nests
+    def value(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """The plain result, from compiled code.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's arguments. They are not changed.
+
+        Returns
+        -------
+        value
+            What a call of the function returns.
+
+        Examples
+        --------
+        >>> cube = adjoin.differentiate(lambda x: x**3)
+        >>> cube.value(2.0)
+        8.0
+        """
+        arguments = self._arguments(args, kwargs)
+        value: R = self._dispatcher("value", arguments)(arguments)
+        return value
 
     @nests
     def grad(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
@@ -193,6 +221,9 @@ class Differentiable(Generic[P, R]):
         >>> cube.grad(2.0)
         12.0
         """
+        if self._meaning.holomorphic:
+            value, gradient = self.value_and_grad(*args, **kwargs)
+            return (gradient, value[1]) if self._meaning.aux else gradient
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("grad", arguments)(arguments)
 
@@ -215,6 +246,9 @@ class Differentiable(Generic[P, R]):
         >>> cube.value_and_grad(2.0)
         (8.0, 12.0)
         """
+        if self._meaning.holomorphic:
+            value, pullback, *aux = self.vjp(*args, **kwargs)
+            return (value, *aux) if aux else value, complex_derivatives.gradient(value, pullback)
         arguments = self._arguments(args, kwargs)
         return self._dispatcher("value_and_grad", arguments)(arguments)
 
@@ -455,40 +489,11 @@ class _ClassMethod(classmethod):  # type: ignore[type-arg]
         return self.__func__.__get__(owner or type(instance))
 
 
-def _signature_of(function: Any) -> inspect.Signature:
-    if isinstance(owner := getattr(function, "__self__", None), Differentiable) and function.__name__ not in DIRECTED:
-        return _signature_of(owner.__wrapped__)
-    if isinstance(function, np.ufunc):
-        names = ["x"] if function.nin == 1 else [f"x{k + 1}" for k in range(function.nin)]
-        return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
-    signature = inspect.signature(getattr(function, "py_func", function))
-    if isinstance(function, GUFunc) and not function.is_dynamic:  # it returns what its kernel takes to write to
-        return signature.replace(parameters=list(signature.parameters.values())[: function.nin])
-    return signature
-
-
-def _definition_of(function: Any) -> Any:
-    """The Python function whose parameters these are, or for want of one, a function that never changes."""
-    while not isinstance(function := inspect.unwrap(function), types.FunctionType):
-        if isinstance(function, functools.partial):
-            function = function.func
-        elif isinstance(function, types.MethodType):
-            owner = function.__self__
-            function = owner if isinstance(owner, Differentiable) else function.__func__
-        else:
-            return call if isinstance(call := type(function).__call__, types.FunctionType) else _definition_of
-    return function
-
-
-def _defaults_of(function: Any) -> list[int]:
-    """The signature holds on to the old ones, so their ids are not used again."""
-    return [*map(id, function.__defaults__ or ()), *map(id, (function.__kwdefaults__ or {}).values())]
-
-
 def _refuse_options(unknown: dict[str, Any]) -> None:
     if unknown:
         raise TypeError(
-            f"differentiate has no option {', '.join(unknown)}. It has: wrt, aux, backend, sparsity, memory, progress."
+            f"differentiate has no option {', '.join(unknown)}. "
+            "It has: wrt, aux, backend, sparsity, memory, progress, holomorphic."
             "\nwrt chooses the arguments, by name or position, and aux=True sets a second result apart."
         )
 
@@ -508,6 +513,7 @@ def differentiate(
     sparsity: Any = None,
     memory: int | str | None = None,
     progress: bool = False,
+    holomorphic: bool = False,
 ) -> Differentiable[P, R]: ...
 @overload
 def differentiate(
@@ -518,6 +524,7 @@ def differentiate(
     sparsity: Any = None,
     memory: int | str | None = None,
     progress: bool = False,
+    holomorphic: bool = False,
 ) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 @nests
 def differentiate(
@@ -529,6 +536,7 @@ def differentiate(
     sparsity: Any = None,
     memory: int | str | None = None,
     progress: bool = False,
+    holomorphic: bool = False,
     **unknown: Any,
 ) -> Any:
     """Give a function methods for its derivatives: `grad`, `vjp`, `jvp`, `jacobian`, `hessian`, `taylor` and more.
@@ -545,12 +553,14 @@ def differentiate(
         "auto" compiles the whole function where it can. Otherwise it records the function: Python runs it, and only
         parts are compiled. "record" always does that, and "cpu" and "cuda" never. "python" is "auto" with no machine
         code.
-    sparsity : scipy.sparse matrix, optional
-        The pattern of the Jacobian or the Hessian, which are then sparse.
+    sparsity : scipy.sparse matrix or "auto", optional
+        The pattern of the Jacobian or the Hessian, which are then sparse. "auto" finds it from the program.
     memory : int or str, optional
         A bound on what reverse mode keeps, such as "2GB". Long loops are then checkpointed.
     progress : bool
         Whether to show a bar for each pass over a long loop.
+    holomorphic : bool
+        Whether `jacobian` and `grad` give the complex derivative. They check that the function has one.
 
     Returns
     -------
@@ -568,6 +578,7 @@ def differentiate(
     _refuse_options(unknown)
     check_backend(backend)
     options: dict[str, Any] = dict(aux=aux, backend=backend, sparsity=sparsity, memory=memory, progress=progress)
+    options["holomorphic"] = holomorphic
     if function is None:
         return functools.partial(differentiate, wrt=wrt, **options)
     if isinstance(function, (staticmethod, classmethod)):

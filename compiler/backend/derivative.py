@@ -29,6 +29,7 @@ class Derivative:
     watch: Watch | None = None  # with one, further results follow the `kept` ones
     forward: Function | None = None
     reverse: Function | None = None
+    pattern: Function | None = None  # for sparsity="auto", as `derive.sparsity.dependences` makes it
 
 
 class Kernel(NamedTuple):

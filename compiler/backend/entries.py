@@ -1,5 +1,6 @@
 """Writes the Python function that a user calls: it runs the compiled ones, and builds the results."""
 
+import itertools
 import re
 import textwrap
 from collections import Counter
@@ -22,10 +23,12 @@ from adjoin.compiler.backend.repeats import starts_unmasked, sweep_decorators
 from adjoin.compiler.backend.statements import uses_tape
 from adjoin.compiler.backend.variables import used_parameters
 from adjoin.compiler.backend.wrapping import WIDTH
-from adjoin.compiler.ir.nodes import Function
+from adjoin.compiler.ir.flow import users
+from adjoin.compiler.ir.nodes import Dim, Function
 from adjoin.compiler.ir.types import FLOAT, Type
 from adjoin.compiler.signature.interface import Slot, Tree, mapped, real_part, slots, without_records
 from adjoin.compiler.signature.request import DIRECTED, Request
+from adjoin.runtime.jacobians import Sparsity
 
 TITLES = {
     "grad": "The gradient",
@@ -36,6 +39,7 @@ TITLES = {
     "hessian": "The Hessian",
     "hvp": "The Hessian-vector product",
     "taylor": "The value and directional derivatives",
+    "value": "The value",
 }
 # What an entry takes before the arguments, or a standalone one after their tuple.
 LEADING = {"jvp": ["tangent"], "hvp": ["v"], "taylor": ["direction", "order"]}
@@ -44,9 +48,13 @@ Named = dict[int, str]  # a variable for each position among the leaves or the r
 
 def write_entry(
     module: Module, request: Request, derivative: Derivative, name: str, fallback: str = "", public: bool = True
-) -> None:
-    """`fallback` is the entry to call for arguments of other shapes than were assumed. That one is not `public`."""
-    _Entry(module, request, derivative).write(name, fallback, public)
+) -> list[Kernel]:
+    """`fallback` is the entry to call for arguments of other shapes than were assumed. That one is not `public`.
+
+    Gives the compiled functions that it calls.
+    """
+    (entry := _Entry(module, request, derivative)).write(name, fallback, public)
+    return [*entry.forward, *entry.reverse]
 
 
 class _Entry(Arguments):
@@ -62,21 +70,16 @@ class _Entry(Arguments):
         stem = f"_{name.lstrip('_')}"
         self.forward = self.kernels(self.derivative.forward, stem)
         self.reverse = self.kernels(self.derivative.reverse, stem)
+        self.pattern = self.pattern_kernel(stem)
         self.names.taken |= module.names.taken
         leading = LEADING.get(mode, ["sparsity"] if request.sparsity and not self.standalone else [])
         first = [self.names.fresh(wish) for wish in leading]
         body = self.arguments(fallback, first)
-        run: Callable[..., list[Line]] = (
-            self.directed
-            if mode in DIRECTED
-            else self.blocks
-            if mode in BLOCKS
-            else self.pullback
-            if mode == "vjp"
-            else self.gradient
-        )
-        body = self.without_idle_names([*body, *run(*first)])
-        about = f'"""{TITLES[mode]} of {request.name} with respect to {", ".join(request.wrt)}."""'
+        writers: dict[str, Callable[..., list[Line]]] = {"vjp": self.pullback, "value": self.value}
+        writers |= dict.fromkeys(DIRECTED, self.directed) | dict.fromkeys(BLOCKS, self.blocks)
+        body = self.without_idle_names([*body, *writers.get(mode, self.gradient)(*first)])
+        wrt = f" with respect to {', '.join(request.wrt)}" if request.wrt else ""
+        about = f'"""{TITLES[mode]} of {request.name}{wrt}."""'
         title = textwrap.wrap(about, WIDTH - 4, break_long_words=False)
         opens = module.dynamic and self.standalone and public
         session: list[Line] = [f"@{module.use('interpreted.entry_point')}"] if opens else []
@@ -103,22 +106,28 @@ class _Entry(Arguments):
             return []
         functions = finish(function, idioms=not self.module.device)
         wishes = [stem + suffix for suffix in (("_forward", "_reverse") if functions[1:] else ("_sweeps",))]
-        taken = self.drop_unused(functions[0])
+        moved = [*self.derivative.active, self.interface.nudge] if self.derivative.watch else []  # by a run nearby
+        taken = self.drop_unused(functions[0], moved)
         decorators = sweep_decorators(
             self.module, self.request, self.derivative, taken, stem, len(functions), self.unmasked
         )
         names = write_functions(self.module, functions, wishes, decorators)
         return list(map(Kernel, names, functions, [taken, []]))
 
-    def drop_unused(self, function: Function) -> list[int]:
-        """Gives the positions of the leaves that stay parameters. A run nearby moves all that are differentiated."""
+    def drop_unused(self, function: Function, kept: Sequence[int | None]) -> list[int]:
+        """Gives the positions of the leaves that stay parameters."""
         params, count = function.body.params, len(self.leaves)
         needed = set(range(count) if self.module.device else used_parameters(function))
-        if self.derivative.watch:
-            needed.update(self.derivative.active, [] if self.interface.nudge is None else [self.interface.nudge])
-        taken = [k for k in range(count) if k in needed]
+        taken = [k for k in range(count) if k in needed or k in kept]
         params[:count] = [params[k] for k in taken]
         return taken
+
+    def pattern_kernel(self, stem: str) -> Kernel | None:
+        if self.derivative.pattern is None:
+            return None
+        [function] = finish(self.derivative.pattern)
+        taken = self.drop_unused(function, [])
+        return Kernel(write_functions(self.module, [function], [f"{stem}_pattern"])[0], function, taken)
 
     # Running
 
@@ -261,6 +270,11 @@ class _Entry(Arguments):
 
     # The modes
 
+    def value(self) -> list[Line]:
+        values = self.value_names(self.derivative.kept, "value")
+        lines = self.run(self.forward[0], [], list(values.values()))
+        return [*lines, f"return {self.built_result(self.interface.result, values, values)}"]
+
     def gradient(self) -> list[Line]:
         values, gradients = self.value_names(self.derivative.kept, "value"), self.gradient_names()
         lines = self.run(self.reverse[0], [], [*values.values(), *gradients.values()])
@@ -326,6 +340,24 @@ class _Entry(Arguments):
         aux = [self.built_result(self.interface.aux, values, values)] if self.request.aux else []
         return [*lines, f"return {', '.join([value, pullback, *aux])}"]
 
+    def finding(self, kernel: Kernel, target: str) -> list[Line]:
+        """For sparsity="auto". The pattern is found again when a shape changes, or integer data that it came from."""
+        function, name, graph = kernel.function, self.names.fresh("dependences"), self.names.fresh("graph")
+        nodes = [self.names.fresh("nodes") for _ in function.body.yields]
+        body = [*self.run(kernel, [graph], nodes), f"return {tuple_text(nodes)}"]
+        uses = users(function)
+        read = [any(not isinstance(use, Dim) for use in uses.get(param, ())) for param in function.body.params]
+        inputs = (self.leaves[k] for k in self.derivative.active)
+        groups = (
+            inputs,
+            (x for x in self.leaves if x.type.is_array),
+            (self.leaves[k] for k in itertools.compress(kernel.leaves, read)),
+        )
+        args = ", ".join(tuple_text(leaf.name for leaf in group) for group in groups)
+        text = f"{self.module.use('patterns.Finder')}({'hessian=True' * (self.request.mode == 'hessian')})"
+        finder = self.module.constant(f"{kernel.name.strip('_').upper()}S", text)
+        return ["", Suite(f"def {name}({graph}):", body), "", f"{target} = {finder}.pattern({name}, {args})"]
+
     def blocks(self, sparsity: str = "") -> list[Line]:
         """Jacobians and Hessians, which the runtime assembles from batches of directions."""
         derivative, module, fresh = self.derivative, self.module, self.names.fresh
@@ -363,7 +395,10 @@ class _Entry(Arguments):
             outputs = tuple_text(self.on_host(values[slot.position], slot.type) for slot in slots(rows))
             body.append(f"return {aux}, {outputs}, {pullback}")
             lines += ["", Suite(f"def {sweeps[1]}({width}):", body)]
-        if (pattern := self.request.sparsity) and self.standalone:
+        if self.pattern:
+            sparsity = sparsity or fresh("sparsity")
+            lines += self.finding(self.pattern, sparsity)
+        elif isinstance(pattern := self.request.sparsity, Sparsity) and self.standalone:
             parts = (constant_text(module, x) for x in (pattern.shape, pattern.indptr, pattern.indices, pattern.matrix))
             sparsity = module.constant("SPARSITY", f"{module.use('jacobians.Sparsity')}({', '.join(parts)})")
         args = [
@@ -373,6 +408,10 @@ class _Entry(Arguments):
         ]
         if self.forward and not derivative.repeatable:
             args.append("at_once=True")
+        if self.request.holomorphic:
+            args.append("holomorphic=True")
+        if second and sparsity:
+            args.append("symmetric=True")
         if not self.forward and not any(slot.type.rank for slot in slots(rows)):
             args.append(f"rows={len(positions)}")
         assemble = f"{module.use('jacobians.sparse' if sparsity else 'jacobians.dense')}({', '.join(args)})"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.backend.entries import write_entry
+from adjoin.compiler.backend.kernel import kernel_plan
 from adjoin.compiler.backend.module import Module, importable, paragraph
 from adjoin.compiler.base import limits
 from adjoin.compiler.base.effort import Effort
@@ -69,7 +70,7 @@ def blueprint(request: Request, arguments: Mapping[str, Any], observed: Observed
         module = Module(_target(request, derivative), request.signature.parameters)
         name = module.names.fresh(f"{request.name}_{request.mode}")
         status.next_stage("writing")
-        write_entry(module, request, derivative, name)
+        kernels = write_entry(module, request, derivative, name)
     interface = derivative.interface
     guards = [guard for guard in interface.guards if guard.origin.captured or guard.description is None]
     tests = [
@@ -82,6 +83,8 @@ def blueprint(request: Request, arguments: Mapping[str, Any], observed: Observed
     plan = replace(plan, constants=interface.constants, varying=interface.varying, needed=interface.needed)
     plan = replace(plan, repeatable=derivative.repeatable, communicates=interface.communicates)
     plan = replace(plan, written=[*(x.origin.path for x in interface.leaves if x.written), *interface.written_objects])
+    if _target(request, derivative) == "cpu":
+        plan = replace(plan, kernel=kernel_plan(request, derivative, kernels[0].name, kernels[0].leaves))
     if interface.dynamic:
         read = [x.origin for x in interface.leaves if not x.opaque]
         read += [x.origin for x in guards if type(x.expected) in (int, bool, str)]

@@ -9,6 +9,7 @@ import numpy as np
 from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.derive.event_counts import count_events
+from adjoin.compiler.derive.sparsity.dependences import dependences
 from adjoin.compiler.driver import cache
 from adjoin.compiler.driver.cost_model import Footprint
 from adjoin.compiler.frontend.extensions.trees import checked_result
@@ -18,7 +19,7 @@ from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
 from adjoin.compiler.ir.subroutines import subroutines
 from adjoin.compiler.ir.types import FLOAT
 from adjoin.compiler.parallel.cpu_threads import has_prange, spread
-from adjoin.compiler.passes.order import BEFORE, SUBROUTINES, THREADS
+from adjoin.compiler.passes.order import BEFORE, DEAD, MARKERS, SUBROUTINES, THREADS
 from adjoin.compiler.passes.stages import Blaming, Stages
 from adjoin.compiler.signature.interface import Interface, Slot, slots
 from adjoin.compiler.signature.request import SECOND, Request
@@ -40,7 +41,9 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     stages = Stages(request.disabled, interface.on_device, request.memory, request.progress, Store(cache.remembered))
     mode = request.mode
     try:
-        interface.result, interface.aux = checked_result(interface.result, mode, request.aux, interface.wrt)
+        interface.result, interface.aux = checked_result(
+            interface.result, mode, request.aux, interface.wrt, request.holomorphic
+        )
     except Unsupported as error:
         _refuse_at_the_end(function, interface, refusal(interface.return_site, error.reason, error.cure))
     if request.backend == "cpu" and (
@@ -70,6 +73,8 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
         stages = replace(stages, disabled=stages.disabled | {THREADS.name})
     repeatable = not any(isinstance(op, Call) and op.callee.lasts for op in function.body.walk())
     derivative = Derivative(interface, function, lines, active, outputs, kept, repeatable, request.blame)
+    if request.sparsity == "auto":
+        derivative.pattern = _pattern(request, derivative, stages)
     if not request.blame:
         order = (2 if mode in SECOND else request.order) + interface.inner_order
         function, derivative.watch = count_events(function, moved, outputs, kept, order, stages.versions)
@@ -90,12 +95,23 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
         derivative.reverse = finished(stages.gradient(function, active, outputs[0], kept))
     elif mode in ("hvp", "hessian"):
         derivative.forward = finished(stages.hvp(function, active, outputs[0], kept), len(active), len(active))
+    elif mode == "value":
+        derivative.forward = finished(stages.forward(function, [], [], kept, 1))
     elif forward:
         derived = stages.forward(function, active, outputs, kept, request.order)
         derivative.forward = finished(derived, len(active), len(outputs))
     if reverse:
         derivative.reverse = finished(stages.pullback(function, active, outputs), len(outputs), len(active))
     return derivative
+
+
+def _pattern(request: Request, derivative: Derivative, stages: Stages) -> Function:
+    interface = derivative.interface
+    if interface.on_device:
+        raise refusal(site_of(request.function), 'sparsity="auto" is not supported on a GPU', "Give the pattern.")
+    constants = [] if interface.nudge is None else [interface.nudge]
+    found = dependences(derivative.primal, derivative.active, derivative.outputs, constants, request.mode == "hessian")
+    return stages.optimise(stages.checked("pattern", found), [MARKERS, DEAD])
 
 
 def _takes_subroutines(request: Request, interface: Interface, function: Function) -> bool:
@@ -141,6 +157,8 @@ def _directions(request: Request, derivative: Derivative) -> tuple[bool, bool]:
         [slot.type for tree in trees for slot in slots(tree) if slot.type.inexact]
         for trees in (derivative.interface.wrt, [derivative.interface.result])
     )
-    if request.sparsity is not None or not any(x.rank for x in inputs) or any(x.is_complex for x in results):
+    if request.sparsity is not None or request.holomorphic:
+        return True, False
+    if not any(x.rank for x in inputs) or any(x.is_complex for x in results):
         return True, False
     return derivative.repeatable and any(x.rank for x in results), True

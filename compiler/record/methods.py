@@ -13,6 +13,7 @@ from adjoin.compiler.record.arguments import Loan, own_copy
 from adjoin.compiler.record.confirming import confirmed
 from adjoin.compiler.record.explain import explanation
 from adjoin.compiler.record.operations import bare, is_inexact, renewed
+from adjoin.compiler.record.patterns import Patterns
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.python.reach import reaches
 from adjoin.compiler.record.registry import unread
@@ -20,7 +21,7 @@ from adjoin.compiler.record.runs import Run, record, typed
 from adjoin.compiler.record.sites import definition_site
 from adjoin.compiler.record.state import ACTIVE, Recording, is_recording
 from adjoin.compiler.signature import pytree
-from adjoin.compiler.signature.request import SECOND, Request
+from adjoin.compiler.signature.request import SECOND, Request, complex_refusal
 from adjoin.runtime import entry, foreign, jacobians
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.placement import is_device_array
@@ -37,14 +38,39 @@ class Recorded:
         kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.is_positional = all(each.kind in kinds for each in request.signature.parameters.values())
         self.unwritten: dict[int, bool] = {}
+        self.patterns = Patterns(request)
 
     @unread
     def __call__(self, arguments: Sequence[Any], *first: Any) -> Any:
+        if self.request.mode == "value":
+            natives.load()
+            return self.lent(arguments, {}, [])
         call, mode = _Call(self, arguments), self.request.mode
         found: tuple[Any, ...] = getattr(call, mode)(*first)
         if self.request.aux:
             return ((found[0], call.aux), found[1]) if mode == "value_and_grad" else (*found, call.aux)
         return found if len(found) > 1 else found[0]
+
+    def lent(self, arguments: Sequence[Any], own: dict[int, Any], copies: Sequence[tuple[Any, Any]]) -> Any:
+        """The function's result. The arguments are left as they were; the others are as for a `Loan`."""
+        request, tape = self.request, ACTIVE.tape
+        loan = Loan(tape, request.function, arguments, own, self.unwritten if is_recording() else {})
+        try:
+            if self.is_positional:
+                result = callee(request.function)(*loan.given)
+            else:
+                named = OrderedDict(zip(request.signature.parameters, loan.given))
+                bound = inspect.BoundArguments(request.signature, named)
+                result = callee(request.function)(*bound.args, **bound.kwargs)
+            if loan.is_shared():
+                renewals = {path: tape.copied(bare(x), renewed(x)) for path, x in trees.leaves(result).items()}
+                result = trees.replaced(result, renewals)
+        finally:
+            loan.end()
+        if loan.writes_overlap(copies):
+            reason = "this function writes to an argument that shares its memory with another"
+            raise refusal(definition_site(request.function), reason, "Pass a copy of one of them.")
+        return result
 
     def explain(self, arguments: Sequence[Any], reason: str) -> str:
         return explanation(_Call(self, arguments).recorded().tape, reason)
@@ -56,9 +82,12 @@ class _Call:
     def __init__(self, recorded: Recorded, arguments: Sequence[Any]) -> None:
         natives.load()
         self.request, self.positions, self.arguments = recorded.request, recorded.positions, list(arguments)
-        self.is_positional, self.unwritten = recorded.is_positional, recorded.unwritten
+        self.lent, self.patterns = recorded.lent, recorded.patterns
         self.point = [_as_real(arguments[k]) for k in self.positions]
         self.leaves = self._real_leaves()
+        has_complex = any(map(np.iscomplexobj, self.leaves.values()))
+        if why := complex_refusal(self.request.mode, self.request.holomorphic, has_complex):
+            self._refuse(*why)
         self.result: Any = None
         self.aux: Any = None
         self.outputs: dict[trees.Path, Any] = {}
@@ -93,23 +122,8 @@ class _Call:
         """The real results. The arguments are left as they were."""
         request, tape = self.request, ACTIVE.tape
         own = dict(zip(self.positions, trees.replaced(self.point, dict(zip(self.leaves, leaves)))))
-        loan = Loan(tape, request.function, self.arguments, own, self.unwritten)
         tape.outermost_code = tape.outermost_code or getattr(request.function, "__code__", None)
-        try:
-            if self.is_positional:
-                result = callee(request.function)(*loan.given)
-            else:
-                named = OrderedDict(zip(request.signature.parameters, loan.given))
-                bound = inspect.BoundArguments(request.signature, named)
-                result = callee(request.function)(*bound.args, **bound.kwargs)
-            if loan.is_shared():
-                copies = {path: tape.copied(bare(x), renewed(x)) for path, x in trees.leaves(result).items()}
-                result = trees.replaced(result, copies)
-        finally:
-            loan.end()
-        if loan.writes_overlap(list(zip(self.leaves.values(), leaves))):
-            reason = "this function writes to an argument that shares its memory with another"
-            self._refuse(reason, "Pass a copy of one of them.")
+        result = self.lent(self.arguments, own, list(zip(self.leaves.values(), leaves)))
         aux = None
         if request.aux:
             if not isinstance(result, tuple) or len(result) != 2:
@@ -204,10 +218,10 @@ class _Call:
         return self._blocks(sparsity, 1)
 
     def _blocks(self, sparsity: Any, skipped: int) -> tuple[Any]:
-        if any(map(np.iscomplexobj, self.leaves.values())):
-            reason = f"a {self.request.mode.title()} needs real arguments"
-            self._refuse(reason, "Pass the real and imaginary parts, or use jvp.")
-        found = callee(_jacobian)(self.recorded(), skipped, sparsity)
+        run = self.recorded()
+        if sparsity == "auto":
+            sparsity = self.patterns.of(run, skipped, self.arguments)
+        found = callee(_jacobian)(run, skipped, sparsity, self.request.holomorphic)
         if sparsity is not None:
             return (found,)
         point = self.point[0] if self.request.single else tuple(self.point)
@@ -268,7 +282,7 @@ def _seeds(given: Any, whole: Any, leaves: dict[trees.Path, Any], name: str) -> 
     return found
 
 
-def _jacobian(run: Run, skipped: int, sparsity: Any) -> Any:
+def _jacobian(run: Run, skipped: int, sparsity: Any, holomorphic: bool) -> Any:
     """The block for each result and input, or the sparse matrix. The first results may be `skipped`."""
     inputs, outputs = [np.asarray(x) for x in run.points], [np.asarray(y) for y in run.values[skipped:]]
 
@@ -283,8 +297,8 @@ def _jacobian(run: Run, skipped: int, sparsity: Any) -> Any:
         return None, outputs, lambda *batches: lanes(run.pullback, inputs, width, batches)
 
     if sparsity is not None:
-        return jacobians.sparse(inputs, forward, sparsity)[1]
+        return jacobians.sparse(inputs, forward, sparsity, holomorphic=holomorphic, symmetric=bool(skipped))[1]
     rows, columns = sum([y.size for y in outputs]), sum([x.size for x in inputs])
-    if 0 < rows < columns and not any([np.iscomplexobj(y) for y in outputs]):
+    if 0 < rows < columns and not holomorphic and not any([np.iscomplexobj(y) for y in outputs]):
         return jacobians.dense(inputs, None, reverse, rows=rows)[1]
-    return jacobians.dense(inputs, forward)[1]
+    return jacobians.dense(inputs, forward, holomorphic=holomorphic)[1]

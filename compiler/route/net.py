@@ -31,7 +31,7 @@ SHARE = 0.25  # of the compilation's time, for the plain calls
 MOST_NUMBERS = 1 << 22  # in the arguments, which are copied
 TRIES = 3  # points that differ from the call's by rounding
 SENSITIVITY = 1000  # rounding at every step may do so much more than rounding the arguments
-VALUED = "value_and_grad", "vjp", "jvp", "taylor"
+VALUED = "value_and_grad", "vjp", "jvp", "taylor", "value"
 CURE = (
     "This is a fault in adjoin's compiler, unless the function reads memory that it has not set. Please report it.\n"
     'With backend="auto" or "record", Python itself runs the function.'
@@ -109,7 +109,7 @@ class Net:
         if request.mode in VALUED:
             value = _value_in(request, found)
             return self._compare_values(value, lambda moved: _value_in(request, self.run(moved, self.first)))
-        if self._fits_differences(found[0] if request.aux else found):
+        if not request.holomorphic and self._fits_differences(found[0] if request.aux else found):
             return ""
         request = replace(request, mode="jvp", single=False, sparsity=None, memory=None, effort=Effort())
         values, point = Dispatcher(request), self._point(self.arguments)
@@ -197,7 +197,7 @@ def _along(request: Request, derivative: Any, direction: NDArray[Any], parts: An
 
 
 def _value_in(request: Request, found: Any) -> Numbers:
-    value = found[0]
+    value = found if request.mode == "value" else found[0]
     if request.aux and request.mode in ("value_and_grad", "taylor"):
         value = value[0]
     return _numbers(value)

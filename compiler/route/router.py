@@ -1,5 +1,6 @@
 """Sends each call of a derivative to compiled code or to the recorded path."""
 
+import contextlib
 import functools
 import sys
 import time
@@ -23,7 +24,7 @@ from adjoin.runtime.interpreted import Session
 
 RECORDING = "adjoin.compiler.record.state"  # until it is imported, nothing is being recorded
 # What these refuse while code runs, recording would not mend: a wrong tangent or pattern, a point with no derivative.
-JUDGES = {f"adjoin.runtime.{name}" for name in ("entry", "jacobians", "mpi", "singular")}
+JUDGES = {f"adjoin.runtime.{name}" for name in ("entry", "jacobians", "mpi", "singular", "sparsity.patterns")}
 AFTER_EFFECTS = 'The call had effects by then, so it was not made again. With backend="record" it is made only once.'
 
 
@@ -124,6 +125,15 @@ class Router(Dispatcher):
                 if HASTY in reason:
                     error.add_note(HASTY)
             raise
+
+    def run_with_kernel(self, arguments: Sequence[Any]) -> tuple[Any, Variant] | None:
+        """The result and its variant, if one in memory fits that `vmap` can call. It raises nothing."""
+        for variant in self.variants[:]:
+            if variant.plan.kernel is not None and variant not in NEW:
+                with contextlib.suppress(Exception):
+                    if (captured := variant.enter(self.function, *arguments)) is not None:
+                        return variant.run(*arguments, *captured), variant
+        return None
 
     def explain(self, arguments: Sequence[Any]) -> str:
         """For a request in the mode "vjp". A function that calls the interpreter, or is recorded, is run."""

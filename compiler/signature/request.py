@@ -7,7 +7,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from adjoin.compiler.base import lock
 from adjoin.compiler.base.effort import Effort
@@ -16,9 +16,10 @@ from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.interpreted import Outcome
 from adjoin.runtime.jacobians import Sparsity
 
-MODES = "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "hvp", "taylor"
+MODES = "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "hvp", "taylor", "value"
+DIRECT = "grad", "value_and_grad", "value"  # these are one call of compiled code, on the arguments alone
 DIRECTED = "jvp", "hvp", "taylor"  # these take the arguments as one tuple, and then a direction
-FORWARD = "jvp", "taylor"
+FORWARD = "jvp", "taylor", "value"
 SECOND = "hvp", "hessian"
 USUAL_ORDER = 4  # of Taylor mode, where the source is asked for with none
 HIGHEST_ORDER = 170  # a float cannot hold a larger factorial
@@ -58,11 +59,12 @@ class Options(NamedTuple):
     single: bool
     aux: bool
     sparse: bool = False
+    holomorphic: bool = False
 
     @classmethod
-    def of(cls, wrt: Any, aux: bool, sparse: bool = False) -> "Options":
+    def of(cls, wrt: Any, aux: bool, sparse: bool = False, holomorphic: bool = False) -> "Options":
         single = not isinstance(wrt, (tuple, list))
-        return cls((0 if wrt is None else wrt,) if single else tuple(wrt), single, aux, sparse)
+        return cls((0 if wrt is None else wrt,) if single else tuple(wrt), single, aux, sparse, holomorphic)
 
     def resolve(self, names: list[str], function: str, bound: bool = False) -> tuple[str, ...]:
         """The names of the wanted parameters. A position does not count `self`."""
@@ -114,7 +116,8 @@ class Request:
     blame: bool = False
     order: int = 1
     width: int = 0
-    sparsity: Sparsity | None = None
+    sparsity: Sparsity | Literal["auto"] | None = None
+    holomorphic: bool = False
     memory: int | None = None
     progress: bool = False
     observed: Observed = field(default_factory=dict)
@@ -132,7 +135,7 @@ class Request:
         """All but the function, of which guards tell what matters."""
         parameters = [(each.name, each.kind.name) for each in self.signature.parameters.values()]
         options = self.mode, self.wrt, self.single, self.aux, self.backend, self.in_place and self.in_place.pattern
-        sizes = self.order, self.width, self.memory, self.progress, self.sparsity is None
+        sizes = self.order, self.width, self.memory, self.progress, type(self.sparsity).__name__, self.holomorphic
         return self.name, *parameters, *options, *sizes, self.blame, self.recursion_limit, *sorted(self.disabled)
 
 
@@ -141,3 +144,19 @@ def name_of(function: Any) -> str:
     if hasattr(owner := getattr(function, "__self__", None), "_differentiable"):
         name = f"{vars(owner)['_name']}_{name}"
     return name if name.isidentifier() else "function"
+
+
+def complex_refusal(mode: str, holomorphic: bool, has_complex: bool) -> tuple[str, str] | None:
+    """The reason and the cure, if a mode cannot do that. The methods make a holomorphic gradient from a pullback."""
+    if holomorphic and mode in ("grad", "value_and_grad", *SECOND):
+        return f"{mode} cannot take holomorphic=True here", "Use jacobian, and for second derivatives nest it."
+    if has_complex and not holomorphic and mode in ("jacobian", "hessian"):
+        cure = "Pass the real and imaginary parts, use jvp, or take the jacobian with holomorphic=True."
+        return f"a {mode.title()} needs real arguments", cure
+    return None
+
+
+def checked_sparsity(sparsity: Any) -> Sparsity | Literal["auto"] | None:
+    if isinstance(sparsity, str) and sparsity == "auto":
+        return "auto"
+    return sparsity if sparsity is None or isinstance(sparsity, Sparsity) else Sparsity.of(sparsity)

@@ -10,7 +10,7 @@ import re
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numba
 import numpy as np
@@ -89,6 +89,17 @@ class Span(NamedTuple):
     texts: list[str]
 
 
+class KernelPlan(TypedDict):
+    """How `vmap` calls the compiled function of this `name`. Leaves and results go by their positions."""
+
+    name: str
+    leaves: list[list[str]]  # the path and the dtype of each
+    taken: list[int]  # those that are its parameters
+    written: list[int]
+    held: list[int]  # the numbers whose values the code may rely on
+    results: dict[str, int]  # by the text of its path in the entry's result, where each number or array comes from
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that another process needs to use a variant. `captured` and `externals` hold paths."""
@@ -104,6 +115,7 @@ class Blueprint:
     repeatable: bool = False  # whether a call may run twice without anyone noticing
     communicates: bool = False  # then it must never start again
     written: Sequence[str] = ()  # the paths of the arrays and objects that it changes
+    kernel: KernelPlan | None = None
     spans: Sequence[Span] = ()  # of the code that its tests expect
     movable: bool = False  # whether its text can be rewritten for other spans
     dynamic: bool = False  # whether it calls the interpreter; what follows is about those calls

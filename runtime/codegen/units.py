@@ -109,6 +109,12 @@ class _Dispatcher(CPUDispatcher):
             self._add(args, _load((self.py_func, args, self.unmasked)))
         return self.overloads[args].entry_point
 
+    @global_compiler_lock
+    def machine_code(self, args: Types) -> tuple[int, Any]:
+        """The address of the code for these types, which has Numba's convention, and the type of its result."""
+        loading = _load((self.py_func, args, self.unmasked))
+        return loading.address("function"), loading.stored.result
+
     def _add(self, args: Types, loading: Loading) -> None:
         code, address_of = loading.stored, loading.address
         environment, signature = linking.kept(Environment({})), code.result(*args)

@@ -217,7 +217,7 @@ def band(n):
 @BOTH
 def test_sparse_jacobian(backend):
     u, f = normal(50), made(reaction, 1, sparsity=band(50), backend=backend)
-    assert f._sparsity.colours.max() == 2
+    assert f._sparsity.by_columns.count == 3
     assert_allclose(f.jacobian(0.0, u).toarray(), band(50).toarray() + np.diag(-3 - 3 * u**2))
 
 

@@ -42,6 +42,7 @@ from adjoin.compiler.ir.nodes import Block, Function, Label, Pullback, Unbox, Va
 from adjoin.compiler.ir.types import BOOL, FLOAT
 from adjoin.compiler.library.base import core
 from adjoin.compiler.library.base.registry import Nesting
+from adjoin.compiler.library.python import holomorphic as holomorphy
 from adjoin.compiler.passes.order import BEFORE, BETWEEN, DEAD
 from adjoin.compiler.signature.interface import Slot, Tree, mapped, real_part, slots
 from adjoin.compiler.signature.request import DIRECTED, FORWARD, MODES, SECOND, Options, checked_order
@@ -53,11 +54,19 @@ DEEPEST = 12
 
 @native(core.differentiate)
 @native_nesting("differentiate")
-def _differentiate(t: Tracer, function: Any = None, wrt: Any = None, *, aux: Any = False, backend: Any = "auto") -> Any:
+def _differentiate(
+    t: Tracer,
+    function: Any = None,
+    wrt: Any = None,
+    *,
+    aux: Any = False,
+    backend: Any = "auto",
+    holomorphic: Any = False,
+) -> Any:
     """An inner derivative runs on the back end of the outer one."""
     if function is None:
-        return Bound(Native(_differentiate), (), (("wrt", wrt), ("aux", aux)))
-    return Bound(Derivable(Options.of(t.static(wrt), t.static(aux))), (function,))
+        return Bound(Native(_differentiate), (), (("wrt", wrt), ("aux", aux), ("holomorphic", holomorphic)))
+    return Bound(Derivable(Options.of(t.static(wrt), t.static(aux), False, t.static(holomorphic))), (function,))
 
 
 @native(core.derivative)
@@ -71,7 +80,9 @@ def _register(mode: str) -> None:
     method = Nesting(f"Differentiable.{mode}")
 
     def run(t: Tracer, owner: Any, /, *args: Any, **keywords: Any) -> Any:
-        return getattr(_Inner(t, owner, mode, args, keywords), mode)()
+        if mode in ("grad", "value_and_grad") and calls.derivable(t, owner)[1].holomorphic:
+            return _Inner(t, owner, "jacobian", args, keywords).holomorphic_gradient(mode)
+        return getattr(_Inner(t, owner, mode, args, keywords, int(mode != "value")), mode)()
 
     def along(t: Tracer, owner: Any, args: Any, *rest: Any, **named: Any) -> Any:
         if not isinstance(args, tuple) and not is_list(args):
@@ -135,13 +146,16 @@ class _Inner:
     ) -> None:
         self.t, self.stages, self.reverses = t, t.settings.stages, mode not in FORWARD
         function, self.options = calls.derivable(t, owner)
+        if mode == "value":
+            self.options = Options((), False, False)
         names, arguments = calls.parameter_names(function), dict[Any, Any](enumerate(args)) | keywords
         if self.options.sparse and mode in ("jacobian", "hessian"):
             raise Unsupported("a sparse Jacobian cannot be taken inside differentiated code", "Leave out sparsity.")
         try:
             self.order = 2 if mode in SECOND else checked_order(t.static(order))
             extra = [str(k) for k in range(len(names), len(args))]
-            wanted = self.options.resolve([*names, *extra, *(key for key in keywords if key not in names)], "it")
+            every = [*names, *extra, *(key for key in keywords if key not in names)]
+            wanted = () if mode == "value" else self.options.resolve(every, "it")
         except AdjoinError as error:
             raise Unsupported(str(error), "Give another.") from None
         keys = [name if name in keywords else [*names, *extra].index(name) for name in wanted]
@@ -164,7 +178,7 @@ class _Inner:
                 return 0.0
 
         block, result = self._trace(call, (function, *arguments.values()))
-        self.result, self.aux = trees.checked_result(result, mode, self.options.aux, wrt)
+        self.result, self.aux = trees.checked_result(result, mode, self.options.aux, wrt, self.options.holomorphic)
         self.outputs = [slot.position for slot in slots(self.result) if slot.type.inexact]
         self._extract(block, copy_all=mode == "vjp")
 
@@ -223,6 +237,9 @@ class _Inner:
 
     # The methods
 
+    def value(self) -> Any:
+        return self._built(self.result, self.kept, self._run(self.function))
+
     def value_and_grad(self) -> Any:
         found = self._run(self.stages.gradient(self.function, self.active, self.outputs[0], self.kept))
         value = self._with_aux(self._built(self.result, self.kept, found), found)
@@ -275,17 +292,29 @@ class _Inner:
         return self._built(self.wrt, list(self.inputs), [_copy(t, each) for each in found])
 
     def jacobian(self) -> Any:
-        if isinstance(self.result, Slot) and self.result.type is self.result.type.real and self.outputs:
+        is_real = isinstance(self.result, Slot) and self.result.type is self.result.type.real
+        if is_real and self.outputs and not self.options.holomorphic:
             return self.grad()
+        return self._with_aux(*self._jacobian())
+
+    def _jacobian(self) -> tuple[Any, list[Value]]:
         derived = self.stages.forward(self.function, self.active, self.outputs, self.kept, 1)
         return self._blocks(derived, real_part(self.result), self.outputs)
 
+    def holomorphic_gradient(self, mode: str) -> Any:
+        if not isinstance(self.result, Slot) or self.result.type.rank or not self.outputs:
+            raise Unsupported("a gradient needs a scalar result", "Use jacobian.")
+        gradient, found = self._jacobian()
+        if mode == "grad":
+            return self._with_aux(gradient, found)
+        return self._with_aux(self._built(self.result, self.kept, found), found), gradient
+
     def hessian(self) -> Any:
         derived = self.stages.hvp(self.function, self.active, self.outputs[0], self.kept)
-        return self._blocks(derived, self.wrt, list(self.inputs))
+        return self._with_aux(*self._blocks(derived, self.wrt, list(self.inputs)))
 
-    def _blocks(self, derived: Function, rows: Any, positions: Sequence[int]) -> Any:
-        """All of the columns in one batch."""
+    def _blocks(self, derived: Function, rows: Any, positions: Sequence[int]) -> tuple[Any, list[Value]]:
+        """All of the columns in one batch, and the results of its run. A holomorphic one has as many more to check."""
         b, starts, total = self.t.b, dict[int, Affine](), Affine()
         for k, leaf in self.inputs.items():
             starts[k], total = total, total + affine(b.product(leaf.shape))
@@ -295,15 +324,24 @@ class _Inner:
             steps = (affine(b.product([i, *shape[axis + 1 :]])) for axis, i in enumerate(index))
             return b.linear(sum(steps, starts[k]))
 
-        units = [
-            b.map(
-                [*x.shape, total], lambda at: b.cast(b.apply("eq", lane(k, at[:-1]), at[-1], type=BOOL), x.type.element)
-            )
-            for k, x in self.inputs.items()
-        ]
+        def unit(k: int, at: Sequence[Value]) -> Value:
+            own, type = lane(k, at[:-1]), self.inputs[k].type.element
+            steps = [own, b.linear(affine(own) + total)] if type.is_complex else [own]
+            parts = [b.cast(b.apply("eq", step, at[-1], type=BOOL), type.real) for step in steps]
+            return b.apply("complex", *parts) if type.is_complex else parts[0]
+
+        turned = [k for k, x in self.inputs.items() if x.type.is_complex]
+        width = total * 2 if turned else total
+        units = [b.map([*x.shape, width], functools.partial(unit, k)) for k, x in self.inputs.items()]
         derived = self.stages.batched(self.stages.optimise(derived, BETWEEN), len(units), len(positions), None)
-        found = self._run(derived, *units, b.linear(total))
+        found = self._run(derived, *units, b.linear(width))
         lanes, blocks = dict(zip(positions, found[len(self.kept) :])), list[Value]()
+        for whole in lanes.values():
+            for k in turned:
+                bounds = (
+                    Number(b.linear(x), True) for x in (starts[k], affine(b.product(self.inputs[k].shape)), total)
+                )
+                calls.call(self.t, holomorphy.require, Array(whole), *bounds)
 
         def block(row: Slot, column: Slot) -> Slot:
             whole, k = lanes[row.position], column.position
@@ -317,4 +355,4 @@ class _Inner:
             return Slot(len(blocks) - 1, "array" if shape else "strong", blocks[-1].type)
 
         tree = mapped(rows, lambda row: mapped(self.wrt, lambda column: block(row, column)))
-        return self._with_aux(trees.build(self.t, tree, blocks), found)
+        return trees.build(self.t, tree, blocks), found

@@ -41,6 +41,7 @@ from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT
 from adjoin.compiler.library.numba import records
 from adjoin.compiler.signature.interface import Origin, Slot, Tree, Variation, slots
+from adjoin.compiler.signature.request import complex_refusal
 from adjoin.runtime import entry, foreign
 from adjoin.runtime.errors import AdjoinError
 
@@ -257,15 +258,17 @@ def parts_like(
     return [t.b.map(like.shape, element) if like.type.is_array else element([])]
 
 
-def checked_result(result: Any, mode: str, has_aux: bool, wrt: Sequence[Any]) -> tuple[Any, Any]:
+def checked_result(
+    result: Any, mode: str, has_aux: bool, wrt: Sequence[Any], holomorphic: bool = False
+) -> tuple[Any, Any]:
     """The structures of the result proper and of what comes with it, if the mode can differentiate such a result."""
     aux = None
     if has_aux:
         if not isinstance(result, Tree) or result.cls is not tuple or len(result.children) != 2:
             raise Unsupported("with aux=True the function must return a pair: (result, aux)")
         result, aux = result.children.values()
-    if mode in ("jacobian", "hessian") and any(slot.type.is_complex for tree in wrt for slot in slots(tree)):
-        raise Unsupported(f"a {mode.title()} needs real arguments", "Pass the real and imaginary parts, or use jvp.")
+    if why := complex_refusal(mode, holomorphic, any(slot.type.is_complex for tree in wrt for slot in slots(tree))):
+        raise Unsupported(*why)
     if mode not in SCALAR_MODES:
         return result, aux
     if isinstance(result, Slot) and not result.type.inexact:

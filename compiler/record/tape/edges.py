@@ -49,6 +49,7 @@ class Edges:
     def __init__(self) -> None:
         self.found: list[Edge] = []
         self._serial = 0
+        self.branch: Stack | None = None  # where a single number was first ordered or rounded, for Python to act on
 
     def note(self, tape: Tape, a: Any, b: Any, gap: Any, is_tie: Any = True, kind: str = TIE) -> None:
         nodes = tape.node(a), tape.node(b)
@@ -61,6 +62,8 @@ class Edges:
     def rounded(self, tape: Tape, x: Any, step: Any = 1.0) -> None:
         """To a multiple of the step. The result is a constant, but a memo may know the number by it if that is fine."""
         gap = FINE * abs(step)
+        if self.branch is None and type(x) is not np.ndarray and id(x) in tape.numbers:
+            self.branch = tape.stack()
         if type(x) is not np.ndarray:
             if id(x) in tape.numbers and np.any(gap < STEP * max(abs(x), 1)) and abs(x) < math.inf:
                 self.note(tape, x, None, gap)
@@ -73,6 +76,8 @@ class Edges:
         self._serial += 1
         if a is b:
             return
+        if self.branch is None and is_order and type(a) is not np.ndarray and type(b) is not np.ndarray:
+            self.branch = tape.stack()
         if type(a) is np.ndarray or type(b) is np.ndarray:
             self._compared_arrays(tape, a, b, is_order)
         elif a == b:
