@@ -21,8 +21,9 @@ LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 
 @pytest.fixture(autouse=True)
 def no_rules_left():
+    before = list(user_rules.RULES)
     yield
-    user_rules.RULES.clear()
+    user_rules.RULES[:] = before
 
 
 def from_c(name):
