@@ -53,6 +53,8 @@ where the back end allows.
   a singular matrix, and a real one with a negative eigenvalue. They and the matrix equations are refused on CUDA.
 - A singular Sylvester or Lyapunov equation is refused. The Riccati solvers call SciPy for their value.
 - `scipy.ndimage` has no rule for a result of integers. `fftconvolve` refuses an empty array.
+- Far in a tail, where SciPy's `isf`, `logcdf` or `skewnorm` loses its digits, adjoin's value keeps them. With a shape
+  that is not valid it is always NaN.
 - A distribution that is frozen inside the function has only the methods that are listed.
 - `multivariate_normal` refuses `allow_singular`.
 - A root's derivative comes from the implicit function theorem, so your function is called a few more times than by

@@ -11,6 +11,7 @@ from numba import types
 from numba.extending import get_cython_function_address
 
 from adjoin.runtime.codegen.native import call_c, native
+from adjoin.runtime.maths import mathlib, moments
 
 LIBRARY = "scipy.special.cython_special"
 
@@ -60,4 +61,9 @@ erfi, dawsn, owens_t, wrightomega, ellipk, ellipe = map(
 )
 gammaincinv, gammainccinv, betaincc = map(_function, "gammaincinv gammainccinv betaincc".split())
 betaincinv, betainccinv, hyp1f1, hyp2f1, hyperu = map(_function, "betaincinv betainccinv hyp1f1 hyp2f1 hyperu".split())
+ndtri_exp = _function("ndtri_exp")
 wofz, hankel1, hankel2 = map(_function, "wofz hankel1 hankel2".split())  # complex, so for the recorded path alone
+
+# What SciPy lacks: the derivatives of some of those in their parameters.
+gamma_moment, beta_moment = mathlib.on_doubles(moments.gamma_moment), mathlib.on_doubles(moments.beta_moment)
+kv_moment, kve_moment = mathlib.on_doubles(moments.bessel_moment), mathlib.on_doubles(moments.bessel_moment)

@@ -227,31 +227,46 @@ def _no_rule(argument: str) -> Partial:
     return refuse
 
 
-def _by_differences(function: Callable[[Term], Term], x: Term, scale: Term) -> Term:
-    """For a parameter whose derivative has no closed form. Where the function is smooth on the `scale`, the error of
-    these differences of eighth order is about 1e-12. The step is a power of two, so that the points are exact.
-    """
-    h = exp2(floor(log2(scale))) / 64
-    a, b, c, d = (function(x + k * h) - function(x - k * h) for k in (1, 2, 3, 4))
-    return (4 / 5 * a - 1 / 5 * b + 4 / 105 * c - 1 / 280 * d) / h
-
-
-def _in_shape(lower: Callable[[Term], Term], upper: Callable[[Term], Term], a: Term, ratio: Term) -> Term:
-    """Of a distribution function, from its smaller tail. It varies as `ratio` to the power of `a`."""
-    rate = minimum(absolute(log(ratio)), 750) + 1 / minimum(a, sqrt(a))
-    return select(lower(a) < 0.5, _by_differences(lower, a, 1 / rate), -_by_differences(upper, a, 1 / rate))
-
-
 def _gamma_shape(a: Term, x: Term) -> Term:
-    return _in_shape(lambda s: gammainc(s, x), lambda s: gammaincc(s, x), a, x / a)
+    """The derivative of `gammainc` in `a`, from the tail on which the integrand keeps its sign."""
+    is_lower = log(x) < digamma(a)
+    side = 2 * is_lower.like(a) - 1
+    return side * gamma_moment(1, side, select(is_lower, gammainc(a, x), gammaincc(a, x)), a, x)
 
 
-def _beta_first(a: Term, b: Term, x: Term) -> Term:
-    return _in_shape(lambda s: betainc(s, b, x), lambda s: betaincc(s, b, x), a, x * (a + b) / a)
+def _gamma_moment_shape(n: Term, side: Term, mass: Term, a: Term, x: Term, r: Term) -> Term:
+    return gamma_moment(n + 1, side, mass, a, x) - chain(n, zeta(2, a) * gamma_moment(n - 1, side, mass, a, x))
 
 
-def _beta_second(a: Term, b: Term, x: Term) -> Term:
-    return _in_shape(lambda s: betainc(a, s, x), lambda s: betaincc(a, s, x), b, (1 - x) * (a + b) / b)
+def _gamma_moment_end(n: Term, side: Term, mass: Term, a: Term, x: Term, r: Term) -> Term:
+    return chain(side * _gamma_density(a, x), (log(x) - digamma(a)) ** n)
+
+
+def _beta_shape(m: int, n: int, a: Term, b: Term, x: Term) -> Term:
+    """Likewise of `betainc`, in `a` if `m` is 1, and in `b` if `n` is."""
+    is_lower = log(x) - log1p(-x) < digamma(a) - digamma(b)
+    side = 2 * is_lower.like(a) - 1
+    return side * beta_moment(m, n, side, select(is_lower, betainc(a, b, x), betaincc(a, b, x)), a, b, x)
+
+
+def _beta_moment_shape(position: int) -> Partial:
+    def partial(m: Term, n: Term, side: Term, mass: Term, a: Term, b: Term, x: Term, r: Term) -> Term:
+        def moment(i: Term, j: Term) -> Term:
+            return beta_moment(i, j, side, mass, a, b, x)
+
+        shared = zeta(2, a + b)  # by which both means fall
+        if position == 0:
+            higher, first, second = moment(m + 1, n), shared - zeta(2, a), shared
+        else:
+            higher, first, second = moment(m, n + 1), shared, shared - zeta(2, b)
+        return higher + chain(m, first * moment(m - 1, n)) + chain(n, second * moment(m, n - 1))
+
+    return partial
+
+
+def _beta_moment_end(m: Term, n: Term, side: Term, mass: Term, a: Term, b: Term, x: Term, r: Term) -> Term:
+    first, second = log(x) - digamma(a) + digamma(a + b), log1p(-x) - digamma(b) + digamma(a + b)
+    return chain(side * _beta_density(a, b, x), first**m * second**n)
 
 
 def _beta_density(a: Term, b: Term, x: Term) -> Term:
@@ -259,11 +274,35 @@ def _beta_density(a: Term, b: Term, x: Term) -> Term:
 
 
 def _bessel(name: str, slope: Partial) -> Callable[..., Term]:
+    """Its derivative in the order is by differences of eighth order, whose error is about 1e-12. The function is entire
+    there, and varies at a known rate. The step is a power of two, so that the points are exact.
+    """
+
     def in_order(v: Term, x: Term, r: Term) -> Term:
         rate = 2 + minimum(log1p((2 * absolute(v) + 2) / absolute(x)), 750)
-        return _by_differences(lambda s: function(name)(s, x), v, 1 / rate)
+        h = exp2(floor(log2(1 / rate))) / 64
+        a, b, c, d = (function(name)(v + k * h, x) - function(name)(v - k * h, x) for k in (1, 2, 3, 4))
+        return (4 / 5 * a - 1 / 5 * b + 4 / 105 * c - 1 / 280 * d) / h
 
     return _special(name, in_order, slope)
+
+
+def _bessel_k(name: str, is_scaled: bool) -> Callable[..., Term]:
+    """Its derivative of order n in `v` is a moment, which obeys the same recurrence in `x`."""
+    bessel, moment = function(name), function(f"{name}_moment")
+
+    def slope(neighbour: Callable[[Term], Term], v: Term, r: Term) -> Term:
+        unscaled = -0.5 * (neighbour(v - 1) + neighbour(v + 1))
+        return r + unscaled if is_scaled else unscaled
+
+    _special(
+        f"{name}_moment",
+        None,
+        None,
+        lambda n, mass, v, x, r: moment(n + 1, mass, v, x),
+        lambda n, mass, v, x, r: slope(lambda s: moment(n, bessel(s, x), s, x), v, r),
+    )
+    return _special(name, lambda v, x, r: moment(1, r, v, x), lambda v, x, r: slope(lambda s: bessel(s, x), v, r))
 
 
 def _erfcx(x: Term, r: Term) -> Term:
@@ -296,6 +335,7 @@ erfcx = _special("erfcx", _erfcx)
 _special("erfinv", lambda x, r: ROOT_PI / 2 * exp(r**2))
 _special("erfcinv", lambda x, r: -ROOT_PI / 2 * exp(r**2))
 _special("ndtri", lambda x, r: math.sqrt(2 * math.pi) * exp(0.5 * r**2))
+_special("ndtri_exp", lambda x, r: math.sqrt(math.pi / 2) * erfcx(-math.sqrt(0.5) * r))
 _special("log_ndtr", lambda x, r: math.sqrt(2 / math.pi) / erfcx(-math.sqrt(0.5) * x))
 _special("erfi", lambda x, r: 2 / ROOT_PI * exp(x**2))
 _special("dawsn", lambda x, r: 1 - 2 * x * r)
@@ -321,6 +361,9 @@ _special(
     lambda n, k, r: r * digamma(n + 1) + _binom(n, n - k + 1, k + 1, r),
     lambda n, k, r: _binom(n, k + 1, n - k + 1, r) - _binom(n, n - k + 1, k + 1, r),
 )
+# `runtime.maths.moments` defines these. Their `mass` only saves work: the other partials account for its change.
+gamma_moment = _special("gamma_moment", None, None, None, _gamma_moment_shape, _gamma_moment_end)
+beta_moment = _special("beta_moment", *[None] * 4, _beta_moment_shape(0), _beta_moment_shape(1), _beta_moment_end)
 gammainc = _special("gammainc", lambda a, x, r: _gamma_shape(a, x), lambda a, x, r: _gamma_density(a, x))
 gammaincc = _special("gammaincc", lambda a, x, r: -_gamma_shape(a, x), lambda a, x, r: -_gamma_density(a, x))
 for _name, _sign in (("", 1), ("c", -1)):
@@ -331,14 +374,14 @@ for _name, _sign in (("", 1), ("c", -1)):
     )
     _special(
         f"betainc{_name}",
-        lambda a, b, x, r, sign=_sign: sign * _beta_first(a, b, x),
-        lambda a, b, x, r, sign=_sign: sign * _beta_second(a, b, x),
+        lambda a, b, x, r, sign=_sign: sign * _beta_shape(1, 0, a, b, x),
+        lambda a, b, x, r, sign=_sign: sign * _beta_shape(0, 1, a, b, x),
         lambda a, b, x, r, sign=_sign: sign * _beta_density(a, b, x),
     )
     _special(
         f"betainc{_name}inv",
-        lambda a, b, p, r: -_beta_first(a, b, r) / _beta_density(a, b, r),
-        lambda a, b, p, r: -_beta_second(a, b, r) / _beta_density(a, b, r),
+        lambda a, b, p, r: -_beta_shape(1, 0, a, b, r) / _beta_density(a, b, r),
+        lambda a, b, p, r: -_beta_shape(0, 1, a, b, r) / _beta_density(a, b, r),
         lambda a, b, p, r, sign=_sign: sign / _beta_density(a, b, r),
     )
 betainc, betaincc = function("betainc"), function("betaincc")
@@ -361,10 +404,10 @@ i1e = _special("i1e", lambda x, r: select(absolute(x) > 1, i0e(x) - r / x, 0.5 *
 ive = _bessel("ive", lambda v, x, r: 0.5 * (ive(v - 1, x) + ive(v + 1, x)) - sign(x) * r)
 k0 = _special("k0", lambda x, r: -k1(x))
 k1 = _special("k1", lambda x, r: -k0(x) - r / x)
-kv = _bessel("kv", lambda v, x, r: -0.5 * (kv(v - 1, x) + kv(v + 1, x)))
+_bessel_k("kv", is_scaled=False)
 k0e = _special("k0e", lambda x, r: r - k1e(x))
 k1e = _special("k1e", lambda x, r: r - k0e(x) - r / x)
-kve = _bessel("kve", lambda v, x, r: r - 0.5 * (kve(v - 1, x) + kve(v + 1, x)))
+_bessel_k("kve", is_scaled=True)
 hankel1 = _bessel("hankel1", lambda v, x, r: 0.5 * (hankel1(v - 1, x) - hankel1(v + 1, x)))
 hankel2 = _bessel("hankel2", lambda v, x, r: 0.5 * (hankel2(v - 1, x) - hankel2(v + 1, x)))
 

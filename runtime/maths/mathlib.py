@@ -205,6 +205,17 @@ def _compiled(function: Callable[..., float]) -> Callable[..., Any]:
     return build
 
 
+def on_doubles(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A routine of float64 numbers, which NumPy can also run on arrays, for arguments of either precision."""
+
+    def interpreted(*args: Any) -> Any:
+        with np.errstate(all="ignore"):
+            result = function(*[np.asarray(x, np.float64)[()] for x in args])
+        return result.astype(np.result_type(*args, 1.0))[()]
+
+    return native(_same, _in_double(_compiled(function)))(interpreted)
+
+
 # The overrides for the CPU.
 exp = _elementary(np.exp, _inline(elementary.exp))
 log = _elementary(np.log, _inline(elementary.log))

@@ -53,7 +53,8 @@ OVERRIDES = {
     **_formulas(_SPECIAL, "", "beta betaln binom gammainc gammaincc betainc exp1 expi"),
     **_formulas(_SPECIAL, "", "jv yv iv i0e i1e ive k0 k1 kv k0e k1e kve hankel1 hankel2"),
     **_formulas(_SPECIAL, "", "erfi dawsn wofz owens_t wrightomega ellipk ellipe hyp1f1 hyp2f1 hyperu"),
-    **_formulas(_SPECIAL, "", "gammaincinv gammainccinv betaincc betaincinv betainccinv"),
+    **_formulas(_SPECIAL, "", "gammaincinv gammainccinv betaincc betaincinv betainccinv ndtri_exp"),
+    **_formulas("adjoin.runtime.special", "", "gamma_moment beta_moment kv_moment kve_moment"),
 }
 
 

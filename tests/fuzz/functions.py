@@ -286,7 +286,9 @@ rows(
     ("beta betaln binom boxcox boxcox1p gammainc gammaincc huber pseudo_huber", "float[0+]!; real[fit]!"),
     ("kl_div rel_entr xlogy xlog1py iv ive jv kv kve yv comb", "float[0+]!; float[fit]!"),
     ("betainc betaincc betaincinv betainccinv", "positive[0+]; positive[fit]; float[fit]!"),
-    ("gammaincinv gammainccinv owens_t", "positive[0+]; float[fit]!"),
+    ("gammaincinv gammainccinv owens_t stdtr", "positive[0+]; float[fit]!"),
+    ("stdtrit", "positive[0+]; fraction[fit] * 0.98 + 0.01"),
+    ("ndtri_exp", "real[0+]!"),
     ("hyp1f1 hyperu", "0.5; 1.25; positive[0+]"),
     ("hyp2f1", "0.5; 1.25; 2.0; -positive[0+]"),
     ("polygamma", "count[]; float[0+]!"),
@@ -331,10 +333,15 @@ rows(
 )
 PLACED = "loc=<real[]|2|-3>?; scale=<positive[]|double[]>?"
 for method in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
-    for name in "norm cauchy expon halfnorm laplace logistic uniform".split():
+    for name in "norm cauchy expon halfnorm halfcauchy laplace logistic uniform gumbel_l gumbel_r rayleigh".split():
         rows(f"scipy.stats.{name}.", (method, f"real[0+]!; {PLACED}"))
     for name in "gamma chi2 invgamma t lognorm weibull_min".split():
         rows(f"scipy.stats.{name}.", (method, f"real[0+]!; double[fit]; {PLACED}"))
+    for name in "chi genextreme genpareto invgauss lomax pareto weibull_max".split():
+        rows(f"scipy.stats.{name}.", (method, f"real[0+]; double[fit]; {PLACED}"))
+    rows("scipy.stats.skewnorm.", (method, "fraction[0+]; double[fit]"))  # SciPy loses digits in the light tail
+    for name in ("f", "loguniform", "truncnorm"):
+        rows(f"scipy.stats.{name}.", (method, "real[0+]; double[fit]; double[fit]"))
     rows("scipy.stats.laplace.", (method, "double[0+] * 740"))  # where SciPy underflows
     rows("scipy.stats.beta.", (method, "float[0+]!; positive[fit]; positive[fit]"))
 rows(
@@ -342,6 +349,11 @@ rows(
     ("norm.ppf cauchy.ppf expon.ppf laplace.ppf logistic.ppf uniform.ppf", f"<fraction[0+]|double[0+]!>; {PLACED}"),
     ("bernoulli.pmf bernoulli.logpmf poisson.pmf poisson.logpmf", "real[0+]!; <fraction[fit]|double[fit]>"),
     ("binom.pmf binom.logpmf nbinom.pmf nbinom.logpmf", "real[0+]; count[fit]; fraction[fit]"),
+    ("binom.cdf binom.sf nbinom.cdf nbinom.sf", "real[0+]; count[fit]; fraction[fit]"),
+    ("geom.pmf geom.logpmf geom.cdf geom.sf poisson.cdf poisson.sf", "real[0+]; fraction[fit]"),
+    ("betabinom.pmf betabinom.logpmf", "real[0+]; count[fit]; positive[fit]; double[fit]"),
+    ("vonmises.pdf vonmises.logpdf", f"real[0+]; double[fit]; {PLACED}"),
+    ("gamma.ppf gamma.isf t.ppf t.isf genextreme.ppf genpareto.isf", "fraction[0+]; double[fit]"),
 )
 
 # Outside a function's domain Python raises, where adjoin gives NaN or infinity.

@@ -39,6 +39,7 @@ test_arguments = table(
     (lambda a, p: sp.gammaincinv(a, p) + sp.gammainccinv(a, p), P, 0.1 + 0.8 * UNIT),
     (lambda a, b, p: sp.betaincinv(a, b, p) + 2 * sp.betainccinv(a, b, p), 1.4, 0.8, 0.3),
     (lambda v: sp.hyp2f1(0.3, 1.2, 2.5, -v) + sp.hyp1f1(0.3, 1.2, v) + sp.hyperu(0.3, 1.2, v), P),
+    (lambda df, p: sp.stdtr(df, 9 * p - 4) + sp.stdtrit(df, p) + sp.ndtri_exp(-9 * p), P, 0.1 + 0.8 * UNIT),
     (lambda v: sp.comb(v + 2, np.arange(5)) + sp.comb(5, 2), P),
     (lambda x, n: x * sp.comb(n, 2, exact=True) * sp.factorial(n, exact=True) + sp.factorial(n), 0.3, 5),
     (lambda v: sp.expit(v, out=np.empty(5)), V),
@@ -103,6 +104,24 @@ def test_slopes_in_an_order_against_closed_forms(x):
     if x > 0.1:
         expected = np.exp(-x) * (np.log(x) + np.euler_gamma) + sp.exp1(x)
         assert slope(sp.gammaincc, 1.0) == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("backend", [BACKEND, "record"])
+def test_curvatures_in_a_shape_against_closed_forms(backend):
+    """Where its other shape is 1, the incomplete beta function is a power."""
+    x = np.array([1e-100, 0.3, 0.9])
+    for function, base in [(lambda a: sp.betainc(a, 1.0, x), x), (lambda b: sp.betaincc(1.0, b, 1 - x), 1 - (1 - x))]:
+        curvature = differentiate(lambda s: function(s).sum(), backend=backend).hvp((np.full(3, 2.5),), np.ones(3))
+        expected = base**2.5 * np.log(np.where(base > 0, base, 1)) ** 2
+        np.testing.assert_allclose(curvature, expected, rtol=1e-12)
+
+    # Q(a + 1) - Q(a) is a density, and K(v + 1) - K(v - 1) is 2 v K(v) / x.
+    def gaps(a, x):
+        density = np.exp(a * np.log(x) - x - sp.gammaln(a + 1))
+        gammas = (sp.gammaincc(a + 1, x) - sp.gammaincc(a, x)) / density
+        return np.sum(gammas + (sp.kve(a + 1, x) - sp.kve(a - 1, x)) * x / (2 * a * sp.kve(a, x)))
+
+    assert abs(differentiate(gaps, wrt=0, backend=backend).hessian(2.5, np.array([0.5, 4.0, 500.0]))) < 1e-10
 
 
 def test_machine_code_for_parameters_and_inverses():

@@ -37,7 +37,7 @@ def _primitive_kernel(name: str) -> Any:
 
 
 for _names in (
-    "erf erfc erfcx erfinv erfcinv ndtri log_ndtr expit logit cbrt exp1 expi",
+    "erf erfc erfcx erfinv erfcinv ndtri ndtri_exp log_ndtr expit logit cbrt exp1 expi",
     "gamma digamma rgamma gammasgn beta betaln binom gammainc gammaincc betainc",
     "j0 j1 jv y0 y1 yv i0 i1 iv i0e i1e ive k0 k1 kv k0e k1e kve",
     "erfi dawsn owens_t wrightomega ellipk ellipe hyp1f1 hyp2f1 hyperu",
@@ -142,6 +142,42 @@ def pseudo_huber(delta: Any, r: Any) -> Any:
     if np.isfinite(delta) and np.isfinite(r) and (delta != 0 or r != 0):
         return delta * r * (r / (np.hypot(delta, r) + delta))
     return 0.0 if delta == 0 or r == 0 else delta * abs(r) if np.isfinite(delta) else np.nan
+
+
+def _student_peak(df: Any) -> Any:
+    return np.exp(-special.betaln(0.5 * df, 0.5)) / np.sqrt(df)
+
+
+@_formula(special.stdtr)
+def stdtr(df: Any, t: Any) -> Any:
+    if not constant(df) > 0:
+        return np.nan
+    if df == np.inf:
+        return ndtr(t)
+    ratio = t * t / df
+    if constant(ratio * (df + 1)) < 1e-5:  # the incomplete beta function has no derivative at its ends
+        return 0.5 + _student_peak(df) * t * (1 - (df + 1) * ratio * (1 / 6 - (df + 3) * ratio / 40))
+    if constant(ratio) < 1:
+        tail = 0.5 * special.betaincc(0.5, 0.5 * df, ratio / (1 + ratio))
+    else:
+        tail = 0.5 * special.betainc(0.5 * df, 0.5, 1 / (1 + ratio))
+    return tail if constant(t) < 0 else 1 - tail
+
+
+@_formula(special.stdtrit)
+def stdtrit(df: Any, p: Any) -> Any:
+    if not constant(df) > 0:
+        return np.nan
+    if df == np.inf:
+        return special.ndtri(p)
+    linear = (p - 0.5) / _student_peak(df)
+    ratio = linear * linear / df
+    if constant(ratio * (df + 1)) < 1e-5:  # the inverse of the series above
+        return linear * (1 + (df + 1) * ratio * (1 / 6 + (7 * df + 1) * ratio / 120))
+    tails, sign = (2 * p, -1.0) if constant(p) < 0.5 else (2 - 2 * p, 1.0)
+    share = special.betainccinv(0.5, 0.5 * df, tails)
+    ratio = share / (1 - share) if constant(share) < 0.5 else 1 / special.betaincinv(0.5 * df, 0.5, tails) - 1
+    return sign * np.sqrt(df * ratio)
 
 
 def _in_double(function: Any, *operands: Any) -> Any:

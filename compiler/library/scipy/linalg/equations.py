@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from adjoin.compiler.library.base.chord import solving
 from adjoin.compiler.library.base.core import Routine, allocate, invoke, same_extent
 from adjoin.compiler.library.base.matrices import constant, identity_like, inexact
 from adjoin.compiler.library.base.registry import implements
 from adjoin.compiler.library.linalg.products import adjoint, gemm
 from adjoin.compiler.library.linalg.solvers import inv, solve
-from adjoin.compiler.library.scipy.linalg.schur import on_the_host_only, schur_form, solving, triangular_sylvester
+from adjoin.compiler.library.scipy.linalg.schur import on_the_host_only, schur_form, triangular_sylvester
 from adjoin.compiler.library.scipy.linalg.systems import handed, matrix, square
 from adjoin.runtime.errors import AdjoinError
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from adjoin.compiler.library.base.chord import solving, variation
 from adjoin.compiler.library.base.core import allocate, at, build, highest_order, is_static, primitive, put, refuse
 from adjoin.compiler.library.base.matrices import constant, diagonal, identity_like, in_double, inexact
 from adjoin.compiler.library.base.registry import implements
 from adjoin.compiler.library.linalg.products import adjoint, gemm
 from adjoin.compiler.library.linalg.solvers import factorise, inverse, matrix_power, solve_rows
-from adjoin.compiler.library.scipy.linalg.schur import schur_form, solving, triangular_sylvester, variation
+from adjoin.compiler.library.scipy.linalg.schur import schur_form, triangular_sylvester
 from adjoin.compiler.library.scipy.linalg.systems import handed, matrix, square
 from adjoin.runtime.errors import AdjoinError
 

@@ -1,4 +1,4 @@
-"""Schur forms, and derivatives by the equation that a matrix solves.
+"""Schur forms, and Sylvester's equation for them.
 
 The Schur form itself is never differentiated, so repeated eigenvalues and Jordan blocks do no harm.
 """
@@ -7,16 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.base.core import (
-    Routine,
-    allocate,
-    elementwise,
-    highest_order,
-    invoke,
-    on_device,
-    primitive,
-    refuse,
-)
+from adjoin.compiler.library.base.core import Routine, allocate, invoke, on_device, refuse
 from adjoin.compiler.library.base.matrices import constant
 
 
@@ -60,19 +51,3 @@ def triangular_sylvester(left: Any, is_left_adjoint: Any, right: Any, is_right_a
     y = allocate(c.shape[::-1], c.dtype)
     (failed,) = invoke(TRSYL, (left, is_left_adjoint, right, is_right_adjoint, c), (y,))
     return y.mT, failed
-
-
-def variation(a: Any) -> Any:
-    """Zeros, with the derivatives of `a`."""
-    return elementwise(lambda x: primitive("graft", 0, x), a)
-
-
-def solving(found: Any, residual: Any, solve: Any) -> Any:
-    """A copy of the constant `found`, with the derivatives that keep `residual` at zero.
-
-    `solve` inverts the residual's Jacobian at `found`. Each step of the chord method makes one more order right.
-    """
-    x = found.copy()
-    for _ in range(highest_order()):
-        x = x - solve(variation(residual(x)))
-    return x

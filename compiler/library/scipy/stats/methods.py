@@ -1,6 +1,6 @@
-"""The distributions of `scipy.stats`: how their parameters are read and checked, and their frozen forms.
+"""The methods of `scipy.stats`' distributions of one variable: their parameters, their edges, and their frozen forms.
 
-`distributions` has the formulas.
+`continuous` and `discrete` have the formulas.
 """
 
 import functools
@@ -8,30 +8,34 @@ import types
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
-from adjoin.compiler.library.base.common import only
-from adjoin.compiler.library.base.core import convert, elementwise, has_extent, refuse, static
-from adjoin.compiler.library.base.matrices import diagonal
+from adjoin.compiler.library.base.core import convert, elementwise, refuse
+from adjoin.compiler.library.base.matrices import constant
 from adjoin.compiler.library.base.registry import RECORDS, implements, method_of
-from adjoin.compiler.library.scipy.linalg.systems import checked, substituted
-from adjoin.compiler.library.scipy.stats.distributions import CONTINUOUS, DISCRETE, HALF_LOG_TAU, Continuous, Discrete
-from adjoin.runtime.structures import stop_gradient
-
-NEGLIGIBLE = 1e6 * float(np.finfo(float).eps)  # SciPy takes an eigenvalue below this share of the largest for zero
+from adjoin.compiler.library.scipy.stats.continuous import CONTINUOUS
+from adjoin.compiler.library.scipy.stats.discrete import DISCRETE
+from adjoin.compiler.library.scipy.stats.families import Family
 
 
-def _register(dist: Any, frozen: type, methods: dict[str, Any]) -> None:
+def register(dist: Any, frozen: type, methods: dict[str, Any]) -> None:
     """Each method takes the point, and then the parameters as the distribution itself does."""
     for name, function in methods.items():
-        method_of(type(dist), name)(_unbound(type(dist), function))
+        method_of(type(dist), name)(_unbound(type(dist), _ends(dist), function))
     RECORDS.add(frozen)
 
 
-def _unbound(cls: type, function: Any) -> Any:
+def _ends(dist: Any) -> Any:
+    """They tell apart two distributions of one class, such as `vonmises` and `vonmises_line`."""
+    return (dist.a, dist.b) if hasattr(dist, "a") else None
+
+
+def _unbound(cls: type, ends: Any, function: Any) -> Any:
     def method(self: Any, /, *args: Any, **keywords: Any) -> Any:
-        if type(self) is not cls:
-            refuse("subclasses of SciPy's distributions are not supported", "Write the density as a function.")
+        if type(self) is not cls or _ends(self) != ends:
+            refuse(
+                "subclasses and variants of SciPy's distributions are not supported", "Write the density as a function."
+            )
         return function(*args, **keywords)
 
     return method
@@ -51,63 +55,98 @@ def _shifted(one: Any, x: Any, loc: Any, *rest: Any) -> Any:
     return _pointwise(one, x, loc, *rest)
 
 
-def _is_valid(x: Any, scale: Any, shapes: Any) -> Any:
-    valid = (scale > 0) & (x == x)
-    for each in shapes:
-        valid = valid & (each > 0)
-    return valid
+def _is_valid(family: Family, x: Any, scale: Any, shapes: Any) -> Any:
+    return (scale > 0) & (x == x) & family.is_valid(*shapes)
 
 
-def _density(family: Continuous, log: bool) -> Any:
+def _density(family: Family, log: bool) -> Any:
     def one(x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
         z = (x - loc) / scale
-        if not _is_valid(z, scale, shapes):
+        if not _is_valid(family, z, scale, shapes):
             return np.nan
-        if z < family.low or z > family.high or family.is_open and z == family.low:
+        low, high = family.support(*shapes)
+        if not (low < z < high if family.is_open else low <= z <= high):
             return -np.inf if log else 0.0
-        return family.logpdf(z, *shapes) - np.log(scale) if log else np.exp(family.logpdf(z, *shapes)) / scale
+        return family.density(z, *shapes) - np.log(scale) if log else np.exp(family.density(z, *shapes)) / scale
 
-    return lambda x, *args, **keywords: _shifted(one, x, *family.parameters(*args, **keywords))
+    return lambda *operands: _shifted(one, *operands)
 
 
-def _tail(family: Continuous, upper: bool, log: bool) -> Any:
+def _mass(family: Family, log: bool) -> Any:
+    def one(count: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
+        k = count - loc
+        if not _is_valid(family, k, scale, shapes):
+            return np.nan
+        low, high = family.support(*shapes)
+        if k < low or k > high or np.floor(k) != k:
+            return -np.inf if log else 0.0
+        if log:
+            return family.density(k, *shapes)
+        return np.exp(family.density(k, *shapes)) if family.pmf is None else family.pmf(k, *shapes)
+
+    return lambda *operands: _shifted(one, *operands)
+
+
+def _tail(family: Family, is_discrete: bool, upper: bool, log: bool) -> Any:
     own, other = (family.sf, family.cdf) if upper else (family.cdf, family.sf)
     exact = family.logsf if upper else family.logcdf
 
     def one(x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
-        z = (x - loc) / scale
-        if not _is_valid(z, scale, shapes):
+        z = np.floor(x - loc) if is_discrete else (x - loc) / scale
+        if not _is_valid(family, z, scale, shapes):
             return np.nan
-        if z <= family.low or z >= family.high:
-            whole = float((z <= family.low) == upper)
+        low, high = family.support(*shapes)
+        is_below = z < low if is_discrete else z <= low
+        if is_below or z >= high:
+            whole = float(is_below == upper)
             return np.log(whole) if log else whole
         if log and exact is not None:
             return exact(z, *shapes)
         p = own(z, *shapes)
-        return p if not log else np.log(p) if stop_gradient(p) < 0.5 else np.log1p(-other(z, *shapes))
+        return p if not log else np.log(p) if constant(p) < 0.5 else np.log1p(-other(z, *shapes))
 
-    return lambda x, *args, **keywords: _shifted(one, x, *family.parameters(*args, **keywords))
+    return lambda *operands: _shifted(one, *operands)
 
 
-def _quantile(family: Continuous) -> Any:
+def _quantile(family: Family, is_discrete: bool, upper: bool) -> Any:
+    own = family.isf if upper else family.ppf
+
     def one(q: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
-        if not _is_valid(q, scale, shapes) or q < 0 or q > 1:
+        if not _is_valid(family, q, scale, shapes) or q < 0 or q > 1:
             return np.nan
-        return loc + scale * (family.low if q == 0 else family.high if q == 1 else family.ppf(q, *shapes))
+        if q == 0 or q == 1:
+            low, high = family.support(*shapes)
+            return loc + scale * (high if (q == 0) == upper else low - is_discrete)
+        return loc + scale * own(q, *shapes)
 
-    return lambda q, *args, **keywords: _pointwise(one, q, *family.parameters(*args, **keywords))
+    return lambda *operands: _pointwise(one, *operands)
 
 
-def _mass(family: Discrete, log: bool) -> Any:
-    def one(count: Any, loc: Any, *shapes: Any) -> Any:
-        k = count - loc
-        if not family.is_valid(*shapes) or k != k:
-            return np.nan
-        if k < 0 or k > family.most(*shapes) or np.floor(k) != k:
-            return -np.inf if log else 0.0
-        return family.logpmf(k, *shapes) if log else family.pmf(k, *shapes)
+def _methods(family: Family, is_discrete: bool) -> dict[str, Any]:
+    """Each takes the point, the location, the scale and the shapes."""
+    name, density = ("pmf", _mass) if is_discrete else ("pdf", _density)
+    methods = {name: density(family, False), f"log{name}": density(family, True)}
+    if family.cdf is not None:
+        for upper, tail, quantile in ((False, "cdf", "ppf"), (True, "sf", "isf")):
+            methods[tail] = _tail(family, is_discrete, upper, False)
+            methods[f"log{tail}"] = _tail(family, is_discrete, upper, True)
+            methods[quantile] = _quantile(family, is_discrete, upper)
+    return methods
 
-    return lambda k, *args, **keywords: _shifted(one, k, *family.parameters(*args, **keywords))
+
+def _with_signature(method: Any, point: str, shapes: tuple[str, ...], placement: tuple[str, ...]) -> Any:
+    """It takes its arguments as SciPy's does, by position or by name."""
+    names = point, *shapes, *placement
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        given = {**dict(zip(names, args)), **keywords}
+        is_unknown = any([name not in names for name in keywords])
+        is_missing = any([name not in given for name in (point, *shapes)])
+        if is_unknown or is_missing or len(given) < len(args) + len(keywords):
+            raise TypeError("the arguments are not those of this distribution")
+        return method(given[point], given.get("loc", 0), given.get("scale", 1), *[given[name] for name in shapes])
+
+    return call
 
 
 def _with_parameters(dist: Any, name: str, args: Any, keywords: Any, x: Any) -> Any:
@@ -127,95 +166,19 @@ def _of_frozen(name: str) -> Any:
     return lambda self, x: _with_parameters(self.dist, name, self.args, self.kwds, x)
 
 
-def _univariate(name: str, frozen: type, methods: dict[str, Any]) -> None:
+def _univariate(name: str, family: Family) -> None:
     dist = getattr(stats, name)
-    _register(dist, frozen, methods)
+    is_discrete, shapes = isinstance(dist, stats.rv_discrete), tuple((dist.shapes or "").replace(",", " ").split())
+    frozen, placement = (FROZEN_DISCRETE, ("loc",)) if is_discrete else (FROZEN_CONTINUOUS, ("loc", "scale"))
+    methods = {}
+    for key, method in _methods(family, is_discrete).items():
+        point = "q" if key in ("ppf", "isf") else "k" if is_discrete else "x"
+        methods[key] = _with_signature(method, point, shapes, placement)
+        method_of(frozen, key)(_of_frozen(key))
+    register(dist, frozen, methods)
     implements(dist)(_freezer(dist, tuple(methods)))
-    for method in methods:
-        method_of(frozen, method)(_of_frozen(method))
 
 
-for _name, _family in CONTINUOUS.items():
-    _methods = {"pdf": _density(_family, False), "logpdf": _density(_family, True)}
-    _methods |= {"cdf": _tail(_family, False, False), "logcdf": _tail(_family, False, True)}
-    _methods |= {"sf": _tail(_family, True, False), "logsf": _tail(_family, True, True)}
-    _univariate(_name, type(stats.norm()), _methods | ({"ppf": _quantile(_family)} if _family.ppf else {}))
-for _name, _counts in DISCRETE.items():
-    _univariate(_name, type(stats.poisson(1)), {"pmf": _mass(_counts, False), "logpmf": _mass(_counts, True)})
-
-
-def _squeezed(a: Any) -> Any:
-    a = np.squeeze(a)
-    return a if a.ndim else a[()]
-
-
-def _normal_logpdf(mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
-    """The covariance is factorised once, from its lower triangle."""
-    only("allow_singular", allow_singular, False)
-    cov = checked(np.asarray(1 if cov is None else cov, np.float64), True)
-    mean = np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else np.atleast_1d(np.asarray(mean, np.float64))
-    n = len(mean)
-    if mean.ndim != 1 or cov.ndim > 2 or any([extent != n for extent in cov.shape]):
-        raise ValueError("the mean must be a vector, and the covariance must match it")
-    factor = np.linalg.cholesky(cov if cov.ndim == 2 else np.diag(np.broadcast_to(cov, (n,))))
-    # Only a small pivot is worth a look at the eigenvalues.
-    if cov.ndim > 0 and stop_gradient(np.min(diagonal(factor)) ** 2 / np.max(cov)) < 1e-5:
-        sizes = np.linalg.eigvalsh(stop_gradient(cov)) if cov.ndim == 2 else stop_gradient(cov)
-        if np.min(sizes) <= NEGLIGIBLE * np.max(sizes):
-            raise np.linalg.LinAlgError("When `allow_singular is False`, the matrix must be positive definite.")
-    constant = n * HALF_LOG_TAU + np.sum(np.log(diagonal(factor)))
-
-    def logpdf(x: Any) -> Any:
-        x = np.atleast_1d(np.asarray(x, np.float64))
-        offsets = (x if x.ndim > 1 else x[:, None] if static(has_extent(n, 1)) else x[None]) - mean
-        white = substituted(factor, offsets.reshape(-1, n))
-        return _squeezed((-0.5 * np.sum(white * white, axis=1) - constant).reshape(offsets.shape[:-1]))
-
-    return logpdf
-
-
-def _dirichlet_logpdf(alpha: Any) -> Any:
-    alpha = np.asarray(alpha)
-    if alpha.ndim != 1 or np.min(alpha) <= 0:
-        raise ValueError("the parameters must be a vector of positive numbers")
-
-    def logpdf(x: Any) -> Any:
-        """The components are along the first axis, and the last may be left out."""
-        x = np.asarray(x)
-        if x.ndim not in (1, 2) or not 0 <= len(alpha) - len(x) <= 1:
-            raise ValueError("x must have as many entries as alpha, or one fewer")
-        points = np.concatenate((x, 1 - np.sum(x, 0, keepdims=True)))[: len(alpha)].T
-        fixed = stop_gradient(points)
-        if np.any((fixed < 0) | (fixed > 1) | (fixed == 0) & (stop_gradient(alpha) < 1)):
-            raise ValueError("each entry of x must be between 0 and 1, and not 0 where alpha is less than 1")
-        if np.any(np.abs(np.sum(fixed, -1) - 1) > 1e-9):
-            raise ValueError("x must lie within the normal simplex")
-        constant = np.sum(special.gammaln(alpha)) - special.gammaln(np.sum(alpha))
-        return _squeezed(np.sum(special.xlogy(alpha - 1, points), -1) - constant)
-
-    return logpdf
-
-
-def _multivariate(dist: Any, frozen: type, logpdf_for: Any, parameters: Any) -> None:
-    """`logpdf_for` takes the distribution's parameters, and `parameters` reads them from SciPy's frozen form."""
-
-    def freeze(*args: Any, **keywords: Any) -> Any:
-        logpdf = logpdf_for(*args, **keywords)
-        return types.SimpleNamespace(logpdf=logpdf, pdf=lambda x: np.exp(logpdf(x)))
-
-    def logpdf(x: Any, *args: Any, **keywords: Any) -> Any:
-        return logpdf_for(*args, **keywords)(x)
-
-    _register(dist, frozen, {"logpdf": logpdf, "pdf": lambda *args, **keywords: np.exp(logpdf(*args, **keywords))})
-    implements(dist)(freeze)
-    method_of(frozen, "logpdf")(lambda self, x: logpdf(x, *parameters(self)))
-    method_of(frozen, "pdf")(lambda self, x: np.exp(logpdf(x, *parameters(self))))
-
-
-_multivariate(
-    stats.multivariate_normal,
-    type(stats.multivariate_normal()),
-    _normal_logpdf,
-    lambda frozen: (frozen.mean, frozen.cov, frozen.allow_singular),
-)
-_multivariate(stats.dirichlet, type(stats.dirichlet([1, 1])), _dirichlet_logpdf, lambda frozen: (frozen.alpha,))
+FROZEN_CONTINUOUS, FROZEN_DISCRETE = type(stats.norm()), type(stats.poisson(1))
+for _name, _family in (CONTINUOUS | DISCRETE).items():
+    _univariate(_name, _family)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 from scipy.special import _ufuncs
 
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.library.base.registry import KERNELS
 from adjoin.compiler.record import operations
 from adjoin.compiler.record.callbacks import lost
@@ -18,7 +19,7 @@ from adjoin.compiler.record.equations import assume_fixed, constant, orders, set
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.natives.numpy.ufuncs import FORMULAS, apply, primitive_of
 from adjoin.compiler.record.python.calls import callee, usual
-from adjoin.compiler.record.registry import stands_in, unread
+from adjoin.compiler.record.registry import handles, stands_in, unread
 from adjoin.compiler.record.state import ACTIVE, plain
 
 # The primitives whose rule in the last argument holds for complex numbers, and those with no rule in the others.
@@ -27,6 +28,23 @@ WITH_PARAMETERS = "hyp1f1", "hyp2f1", "hyperu", "zeta"
 SCALED_BY_A_PART = "ive", "jve", "yve", "airye"  # and so not holomorphic
 OFFSETS, SLOPE, MIDDLE = (1, 2, 3), (3 / 4, -3 / 20, 1 / 60), (3 / 4, -3 / 10, 1 / 20)
 AIMED, ACCEPTED = 1e-10, 1e-6
+# Distribution functions that are incomplete gamma or beta functions under another name. They get the scalar rules.
+RENAMINGS = {
+    "chdtr": lambda v, x: special.gammainc(v / 2, x / 2),
+    "chdtrc": lambda v, x: special.gammaincc(v / 2, x / 2),
+    "chdtri": lambda v, p: 2 * special.gammainccinv(v / 2, p),
+    "gdtr": lambda a, b, x: special.gammainc(b, a * x),
+    "gdtrc": lambda a, b, x: special.gammaincc(b, a * x),
+    "fdtr": lambda n, m, x: special.betainc(n / 2, m / 2, n * x / (m + n * x)),
+    "fdtrc": lambda n, m, x: special.betainc(m / 2, n / 2, m / (m + n * x)),
+    "pdtr": lambda k, mu: special.gammaincc(np.floor(k) + 1, mu),
+    "pdtrc": lambda k, mu: special.gammainc(np.floor(k) + 1, mu),
+    "_beta_ppf": lambda q, a, b: special.betaincinv(a, b, q),
+    "_binom_cdf": lambda k, n, p: special.betaincc(k + 1, n - k, p),
+    "_binom_sf": lambda k, n, p: special.betainc(k + 1, n - k, p),
+    "_nbinom_cdf": lambda k, n, p: special.betainc(n, k + 1, p),
+    "_nbinom_sf": lambda k, n, p: special.betaincc(n, k + 1, p),
+}
 
 
 def _moved(operands: Sequence[Any], position: int, change: Any) -> list[Any]:
@@ -153,12 +171,20 @@ def _lambert(z: Any, k: Any, tol: Any) -> Any:
     return settled(start, lambda w: w - (w - z * np.exp(-w)) / (1 + start))
 
 
+def _moment(name: str, *operands: Any) -> Any:
+    """A primitive that only the scalar rules call, in a sweep that is itself recorded."""
+    return operations.elementwise(ACTIVE.tape, name, operands, plain(PRIMITIVES[name].evaluate, *operands))
+
+
+for _name in ("gamma_moment", "beta_moment", "kv_moment", "kve_moment"):
+    handles(PRIMITIVES[_name].evaluate)(functools.partial(_moment, _name))
 for _ufunc in vars(_ufuncs).values():
     if isinstance(_ufunc, np.ufunc) and _ufunc.nout > 1:
         stands_in(_ufunc)(functools.partial(_several, _ufunc))
     elif isinstance(_ufunc, np.ufunc):
         if _ufunc not in KERNELS or "D" in "".join(_ufunc.types) or _ufunc.__name__ in WITH_PARAMETERS:
             FORMULAS[_ufunc] = functools.partial(_formula, _ufunc)
+FORMULAS.update({getattr(_ufuncs, name): x for name, x in RENAMINGS.items() if hasattr(_ufuncs, name)})
 if hasattr(_ufuncs, "_lambertw"):
     FORMULAS[_ufuncs._lambertw] = _lambert
 for _name in vars(special).keys() & {"legendre_p", "assoc_legendre_p", "sph_legendre_p", "sph_harm_y"}:
