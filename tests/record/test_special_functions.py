@@ -42,6 +42,7 @@ def test_parameters(name):
         lambda x: sp.spherical_jn(1, x[0] * np.arange(3)),
         lambda x: sp.voigt_profile(1e-3 * x, 1e-3 * x[0], 1e-3),
         lambda x: sp.sph_harm_y(3, 2, x, x[0]) + sp.legendre_p(3, x) + sp.expn(2, x),
+        lambda x: stats.poisson.cdf(2, x) + stats.nbinom.sf(2, 3 * x[0], x) + stats.f.cdf(x, 5 * x[0], x[1]),
         lambda x: stats.beta.pdf(x, 2 * x[0], x[1]) + stats.t.ppf(x, 5 * x[1]) + stats.binom.pmf(2, 7, x),
     ],
 )

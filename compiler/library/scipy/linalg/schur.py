@@ -30,7 +30,8 @@ def schur_form(a: Any) -> Any:
 
 
 def _trsyl_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
-    return triangular_sylvester(*inputs[:4], tangents[4])[0].mT, None
+    left, is_left_adjoint, right, is_right_adjoint = inputs[:4]
+    return triangular_sylvester(left, is_left_adjoint, right, is_right_adjoint, tangents[4])[0].mT, None
 
 
 def _trsyl_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:

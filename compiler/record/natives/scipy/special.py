@@ -37,14 +37,13 @@ RENAMINGS = {
     "gdtrc": lambda a, b, x: special.gammaincc(b, a * x),
     "fdtr": lambda n, m, x: special.betainc(n / 2, m / 2, n * x / (m + n * x)),
     "fdtrc": lambda n, m, x: special.betainc(m / 2, n / 2, m / (m + n * x)),
-    "pdtr": lambda k, mu: special.gammaincc(np.floor(k) + 1, mu),
-    "pdtrc": lambda k, mu: special.gammainc(np.floor(k) + 1, mu),
     "_beta_ppf": lambda q, a, b: special.betaincinv(a, b, q),
     "_binom_cdf": lambda k, n, p: special.betaincc(k + 1, n - k, p),
     "_binom_sf": lambda k, n, p: special.betainc(k + 1, n - k, p),
     "_nbinom_cdf": lambda k, n, p: special.betainc(n, k + 1, p),
     "_nbinom_sf": lambda k, n, p: special.betaincc(n, k + 1, p),
 }
+POISSON_TAILS = {special.pdtr: special.gammaincc, special.pdtrc: special.gammainc}  # where the count is constant
 
 
 def _moved(operands: Sequence[Any], position: int, change: Any) -> list[Any]:
@@ -125,6 +124,8 @@ def _differenced(function: Callable[..., Any], name: str, operands: Sequence[Any
 def _formula(ufunc: np.ufunc, *operands: Any) -> Any:
     tape, name = ACTIVE.tape, primitive_of(ufunc)
     value, in_parameters = ufunc(*operands), any(map(_is_tracked, operands[:-1]))
+    if ufunc in POISSON_TAILS and not in_parameters:
+        return callee(POISSON_TAILS[ufunc])(np.floor(operands[0]) + 1, operands[1])
     if not operations.is_complex(value):
         if name is not None and not (in_parameters and name in WITH_PARAMETERS):
             return operations.elementwise(tape, name, operands, value)
