@@ -20,9 +20,9 @@ from numba.extending import NativeValue, models, register_model
 from numba.extending import unbox as from_python
 from numpy.typing import DTypeLike, NDArray
 
-from adjoin.runtime.codegen.arrays import ALIGNMENT, Shape, array_type, byte_count
+from adjoin.runtime.codegen.arrays import ALIGNMENT, Shape, array_type, byte_count, check_size
 from adjoin.runtime.codegen.host import call_python
-from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, call_rarely, make_array, native, size_of
+from adjoin.runtime.codegen.native import BYTES, WORD, Codegen, array_words, call_apart, make_array, native, size_of
 from adjoin.runtime.errors import TapeTooLarge
 from adjoin.runtime.headroom import free_memory
 
@@ -251,12 +251,13 @@ def _take(context: Any, builder: Any, tape: Any, size: Any, start: int, end: int
     """The address of `size` bytes between two of the tape's words; `method` is called when they do not fit."""
 
     def grow(builder: Any, tape: Any, size: Any) -> None:
+        check_size(context, builder, size)
         owner = builder.inttoptr(TapeType.object_at(builder, tape), BYTES)
         call_python(context, builder, lambda api: api.object_getattr_string(owner, method), [(types.int64, size)])
 
     room = builder.sub(builder.load(_word(builder, tape, end)), builder.load(_word(builder, tape, start)))
     with builder.if_then(builder.icmp_signed("<", room, size), likely=False):
-        call_rarely(context, builder, method, grow, tape, size)
+        call_apart(context, builder, method, grow, tape, size)
     address = builder.load(_word(builder, tape, start))
     builder.store(builder.add(address, size), _word(builder, tape, start))
     return address

@@ -10,9 +10,9 @@ from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numpy.typing import DTypeLike, NDArray
 
-from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, fail_if, make_array, native, size_of
+from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, call_apart, fail_if, make_array, native, size_of
 
-ALIGNMENT = 64
+ALIGNMENT, TOO_BIG = 64, 2**63 - 64
 SMALL, MOST_ON_THE_STACK = 512, 1 << 14  # bytes of one array, and of a function's
 Shape = tuple[int, ...]
 
@@ -22,17 +22,24 @@ def array_type(shape: Any, dtype: Any = None) -> Any:
 
 
 def byte_count(context: Any, builder: Any, kind: Any, shape: Sequence[Any]) -> Any:
-    """The size of an array, with NumPy's error where it overflows."""
+    """The size of an array, or TOO_BIG where that overflows."""
     size, overflow = WORD(size_of(context.get_data_type(kind.dtype))), cgutils.false_bit
     for extent in shape:
         product = builder.smul_with_overflow(size, extent)
         size, overflow = builder.extract_value(product, 0), builder.or_(overflow, builder.extract_value(product, 1))
-    fail_if(context, builder, overflow, ValueError, "array is too big")
-    return size
+    return builder.select(overflow, WORD(TOO_BIG), size)
+
+
+def check_size(context: Any, builder: Any, size: Any) -> None:
+    fail_if(context, builder, builder.icmp_signed(">=", size, WORD(TOO_BIG)), ValueError, "array is too big")
 
 
 def _on_the_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
-    owner = context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT)
+    def allocate(builder: Any, size: Any) -> Any:
+        check_size(context, builder, size)
+        return builder.ptrtoint(context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT), WORD)
+
+    owner = builder.inttoptr(call_apart(context, builder, "allocate", allocate, size), BYTES)
     return context.nrt.meminfo_data(builder, owner), owner
 
 

@@ -17,7 +17,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import callconv, cgutils
 
-from adjoin.runtime.codegen.native import BYTES, WORD, call_c, call_rarely, native
+from adjoin.runtime.codegen.native import BYTES, WORD, call_apart, call_c, native
 
 CLOCK = "_time64" if sys.platform == "win32" else "time"
 THREAD = ir.IntType(8 * ctypes.sizeof(ctypes.c_ulong))
@@ -124,14 +124,15 @@ def _look(context: Any, builder: Any, now: Any) -> None:
         context.call_conv.return_exc(builder)
 
 
-def _read_clock(context: Any, builder: Any, passes: Any = None) -> None:
-    """Looks for signals in each new second, and then sets the word at `passes` to zero."""
+def _read_clock(context: Any, builder: Any, passes: Any) -> Any:
+    """Looks for signals in each new second. Gives how many passes of a loop may follow the next look at the clock."""
     now = call_c(builder, CLOCK, WORD, WORD.as_pointer()(None))
-    with builder.if_then(builder.icmp_signed("!=", now, _read(builder, SECOND)), likely=False):
-        call_rarely(context, builder, "look", functools.partial(_look, context), now)
-        if passes is not None:
-            has_ticked = builder.icmp_signed("==", now, _read(builder, SECOND))  # only the main thread ends a second
-            builder.store(builder.select(has_ticked, WORD(0), builder.load(passes)), passes)
+    is_new = builder.icmp_signed("!=", now, _read(builder, SECOND))
+    with builder.if_then(is_new, likely=False):
+        call_apart(context, builder, "look", functools.partial(_look, context), now)
+    has_ticked = builder.icmp_signed("==", now, _read(builder, SECOND))  # only the main thread ends a second
+    more = builder.add(passes, builder.zext(builder.icmp_signed("<", passes, WORD(MOST_PASSES)), WORD))
+    return builder.select(builder.and_(is_new, has_ticked), WORD(0), more)
 
 
 def _poll(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
@@ -143,8 +144,7 @@ def _poll(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> An
     builder.store(count := builder.sub(builder.load(left), WORD(1)), left)
     with builder.if_then(builder.icmp_signed("<", count, WORD(0)), likely=False):
         builder.store(gap := builder.load(passes), left)
-        builder.store(builder.add(gap, builder.zext(builder.icmp_signed("<", gap, WORD(MOST_PASSES)), WORD)), passes)
-        _read_clock(context, builder, passes)
+        builder.store(call_apart(context, builder, "clock", functools.partial(_read_clock, context), gap), passes)
     return context.get_dummy_value()
 
 
@@ -162,7 +162,7 @@ def _count_call(context: Any, builder: Any, signature: Any, args: Sequence[Any])
     place = builder.gep(counts, [WORD(0), position])
     builder.store(count := builder.add(builder.load(place), WORD(1)), place)
     with builder.if_then(cgutils.is_null(builder, builder.urem(count, WORD(CALLS))), likely=False):
-        _read_clock(context, builder)
+        call_apart(context, builder, "clock", functools.partial(_read_clock, context), WORD(0))
     return context.get_dummy_value()
 
 

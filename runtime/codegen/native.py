@@ -93,16 +93,17 @@ def helper(module: Any, name: str, prototype: Any, build: Callable[..., Any], *a
     return function
 
 
-def call_rarely(context: Any, builder: Any, name: str, build: Callable[..., None], *args: Any) -> None:
-    """Runs what `build` makes of some words, which may raise. It is kept out of line, so LLVM compiles it once."""
+def call_apart(context: Any, builder: Any, name: str, build: Callable[..., Any], *args: Any) -> Any:
+    """Runs what `build` makes of some words, which may raise or give a word. Out of line, LLVM compiles it once."""
 
     def body(builder: Any, result: Any, exception: Any, *args: Any) -> Any:
-        build(builder, *args)
+        if (word := build(builder, *args)) is not None:
+            builder.store(word, result)
         return callconv.RETCODE_OK
 
-    signature = types.none(*[types.int64] * len(args))
-    prototype = context.call_conv.get_function_type(types.none, signature.args)
-    call_emitted(context, builder, helper(builder.module, name, prototype, body, "noinline", "cold"), signature, args)
+    signature = types.int64(*[types.int64] * len(args))
+    prototype = context.call_conv.get_function_type(types.int64, signature.args)
+    return call_emitted(context, builder, helper(builder.module, name, prototype, body, "noinline"), signature, args)
 
 
 class Builder(ir.IRBuilder):

@@ -5,6 +5,7 @@ Numba's own, for the operands that emitted code has. Indices are in range and no
 """
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -127,6 +128,8 @@ def _ufunc(ufunc: np.ufunc, kinds: Sequence[Any]) -> Operation | None:
         or not all(isinstance(kind, (types.Float, types.Complex)) for kind in kinds)
     ):
         return None
+    if ufunc is np.hypot and list(kinds) == [FLOAT, FLOAT] and sys.platform != "win32":  # Numba would compile Python
+        return _simple(FLOAT(*kinds), lambda builder, x, y: call_c(builder, "hypot", x.type, x, y))
     inputs = "".join(as_dtype(kind).char for kind in kinds)
     loop = next((each for each in ufunc.types if each.startswith(f"{inputs}->")), None)
     if loop is None or ufunc not in ufunc_db.get_ufuncs() or loop not in ufunc_db.get_ufunc_info(ufunc):
