@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from adjoin.compiler.signature.pytree import flatten
     from adjoin.compiler.signature.user_rules import jvp_rule, vjp_rule
     from adjoin.runtime.errors import AdjoinError
-    from adjoin.runtime.structures import shadow, stop_gradient
+    from adjoin.runtime.structures import custom_root, shadow, stop_gradient
     from adjoin.runtime.version import __version__ as __version__
 
 _HOMES = {
@@ -33,7 +33,7 @@ _HOMES = {
     **dict.fromkeys(
         ("Active", "BatchDuplicated", "Const", "Duplicated", "Forward", "Reverse"), "compiler.autodiff.annotations"
     ),
-    **dict.fromkeys(("shadow", "stop_gradient"), "runtime.structures"),
+    **dict.fromkeys(("custom_root", "shadow", "stop_gradient"), "runtime.structures"),
     **dict.fromkeys(("derivative", "grad", "hessian", "jacobian", "value_and_grad"), "compiler.api.shorthands"),
 }
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "Forward",
     "Reverse",
     "autodiff",
+    "custom_root",
     "derivative",
     "differentiate",
     "flatten",

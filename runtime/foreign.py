@@ -72,3 +72,20 @@ def require_differentiable(value: Any, whole: bool, line: str) -> None:
     if (whole or hasattr(value, "__array__") or isinstance(value, numbers.Number)) and holds_reals(value):
         reason = f"this function has a rule, and returns a {type(value).__name__}, which a rule cannot be applied to"
         raise AdjoinError(f"{line}: {reason}.\nHave it return NumPy's numbers and arrays, or a tuple of them.")
+
+
+def optimised(solver: Any, /, *args: Any, **keywords: Any) -> tuple[Any, bool, Any]:
+    """What one of SciPy's minimisers finds, as a new vector; whether it is content with that; and its whole result."""
+    result = solver(*args, **keywords)
+    return np.array(result.x, np.float64).flatten(), bool(result.success), result
+
+
+def fitted(*args: Any, **keywords: Any) -> tuple[Any, ...]:
+    """What `curve_fit` gives, as new arrays."""
+    from scipy.optimize import curve_fit  # slow to import
+
+    return tuple(np.array(each, np.float64, order="C") for each in curve_fit(*args, **keywords))
+
+
+def dense_field(result: Any, name: str) -> Any:
+    return np.array(result[name], np.float64, order="C")

@@ -28,7 +28,7 @@ REFUSALS = {
     GAP: "eigenvalues or singular values coincide here, and the result has no derivative that adjoin can find\n{}\n"
     "Break the tie, or use a result that does not depend on the choice of their vectors.",
     SEARCH: "the result of this search depends on differentiated data through comparisons, which have no slope\n{}\n"
-    f"Use a root finder of scipy.optimize, or end with a Newton step. {PATH}",
+    f"Wrap the search in adjoin.custom_root, or use a root finder of scipy.optimize. {PATH}",
 }
 UNCONFIRMED = (
     "differentiated data takes a shortcut here, and code that sends messages cannot run again to confirm the derivative"

@@ -1,12 +1,15 @@
 """Sparse linear systems, solved by SciPy on the host. A matrix comes as triplets, and each right-hand side is a row."""
 
 import collections
+import hashlib
 import warnings
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
+
+from adjoin.runtime.jacobians import Sparsity
 
 Array = np.ndarray[Any, Any]
 Triplets = tuple[Array, Array, Array]
@@ -18,6 +21,7 @@ TIGHT, LOOSE = 1e-12, 1e-9  # the relative residual that a derivative asks for, 
 # Compiled code cannot hold SuperLU's objects, so the latest are found again by their matrices. A time loop, the
 # reverse sweep and each direction of a batch then share one factorisation.
 _recent = collections.deque[tuple[tuple[Any, ...], Any]](maxlen=4)
+_colourings = collections.deque[tuple[tuple[int, bytes], Array]](maxlen=32)  # a time loop meets its patterns again
 
 
 def _matrix(entries: Triplets, n: int) -> Any:
@@ -77,3 +81,18 @@ def refine(entries: Triplets, inverse: Triplets, method: int, info: int, b: Arra
                 x[k] = size * run(a, b[k] / size, rtol=TIGHT, M=m if m.nnz else None, maxiter=n + 100)[0]
             if not np.linalg.norm(a @ x[k] - b[k]) <= LOOSE * size:
                 solve(entries, b[k : k + 1], transposed, x[k : k + 1])
+
+
+def coloured(rows: Array, columns: Array, count: int) -> tuple[Array, Array, Array]:
+    """For entries in the order of CSR: a colour for each column, the entries by colour, and where each colour starts."""
+    key = count, hashlib.sha256(rows.tobytes() + columns.tobytes()).digest()
+    colours = next((found for known, found in tuple(_colourings) if known == key), None)
+    if colours is None:
+        lengths = np.bincount(rows)
+        if 2 * lengths.max(initial=0) > count:  # a row is nearly full, so there is little to gain
+            colours = np.arange(count)
+        else:
+            colours = Sparsity((len(lengths), count), np.append(0, np.cumsum(lengths)), columns).colours
+        _colourings.append((key, colours))
+    lanes = colours[columns]
+    return colours, np.argsort(lanes, kind="stable"), np.append(0, np.cumsum(np.bincount(lanes, minlength=count)))

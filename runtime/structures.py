@@ -298,3 +298,33 @@ def stop_gradient(x: T) -> T:
     """
     result: T = map_leaves(lambda leaf: derived(leaf, lambda _, x: x.copy(order="K")) if is_array(leaf) else leaf, x)
     return result
+
+
+def custom_root(residual: Callable[[Any], Any], guess: Any, solve: Callable[[Callable[[Any], Any], Any], T]) -> T:
+    """Find a root in any way, and differentiate it by the implicit function theorem.
+
+    The root has derivatives of every order in whatever `residual` captures. One that is not regular is refused.
+
+    Parameters
+    ----------
+    residual
+        A function of the unknowns that is zero at the root. It gives as many numbers as it takes.
+    guess
+        Where `solve` starts. It is never differentiated.
+    solve
+        Finds the root: a number, an array or a structure of them. It is never differentiated.
+
+    Returns
+    -------
+    root
+        `solve(residual, guess)`.
+
+    Examples
+    --------
+    >>> from scipy.optimize import toms748
+    >>> def cube_root(a):
+    ...     return adjoin.custom_root(lambda x: x**3 - a, 1.0, lambda f, _: toms748(f, 0.0, 10.0))
+    >>> round(1 / adjoin.grad(cube_root)(8.0))
+    12
+    """
+    return solve(residual, guess)

@@ -67,6 +67,7 @@ class Builder:
     def __init__(self, name: str = "", tracing: bool = False, most: int | None = None) -> None:
         self._tracing, self._most = tracing, most or (limits.MOST_TRACED if tracing else limits.MOST_DERIVED)
         self.steps = self.allowed = 0
+        self.hides_comparisons = False  # whether real numbers are compared behind `stop`
         self.function = Function(name)
         self.block = self.function.body
         self.site: Site | None = None
@@ -269,6 +270,8 @@ class Builder:
 
     def apply(self, name: str, *operands: Value, type: Type | None = None) -> Value:
         args = list(operands)
+        if self.hides_comparisons and name in ("lt", "le", "gt", "ge", "eq", "ne", "sign"):
+            args = [self.apply("stop", x) if x.type.inexact and not isinstance(x, Const) else x for x in args]
         type = type or PRIMITIVES[name].result(args[-1].type if name == "select" else args[0].type)
         if (folded := fold.fold(self, name, args, type)) is not None:
             return folded

@@ -1,13 +1,23 @@
 """Derivatives of the roots and minima of callbacks, which a solver has found unrecorded, and whether they are such."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.library.linalg.regularity import (
+    CURE,
+    DENSE,
+    LOOSE,
+    is_conditioned,
+    is_near,
+    largest,
+    sparse_jacobian,
+)
 from adjoin.compiler.record import runs
 from adjoin.compiler.record.callbacks import Solve, lost
-from adjoin.compiler.record.equations import confirm, settled
+from adjoin.compiler.record.equations import confirm, linear, settled
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import renewed
 from adjoin.compiler.record.python.calls import callee
@@ -17,10 +27,6 @@ from adjoin.compiler.record.state import Recording, plain
 from adjoin.runtime.singular import TIE
 
 Function = Callable[[Any], Any]
-# The distance to the exact solution, relative to its size: what counts as noise, and what a solver may leave.
-NOISE, LOOSE = 1e-5, 1e-3
-MOST_CONDITION = 1e13
-CURE = "Tighten its tolerances or start it nearer, and see that the solution is isolated and the function smooth there."
 
 
 @unread
@@ -49,44 +55,70 @@ def shaped(vector: Any, like: Any) -> Any:
 
 
 def _inverse(matrix: Any) -> Any:
-    """NaN if it is singular, whatever the units of its rows and columns."""
-    scaled = matrix / abs(matrix).max(1, keepdims=True)
-    scaled = scaled / abs(scaled).max(0)
-    is_regular = np.isfinite(scaled).all() and np.linalg.cond(scaled, 1) < MOST_CONDITION
-    return np.linalg.inv(matrix) if is_regular else np.full_like(matrix, np.nan)
+    """NaN if it is singular."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(matrix)
+        if is_conditioned(inverse.dot, abs(matrix).dot, len(matrix)):
+            return inverse
+    return np.full_like(matrix, np.nan)
+
+
+def _substitutions(times: Function, n: int) -> tuple[Function, Function]:
+    """A solve with a sparse Jacobian, and its adjoint. They give NaN if it is singular."""
+    from adjoin.runtime import sparse  # slow to import
+
+    data, rows, columns = sparse_jacobian(times, n, sparse.coloured)
+    factors = sparse.factors((data, rows, columns), n)
+    if factors is not None and is_conditioned(factors.solve, lambda x: np.bincount(rows, abs(data) * x[columns], n), n):
+        return factors.solve, lambda b: factors.solve(b, "T")
+    return (lambda b: np.where(b == 0, 0.0, np.nan),) * 2
 
 
 class Root:
-    """Of a function of a real vector. It is made unrecorded. `inverse` is a vector if the equations are separate."""
+    """Of a function of a real vector. It is made unrecorded.
+
+    `inverse` is a vector if the equations are separate, and None if they are too many for a dense matrix.
+    """
 
     def __init__(self, residual: Function, point: Any) -> None:
         self.residual, self.point = residual, point
         run = record(lambda x: [callee(residual)(x)], [point], tape := Recording())
+
+        def times(direction: Any) -> Any:
+            return typed(run.pushforward([direction])[0], point)
+
         self.inverse: Any = None
+        self.is_separate = False
         if point.size > 3:
-            probes = np.random.default_rng(0).uniform(1, 2, (2, point.size))
-            first, second = (typed(run.pushforward([v])[0], point) / v for v in probes)
-            self.inverse = 1 / first if np.allclose(first, second, 1e-12, 0, equal_nan=True) else None
-        if self.inverse is None:
+            first, second = (times(v) / v for v in np.random.default_rng(0).uniform(1, 2, (2, point.size)))
+            self.is_separate = np.allclose(first, second, 1e-12, 0, equal_nan=True)
+        if self.is_separate:
+            self.inverse = 1 / first
+        elif point.size <= DENSE:
             self.inverse = _inverse(jacobian(run))
+        else:
+            self.solves = _substitutions(times, point.size)
         self.error = self.step(run.values[0])
+        if self.inverse is None and np.isnan(self.step(np.ones(point.size))).any():
+            self.error[:] = np.nan
         self.has_tie = any(kind == TIE for kind, _ in tape.edges.events(tape, tape.inputs))
 
     def step(self, residual: Any) -> Any:
-        return self.inverse * residual if self.inverse.ndim == 1 else self.inverse @ residual
+        if self.inverse is None:
+            return linear(*self.solves, residual)
+        return self.inverse * residual if self.is_separate else self.inverse @ residual
 
     def is_near(self, count: int, is_converged: bool) -> Any:
-        """Whether each of the first unknowns is close to a simple root, in which case Newton's method closes in."""
+        """Whether each of the first unknowns is close to a simple root."""
 
-        def sizes(x: Any) -> Any:
-            return abs(x[:count]) if np.ndim(self.inverse) == 1 else np.full(count, abs(x[:count]).max())
+        def size(x: Any) -> Any:
+            return abs(x[:count]) if self.is_separate else np.full(count, largest(x[:count]))
 
-        size, error = sizes(self.point), sizes(self.error)
-        is_near = error <= NOISE * size + 1e-11
-        is_loose = error <= (LOOSE if is_converged else NOISE) * np.maximum(size, 1)
-        if (is_loose & ~is_near).any():
-            is_near |= is_loose & (sizes(self.step(self.residual(self.point - self.error))) <= 0.1 * error)
-        return is_near
+        def jvp(x: Any, direction: Any) -> Any:
+            run = recorded(self.residual, x)
+            return run.values[0], typed(run.pushforward([direction])[0], x)
+
+        return is_near(self.point, self.error, self.step, jvp, size, is_converged)
 
     def solution(self, rewind: Callable[[], None] = lambda: None) -> Any:
         def improved(x: Any) -> Any:
@@ -100,11 +132,11 @@ class Root:
 
 def _checked(solve: Solve, root: Root, like: Any, is_converged: bool) -> Any:
     count = flat(like, np.iscomplexobj(like)).size
-    is_near = solve.aside(root.is_near, count, is_converged)
+    is_regular = solve.aside(root.is_near, count, is_converged)
     x = root.solution(solve.rewind)[:count]
-    if not is_near.all():
+    if not is_regular.all():
         reason = f"the result depends on {solve.name}, which has not ended at a regular solution"
-        x = np.where(is_near | plain(np.isnan, x), x, lost(x, reason, CURE))
+        x = np.where(is_regular | plain(np.isnan, x), x, lost(x, reason, CURE))
     return graft(plain(renewed, like), shaped(x, like))
 
 

@@ -9,6 +9,7 @@ from adjoin.compiler.frontend.state.natives import native
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Array, Bound, Number
 from adjoin.compiler.ir.nodes import Value
+from adjoin.compiler.library.base import core
 from adjoin.compiler.library.python import flatten
 from adjoin.compiler.signature import pytree
 
@@ -17,6 +18,7 @@ def _real(values: list[Value]) -> dict[int, Array | Number]:
     return {k: Array(x) if x.type.is_array else Number(x, False) for k, x in enumerate(values) if x.type.inexact}
 
 
+@native(core.flattened)
 @native(pytree.flatten)
 def _flatten(t: Tracer, x: Any) -> Any:
     values = list[Value]()

@@ -39,6 +39,7 @@ from adjoin.compiler.frontend.state.values import (
 from adjoin.compiler.ir.builder import zeros_like
 from adjoin.compiler.ir.nodes import Value
 from adjoin.compiler.ir.types import BOOL, FLOAT, INT
+from adjoin.compiler.library.base.registry import MODELS
 from adjoin.compiler.library.numba import records
 from adjoin.compiler.signature.interface import Origin, Slot, Tree, Variation, slots
 from adjoin.compiler.signature.request import complex_refusal
@@ -69,7 +70,7 @@ def inputs_tree(t: Tracer, value: Any, origin: Origin, around: tuple[Any, ...] =
         )
     if isinstance(value, (Number, Array)):
         return slot(value.ir, _kind(value))
-    if typed_inputs.is_packed(value):
+    if typed_inputs.is_packed(value) or standins.is_model(value) and type(value.actual) in MODELS:
         return None
     if structured.is_structured(value):
         whole, dtype = value if value.cls is records.Records else t.peek(value, "_whole"), value.actual.dtype

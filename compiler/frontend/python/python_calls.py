@@ -50,7 +50,7 @@ from adjoin.compiler.frontend.state.values import (
     type_of,
 )
 from adjoin.compiler.ir.nodes import FOREVER, ZERO, Loop, Value
-from adjoin.compiler.library.base.registry import Nesting, lookup
+from adjoin.compiler.library.base.registry import TAKES_OBJECTS, Nesting, lookup
 from adjoin.compiler.library.python.draws import DRAWS
 from adjoin.runtime import interpreted
 
@@ -88,6 +88,8 @@ def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[AbstractValu
         return True
     known = lookup(function) or function
     if isinstance(known, Nesting):  # its class is the library's, but the front end implements it
+        return False
+    if any(known is each for each in TAKES_OBJECTS):
         return False
     of_arrays = (
         isinstance(known, np.ufunc)

@@ -257,6 +257,9 @@ class Spelling:
 
     def _copy(self, thing: Object) -> Code:
         t = self.t
+        if is_model(thing) and hasattr(thing.cls, "_remade"):
+            maker, *args = t.hooks.call(t, thing.cls._remade, thing)
+            return self.fill(call_code(args), [maker, *args])
         if thing.cls is Members:
             return self.fill(template("set({})"), [t.peek(thing, "items")])
         if (keys := containers.viewed_keys(t, thing)) is not None:

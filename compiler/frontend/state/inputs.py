@@ -185,6 +185,8 @@ class Inputs:
             return self._array(value, origin, active)
         elif (kernel := self._kernel(value, origin)) is not None:
             return kernel
+        elif (model := standins.model_input(self, value, origin)) is not None:
+            return model
         elif standins.is_sparse(value):
             self._describe(value, origin)
             return standins.sparse_input(self, value, origin, active)

@@ -1,5 +1,7 @@
 """Where the library's stand-ins for objects of NumPy and SciPy meet the user's code."""
 
+import functools
+import re
 import sys
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +10,7 @@ import numpy as np
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.state.values import Conflict, Object
-from adjoin.compiler.library.base.registry import ATTRIBUTES, METHODS, lookup
+from adjoin.compiler.library.base.registry import ATTRIBUTES, METHODS, MODELS, lookup
 from adjoin.compiler.library.base.standins import Model
 from adjoin.compiler.signature.interface import Origin
 from adjoin.runtime.structures import is_trusted
@@ -86,3 +88,17 @@ def sparse_input(inputs: "Inputs", value: Any, origin: Origin, active: bool) -> 
         "_starts": part(value.indptr, ".indptr", "starts") if value.format in ("csr", "csc") else None,
     }
     return inputs.modelled(value, SparseMatrix, fields, origin)
+
+
+def model_input(inputs: "Inputs", value: Any, origin: Origin) -> Object | None:
+    """An object from outside that the library has a model of, such as a spline. Its arrays are inputs."""
+    if type(value) not in MODELS:
+        return None
+
+    def part(steps: str, constant: bool = False) -> Any:
+        place = Origin(origin.path + steps, "_".join([origin.name, *re.findall("[a-z0-9]+", steps)]), origin.captured)
+        return inputs.capture(eval(f"value{steps}", {"value": value}), place, constant=constant)
+
+    inputs.require_class(value, origin)
+    found = MODELS[type(value)](part, functools.partial(part, constant=True))
+    return None if found is None else inputs.modelled(value, *found, origin)

@@ -195,6 +195,16 @@ class Tracer:
         """The code is a function that has the user's rules."""
         return self._with(derivative=dataclasses.replace(self.derivative, in_primal=True))
 
+    @contextmanager
+    def in_solver(self) -> Iterator[None]:
+        """The code finds something that is differentiated by other means, so its searches are no events."""
+        hid, self.b.hides_comparisons = self.b.hides_comparisons, True
+        try:
+            with self._with(derivative=dataclasses.replace(self.derivative, order=0, in_primal=True)):
+                yield
+        finally:
+            self.b.hides_comparisons = hid
+
     def in_rule(self) -> Region:
         """The code is one of the user's rules. It becomes a function of its own, so no recursion reaches out of it."""
         inner = dataclasses.replace(self.derivative, rule_depth=self.derivative.rule_depth + 1, in_primal=False)

@@ -229,3 +229,23 @@ def differentiate(function: Any, wrt: Any = None) -> Any:
 @intrinsic
 def derivative(function: Any, x: Any, direction: Any, order: int) -> Any:
     """As `adjoin.derivative`."""
+
+
+@intrinsic
+def flattened(x: Any) -> Any:
+    """As `adjoin.flatten`."""
+
+
+@intrinsic
+def undifferentiated(function: Any, /, *args: Any) -> Any:
+    """Call a function whose result is to be a constant. Its comparisons are no events, and it may be interpreted."""
+
+
+@intrinsic
+def interpreted(like: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Leave such a call to the interpreter. It gives something `like` these: arrays, flags, and None for an object."""
+
+
+@intrinsic
+def parameter_count(function: Any) -> Any:
+    """Of those that can be given by position, as far as they are known."""

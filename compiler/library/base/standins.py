@@ -11,7 +11,8 @@ class Model:
     """What a subclass does not define is refused, and so is returning an instance or assigning to its fields.
 
     With `__array__`, an instance can be given to `np.asarray` and its like. `_get_attribute` and `_set_attribute` serve
-    the names that it does not define.
+    the names that it does not define. With `_remade`, which gives a function and its arguments, an instance can be
+    handed to the interpreter.
     """
 
     _is_sequence = False  # whether a loop over it goes by `__len__` and `__getitem__`

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-ALWAYS = "python", "numpy", "rules", "numba", "hot"
+ALWAYS = "python", "numpy", "rules", "roots", "numba", "hot"
 
 _modules = (path.relative_to(FOLDER).with_suffix("").parts for path in sorted(FOLDER.rglob("[!_]*.py")))
 # The user's rules make the first claim. `scipy/linalg` waits for `scipy.linalg`, and `pandas/frames` for `pandas`.

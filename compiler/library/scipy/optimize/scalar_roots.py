@@ -7,19 +7,12 @@ import numpy as np
 from scipy import optimize
 
 from adjoin.compiler.library.base.common import only
-from adjoin.compiler.library.base.core import differentiate, refuse, static
+from adjoin.compiler.library.base.core import refuse, static
 from adjoin.compiler.library.base.registry import implements
 from adjoin.compiler.library.base.standins import Model
+from adjoin.compiler.library.linalg.implicit import scalar_root
 from adjoin.compiler.library.scipy.optimize import brackets
-from adjoin.compiler.library.scipy.optimize.implicit import (
-    as_arguments,
-    real,
-    scalar,
-    scalar_root,
-    separate_roots,
-    slope_at,
-)
-from adjoin.runtime.errors import AdjoinError
+from adjoin.compiler.library.scipy.optimize.common import as_arguments, real, scalar, separate_roots
 from adjoin.runtime.structures import stop_gradient
 
 EPS = float(np.finfo(float).eps)
@@ -60,12 +53,7 @@ def _bracketed(method: str, f: Any, a: Any, b: Any, xtol: Any, rtol: Any, maxite
         if (f_a < 0) == (f_b < 0):
             raise ValueError("f(a) and f(b) must have different signs")
         root, converged = SEARCHES[BRACKETING.index(method)](probe, a, b, f_a, f_b, xtol, rtol, maxiter)
-    value, slope = stop_gradient(differentiate(f).jvp((root,), 1.0))
-    # The theorem says nothing of a jump, where the value stays far from zero however narrow the bracket.
-    reach = 100 * (xtol + rtol * abs(root)) + 1e-6 * abs(root)
-    if converged and abs(value) > max(abs(slope) * reach, 1e-6 * min(abs(f_a), abs(f_b))):
-        raise AdjoinError("this root finder ended at a jump of the function, whose position has no derivative here")
-    return float(scalar_root(f, root, slope, converged)), converged
+    return float(scalar_root(f, root, converged, 2 * (xtol + rtol * abs(root)))), converged
 
 
 def _bracketing(method: str) -> Any:
@@ -148,7 +136,7 @@ def _from_guess(f: Any, slope: Any, curvature: Any, x0: Any, x1: Any, tol: Any, 
         if x1 == x0:
             raise ValueError("x1 and x0 must be different")
         root, converged = _secant_steps(f, x0, x1, tol, rtol, most, disp)
-    return scalar_root(f, root, slope_at(f, root, 1.0), converged), converged
+    return scalar_root(f, root, converged, stop_gradient(tol + rtol * abs(root))), converged
 
 
 def _together(f: Any, fprime: Any, fprime2: Any, args: Any, x: Any, tol: Any, maxiter: Any) -> Any:
@@ -173,7 +161,7 @@ def _together(f: Any, fprime: Any, fprime2: Any, args: Any, x: Any, tol: Any, ma
         raise RuntimeError("all failed to converge")
     if np.any(failed):
         warnings.warn("some failed to converge, or had a derivative of zero", RuntimeWarning, stacklevel=2)
-    return separate_roots(f, x, ~failed)
+    return separate_roots(f, x, ~failed, stop_gradient(tol))
 
 
 @implements(optimize.newton)

@@ -10,20 +10,14 @@ from adjoin.compiler.library.base.common import only
 from adjoin.compiler.library.base.core import refuse, static
 from adjoin.compiler.library.base.matrices import plain
 from adjoin.compiler.library.base.registry import implements
-from adjoin.compiler.library.base.standins import Model
+from adjoin.compiler.library.linalg.implicit import system_root
+from adjoin.compiler.library.linalg.regularity import largest
 from adjoin.compiler.library.scipy.optimize import powell
-from adjoin.compiler.library.scipy.optimize.implicit import as_arguments, fixed_root, real, system_root
+from adjoin.compiler.library.scipy.optimize.common import Report, as_arguments, fixed_root, real
 from adjoin.runtime.structures import stop_gradient
 
 XTOL = 1.49012e-8
 SOLVED, UNSOLVED = "The solution converged.", "The iteration did not converge."
-
-
-class Report(Model):
-    """A dict of SciPy's that has fewer keys here."""
-
-    def __getitem__(self, key: Any) -> Any:
-        return getattr(self, key)
 
 
 class SolverOutput(Report):
@@ -71,7 +65,8 @@ def _hybr(
         raise TypeError("Improper input parameters were entered.")
     cost, usual = (n, 200) if fprime is None else (0, 100)
     x, status = powell.hybrid(probe, jacobian, cost, start, xtol, maxfev if maxfev else usual * (n + 1), factor)
-    return system_root(f, x, status == powell.CONVERGED), status, f
+    reach = stop_gradient(xtol) * largest(x)
+    return system_root(f, x, status == powell.CONVERGED, reach, is_dense=True), status, f
 
 
 @implements(optimize.fsolve)
@@ -136,5 +131,5 @@ def fixed_point(func: Any, x0: Any, args: Any = (), xtol: Any = 1e-8, maxiter: A
             break
     if not converged:
         raise RuntimeError("Failed to converge")
-    x = fixed_root(lambda point: following(point) - point, x).reshape(shape)
+    x = fixed_root(lambda point: following(point) - point, x, 10 * stop_gradient(xtol) * largest(x)).reshape(shape)
     return x if method == "del2" else plain(x)

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import optimize
 from scipy.optimize import _minpack_py, elementwise
 
+from adjoin.compiler.library.linalg.regularity import LOOSE
+from adjoin.compiler.library.scipy.optimize.minima import cost_of
 from adjoin.compiler.record import implicit
 from adjoin.compiler.record.callbacks import Solve, arguments
 from adjoin.compiler.record.implicit import Function
@@ -22,13 +24,6 @@ Description = Callable[[Solve, Function, Given, Any, bool], tuple[Any, dict[Any,
 # These take anything but a tuple for a single extra argument. The others unpack it.
 WRAPPING = "brentq brenth bisect ridder toms748 root_scalar fsolve root minimize minimize_scalar leastsq".split()
 MOST_COLUMNS = 30  # of a fit's Jacobian, if it is to have derivatives itself
-LOSSES: dict[str, Function] = {
-    "linear": lambda z: z,
-    "soft_l1": lambda z: 2 * (np.sqrt(1 + z) - 1),
-    "huber": lambda z: np.where(z <= 1, z, 2 * np.sqrt(np.where(z <= 1, 1, z)) - 1),
-    "cauchy": np.log1p,
-    "arctan": np.arctan,
-}
 
 
 def _describes(*functions: Any) -> Callable[[Description], Description]:
@@ -87,7 +82,7 @@ def _solved(function: Any, description: Description, args: tuple[Any, ...], keyw
     x, outputs = solve.replay(description, solve, callback, given, plain(renewed, x), is_converged)
     if solve.leaves_state:  # programs read what the last call has left, and that was at the solution or next to it
         last = trials[0] if trials else plain(renewed, x)
-        if np.shape(last) == np.shape(x) and plain(np.allclose, last, x, implicit.LOOSE, implicit.LOOSE):
+        if np.shape(last) == np.shape(x) and plain(np.allclose, last, x, LOOSE, LOOSE):
             callback(graft(plain(renewed, last), x))
     return _grafted(solve.unknown(result), {0: x, "x": x, "root": x} | outputs, x)
 
@@ -171,8 +166,7 @@ def _fit(solve: Solve, function: Function, given: Given, x: Any, is_converged: b
         return implicit.flat(function(y))
 
     def cost(misfit: Any) -> Any:
-        squares = (misfit / scale) ** 2
-        return 0.5 * scale**2 * np.sum(loss(squares)[0] if callable(loss) else LOSSES[loss](squares))
+        return cost_of(misfit, loss, scale)
 
     limits = _limits(given["bounds"], True) if "bounds" in given else None
     x = implicit.minimum(solve, lambda y: cost(residuals(y)), _slacks(limits), x, is_converged)
