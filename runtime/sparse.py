@@ -84,7 +84,7 @@ def refine(entries: Triplets, inverse: Triplets, method: int, info: int, b: Arra
 
 
 def coloured(rows: Array, columns: Array, count: int) -> tuple[Array, Array, Array]:
-    """For entries in the order of CSR: a colour for each column, the entries by colour, and where each colour starts."""
+    """For entries in the order of CSR: a colour for each column, the entries by colour, and where each one starts."""
     key = count, hashlib.sha256(rows.tobytes() + columns.tobytes()).digest()
     colours = next((found for known, found in tuple(_colourings) if known == key), None)
     if colours is None:

@@ -12,7 +12,6 @@ from adjoin.compiler.library.linalg.regularity import (
     LOOSE,
     is_conditioned,
     is_near,
-    largest,
     sparse_jacobian,
 )
 from adjoin.compiler.record import runs
@@ -54,11 +53,15 @@ def shaped(vector: Any, like: Any) -> Any:
     return typed(vector.reshape(np.shape(like)), like)
 
 
+def _largest(x: Any) -> Any:
+    return abs(x).max(initial=0)
+
+
 def _inverse(matrix: Any) -> Any:
     """NaN if it is singular."""
     with contextlib.suppress(np.linalg.LinAlgError):
         inverse = np.linalg.inv(matrix)
-        if is_conditioned(inverse.dot, abs(matrix).dot, len(matrix)):
+        if is_conditioned(inverse.dot, abs(matrix).dot, _largest, len(matrix)):
             return inverse
     return np.full_like(matrix, np.nan)
 
@@ -69,7 +72,11 @@ def _substitutions(times: Function, n: int) -> tuple[Function, Function]:
 
     data, rows, columns = sparse_jacobian(times, n, sparse.coloured)
     factors = sparse.factors((data, rows, columns), n)
-    if factors is not None and is_conditioned(factors.solve, lambda x: np.bincount(rows, abs(data) * x[columns], n), n):
+
+    def magnitude(x: Any) -> Any:
+        return np.bincount(rows, abs(data) * x[columns], n)
+
+    if factors is not None and is_conditioned(factors.solve, magnitude, _largest, n):
         return factors.solve, lambda b: factors.solve(b, "T")
     return (lambda b: np.where(b == 0, 0.0, np.nan),) * 2
 
@@ -112,7 +119,7 @@ class Root:
         """Whether each of the first unknowns is close to a simple root."""
 
         def size(x: Any) -> Any:
-            return abs(x[:count]) if self.is_separate else np.full(count, largest(x[:count]))
+            return abs(x[:count]) if self.is_separate else np.full(count, _largest(x[:count]))
 
         def jvp(x: Any, direction: Any) -> Any:
             run = recorded(self.residual, x)

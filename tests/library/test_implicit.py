@@ -179,4 +179,6 @@ def test_second_derivatives_of_a_minimum():
 
 def test_what_has_no_derivative_is_refused():
     refused(lambda p: optimize.minimize(bowl, p, (p,), jac=True).hess_inv, P, match="hess_inv")
-    refused(lambda p: optimize.minimize(np.sum, p, constraints={"type": "eq", "fun": np.prod}).x, P, match="constraints")
+    refused(
+        lambda p: optimize.minimize(np.sum, p, constraints={"type": "eq", "fun": np.prod}).x, P, match="constraints"
+    )

@@ -177,6 +177,11 @@ def _has_extent(t: Tracer, extent: Any, wanted: int) -> Any:
     return t.extents.fix(t.b.apply("eq", value, constant(wanted)))
 
 
+@native(core.exceeds)
+def _exceeds(t: Tracer, extent: Any, bound: int) -> Any:
+    return t.extents.exceeds(t.integer(extent), bound)
+
+
 @native(core.is_static)
 def _is_static(t: Tracer, value: Any) -> bool:
     return is_static(value)

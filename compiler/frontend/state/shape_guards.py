@@ -126,6 +126,16 @@ class Extents:
                 return self.resolve(first) is self.resolve(second)
         return False
 
+    def exceeds(self, value: Value, number: int) -> bool | None:
+        """Whether an integer is known to be larger, or is from now on taken to be as in the example; else None."""
+        form = affine(self.resolve(value))
+        if form.terms and not self.speculative or (found := self._evaluate(form)) is None:
+            return None
+        assumed, condition = self.inputs.interface.assumed, f"({found[0]} > {number}) == {found[1] > number}"
+        if form.terms and condition not in assumed:
+            assumed.append(condition)
+        return found[1] > number
+
     def fix(self, value: Value) -> Any:
         """The example's value of an integer or a flag, which the arguments must then have; None if it has none."""
         if value.type not in (INT, BOOL):

@@ -104,6 +104,11 @@ def has_extent(extent: Any, number: int) -> Any:
 
 
 @intrinsic
+def exceeds(extent: Any, number: int) -> Any:
+    """Whether an integer is larger than a constant, at compile time. None if it is known only at run time."""
+
+
+@intrinsic
 def is_static(value: Any) -> Any:
     """Whether the value is known at compile time."""
 

@@ -12,10 +12,11 @@ import numpy as np
 from adjoin.compiler.library.base.core import (
     Routine,
     allocate,
+    at,
     differentiate,
     elementwise,
+    exceeds,
     flattened,
-    has_extent,
     highest_order,
     invoke,
     on_device,
@@ -32,7 +33,6 @@ from adjoin.compiler.library.linalg.regularity import (
     UNEQUAL,
     is_conditioned,
     is_near,
-    largest,
     sparse_jacobian,
 )
 from adjoin.compiler.library.linalg.solvers import factorise, solve_rows
@@ -44,6 +44,14 @@ IRREGULAR = (
     "this solver has not ended at a regular solution: it is far from one, or at a jump, or the Jacobian is singular\n"
     + CURE
 )
+
+
+def largest(x: Any) -> Any:
+    """As `np.max(np.abs(x))` of a constant vector, which takes far longer to trace."""
+    found = np.float64(0)
+    for k in range(len(x)):
+        found = primitive("maximum", found, primitive("abs", at(x, (k,))))
+    return found
 
 
 def grafted(value: Any, surrogate: Any) -> Any:
@@ -173,7 +181,7 @@ class Sparse(Model):
 
 def with_jacobian(f: Any, x: Any, then: Any, is_dense: bool = False) -> Any:
     """`then` of the Jacobian of a function from vectors to vectors."""
-    known = False if is_dense or on_device() else has_extent(int(len(x) > DENSE), 1)
+    known = False if is_dense or on_device() else exceeds(len(x), DENSE)
     if len(x) > DENSE if known is None else known:
         return then(Sparse(*sparse_jacobian(lambda direction: jvp_of(f)(x, direction)[1], len(x), _coloured)))
     return then(Dense(stop_gradient(differentiate(f).jacobian(x))))
@@ -181,7 +189,7 @@ def with_jacobian(f: Any, x: Any, then: Any, is_dense: bool = False) -> Any:
 
 def is_regular(f: Any, x: Any, value: Any, jacobian: Any, solve: Any, is_converged: Any, reach: Any = 0.0) -> Any:
     """`value` is `f(x)`."""
-    if not is_conditioned(solve, jacobian.magnitude, len(x)):
+    if not is_conditioned(solve, jacobian.magnitude, largest, len(x)):
         return False
     return bool(undifferentiated(is_near, x, solve(value), solve, jvp_of(f), largest, is_converged, reach))
 

@@ -15,15 +15,11 @@ UNEQUAL = "the residual must have as many numbers as the root"
 CURE = "Tighten its tolerances or start it nearer, and see that the solution is isolated and the function smooth there."
 
 
-def largest(x: Any) -> Any:
-    return np.max(np.abs(x), initial=0.0)
-
-
 def is_near(x: Any, error: Any, solve: Any, jvp: Any, size: Any, is_converged: Any, reach: Any = 0.0) -> Any:
     """Whether `x` is close to a simple root, by Newton's step from there, which is `error`.
 
     `solve` inverts the Jacobian at `x`, and `jvp(point, direction)` gives the residual and its tangent. `size` is `abs`
-    for separate equations, and otherwise `largest`. A solver that has converged may be `reach` further off.
+    for separate equations, and otherwise a norm. A solver that has converged may be `reach` further off.
     """
     distance, extent = size(error), size(x)
     near = distance <= EXACT * extent
@@ -41,12 +37,12 @@ def irregular(n: Any) -> Any:
     return np.sin(np.arange(1.0, n + 1) ** 2)
 
 
-def is_conditioned(solve: Any, magnitude: Any, n: Any) -> Any:
+def is_conditioned(solve: Any, magnitude: Any, norm: Any, n: Any) -> Any:
     """By the spectral radius of |inv(J)| |J|, which has no units. `magnitude` multiplies by |J|."""
     signs = irregular(n)
     first = np.abs(solve(signs * magnitude(np.ones(n))))
-    second = solve(signs * magnitude(first))
-    return np.isfinite(largest(second)) and largest(second) <= MOST_CONDITION * largest(first)
+    second = norm(solve(signs * magnitude(first)))
+    return np.isfinite(second) and second <= MOST_CONDITION * norm(first)
 
 
 def sparse_jacobian(times: Any, n: Any, coloured: Any) -> Any:

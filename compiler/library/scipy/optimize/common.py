@@ -6,7 +6,7 @@ import numpy as np
 
 from adjoin.compiler.library.base.core import refuse
 from adjoin.compiler.library.base.standins import Model
-from adjoin.compiler.library.linalg.implicit import followed, jvp_of, system_root
+from adjoin.compiler.library.linalg.implicit import followed, jvp_of, largest, system_root
 from adjoin.compiler.library.linalg.regularity import DENSE, irregular, is_near
 from adjoin.runtime.errors import AdjoinError
 
@@ -58,10 +58,10 @@ def _steps_to_forget(f: Any, root: Any, slope: Any) -> Any:
     error = irregular(len(root))
     for count in range(1, len(root)):
         error = error - jvp_of(f)(root, error)[1] / slope
-        largest = np.max(np.abs(error))
-        if largest < NEGLIGIBLE:
+        size = largest(error)
+        if size < NEGLIGIBLE:
             return count
-        if not largest < 1 / NEGLIGIBLE:
+        if not size < 1 / NEGLIGIBLE:
             break
     return 0
 

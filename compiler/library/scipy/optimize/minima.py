@@ -22,8 +22,8 @@ from adjoin.compiler.library.base.core import (
 )
 from adjoin.compiler.library.base.registry import implements, models
 from adjoin.compiler.library.base.standins import Model
-from adjoin.compiler.library.linalg.implicit import IRREGULAR, followed, grafted, is_regular, with_jacobian
-from adjoin.compiler.library.linalg.regularity import LOOSE, largest
+from adjoin.compiler.library.linalg.implicit import IRREGULAR, followed, grafted, is_regular, largest, with_jacobian
+from adjoin.compiler.library.linalg.regularity import LOOSE
 from adjoin.compiler.library.linalg.solvers import factorise, inverse
 from adjoin.compiler.library.scipy.optimize.common import Report, as_arguments, real
 from adjoin.runtime import foreign

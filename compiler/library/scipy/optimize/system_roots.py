@@ -10,8 +10,7 @@ from adjoin.compiler.library.base.common import only
 from adjoin.compiler.library.base.core import refuse, static
 from adjoin.compiler.library.base.matrices import plain
 from adjoin.compiler.library.base.registry import implements
-from adjoin.compiler.library.linalg.implicit import system_root
-from adjoin.compiler.library.linalg.regularity import largest
+from adjoin.compiler.library.linalg.implicit import largest, system_root
 from adjoin.compiler.library.scipy.optimize import powell
 from adjoin.compiler.library.scipy.optimize.common import Report, as_arguments, fixed_root, real
 from adjoin.runtime.structures import stop_gradient
