@@ -17,7 +17,7 @@ PAGE = Path(__file__).with_name("supported.md")
 SCIENTIFIC = """numpy numpy.linalg numpy.fft numpy.lib.scimath numpy.polynomial.polynomial numpy.polynomial.chebyshev
     numpy.polynomial.legendre numpy.polynomial.hermite numpy.polynomial.hermite_e numpy.polynomial.laguerre
     numpy.lib.stride_tricks scipy.special scipy.linalg scipy.fft scipy.ndimage scipy.signal scipy.integrate
-    scipy.optimize scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.stats""".split()
+    scipy.interpolate scipy.optimize scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.stats""".split()
 OTHERS = "builtins math cmath operator functools itertools heapq bisect copy dataclasses types warnings".split()
 # Names that only some versions of Python have, or that only some versions of NumPy keep as aliases.
 LEFT_OUT = {"math.fma", "math.sumprod", "copy.replace", "numpy.row_stack", "numpy.trapz", "numpy.in1d"}

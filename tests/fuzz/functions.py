@@ -399,5 +399,6 @@ UNTRIED = {
         scipy.signal.sosfilt scipy.signal.sosfiltfilt scipy.signal.sosfilt_zi scipy.stats.dirichlet
         scipy.stats.multivariate_normal""",
     "it takes functions or sparse matrices": "scipy.optimize scipy.sparse scipy.sparse.linalg",
+    "it gives an object, not numbers": "scipy.interpolate",
     "it is a method of device arrays": ".copy_to_device .copy_to_host .get",
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import BACKEND, check, refused, sample
+from checks import BACKEND, THOROUGH, check, refused, sample
 from scipy import optimize
 from scipy.linalg import solve_banded
 
@@ -65,7 +65,7 @@ def state_left_behind(p):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("function", [bisected, interpreted, structured, state_left_behind])
 def test_custom_root(function, backend):
-    check(function, P, backend=backend, higher=function is bisected)
+    check(function, P, backend=backend, higher=THOROUGH or function is bisected, slow=function is structured)
 
 
 def bratu(source):
@@ -86,7 +86,7 @@ def bratu(source):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_many_unknowns(backend):
-    check(bratu, np.linspace(0.2, 1.0, 110), backend=backend, higher=False)
+    check(bratu, np.linspace(0.2, 1.0, 110), backend=backend, slow=True)
 
 
 def test_a_sparse_jacobian_is_found_from_few_products():
@@ -114,7 +114,8 @@ IRREGULAR = {
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", IRREGULAR)
 def test_what_is_no_regular_root_is_refused(name, backend):
-    refused(IRREGULAR[name], P, match="regular solution", backend=backend)
+    with pytest.raises(AdjoinError, match="test_implicit.py:.*regular solution"):
+        differentiate(IRREGULAR[name], backend=backend).grad(P)
 
 
 def test_the_refusal_of_a_search_names_the_cure():
@@ -166,11 +167,12 @@ MINIMA = {
 }
 
 
-@pytest.mark.parametrize("name", sample(list(MINIMA), 1))
+@pytest.mark.parametrize("name", sample(list(MINIMA), 5))
 def test_minimum(name):
     check(MINIMA[name], P, step=3e-3)
 
 
+@pytest.mark.skipif(not THOROUGH, reason="slow")
 def test_second_derivatives_of_a_minimum():
     f = differentiate(lambda p: np.sum(bounded(p)[0] ** 2), backend=BACKEND)
     slopes = [(f.grad(P + step) - f.grad(P - step)) / 2e-4 for step in 1e-4 * np.eye(2)]
@@ -178,7 +180,7 @@ def test_second_derivatives_of_a_minimum():
 
 
 def test_what_has_no_derivative_is_refused():
-    refused(lambda p: optimize.minimize(bowl, p, (p,), jac=True).hess_inv, P, match="hess_inv")
+    refused(lambda a: optimize.minimize_scalar(lambda x: (x - a) ** 2).jac, 1.0, match="`.jac`")
     refused(
         lambda p: optimize.minimize(np.sum, p, constraints={"type": "eq", "fun": np.prod}).x, P, match="constraints"
     )

@@ -21,7 +21,9 @@ def _kind(like: Any) -> Kind:
         return TupleResult(tuple(map(_kind, like)))
     if isinstance(like, Array):
         return ArrayResult(like.dtype.name, like.ndim, shared=False)
-    return python_calls.OBJECT if like is None else python_calls.FLAG
+    if like is None:
+        return python_calls.OBJECT
+    return python_calls.FLAG if isinstance(like, bool) else python_calls.COUNT
 
 
 @native(core.interpreted)

@@ -50,7 +50,7 @@ from adjoin.compiler.frontend.state.values import (
     type_of,
 )
 from adjoin.compiler.ir.nodes import FOREVER, ZERO, Loop, Value
-from adjoin.compiler.library.base.registry import TAKES_OBJECTS, Nesting, lookup
+from adjoin.compiler.library.base.registry import Nesting, lookup
 from adjoin.compiler.library.python.draws import DRAWS
 from adjoin.runtime import interpreted
 
@@ -62,6 +62,8 @@ LOGS = "logging", "warnings", "tqdm", "time"
 MESSAGES = {"debug", "info", "warning", "warn", "error", "exception", "critical", "log", "write", "update"}
 IF_HEARD = "interpreted.is_heard() and "
 LOOKS_AT_ITS_CALLER = eval, exec, locals, vars, dir, inspect.currentframe, inspect.stack
+# The parts of the library that convert such objects themselves, or pass them on to the user's functions.
+TAKING_OBJECTS = "linalg.implicit", "scipy.interpolate", "scipy.optimize.common", "scipy.optimize.minima"
 # Guesses at what a call will give
 OBJECT = ObjectResult()
 UNUSED = UnusedResult()
@@ -89,12 +91,11 @@ def is_for_the_interpreter(t: Tracer, function: Any, args: Sequence[AbstractValu
     known = lookup(function) or function
     if isinstance(known, Nesting):  # its class is the library's, but the front end implements it
         return False
-    if any(known is each for each in TAKES_OBJECTS):
-        return False
     of_arrays = (
         isinstance(known, np.ufunc)
         or str(getattr(known, "__module__", "")).startswith("adjoin.compiler.library.")
         and not known.__module__.endswith(("builtins", "queues", "iterators", "draws"))
+        and not known.__module__.removeprefix("adjoin.compiler.library.").startswith(TAKING_OBJECTS)
     )
     return (
         (of_arrays or function is len)

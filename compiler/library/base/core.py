@@ -248,7 +248,7 @@ def undifferentiated(function: Any, /, *args: Any) -> Any:
 
 @intrinsic
 def interpreted(like: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    """Leave such a call to the interpreter. It gives something `like` these: arrays, flags, and None for an object."""
+    """Leave such a call to the interpreter. It gives something `like` arrays, flags and integers; None is an object."""
 
 
 @intrinsic

@@ -14,7 +14,6 @@ ATTRIBUTES: dict[tuple[type, str], Any] = {}
 KERNELS: dict[np.ufunc, Any] = {}
 TWINS: dict[int, type] = {}  # by id, the classes that one of the library's stands for
 C_ORDERED = set[Any]()
-TAKES_OBJECTS = set[Any]()
 MODELS: dict[type, Any] = {}
 RECORDS = set[type]()  # classes of SciPy's whose instances hold the user's data, which is read as globals are
 
@@ -36,21 +35,14 @@ def lookup(target: object) -> Any:
     return FUNCTIONS.get(id(target), (None, None))[1]
 
 
-def implements(
-    *targets: Any, method: str | tuple[str, ...] = (), c_ordered: bool = False, takes_objects: bool = False
-) -> Callable[[F], F]:
-    """`method` names the array methods that it also is. A `c_ordered` result ignores its arguments' layout.
-
-    One that `takes_objects` is traced even if it is given what only the interpreter knows, such as a DataFrame.
-    """
+def implements(*targets: Any, method: str | tuple[str, ...] = (), c_ordered: bool = False) -> Callable[[F], F]:
+    """`method` names the array methods that it also is. A `c_ordered` result ignores its arguments' layout."""
 
     def register(function: F) -> F:
         FUNCTIONS.update({id(target): (target, function) for target in targets})
         METHODS.update({(np.ndarray, name): function for name in ([method] if isinstance(method, str) else method)})
         if c_ordered:
             C_ORDERED.add(function)
-        if takes_objects:
-            TAKES_OBJECTS.add(function)
         return function
 
     return register

@@ -30,8 +30,7 @@ from adjoin.runtime import foreign
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.structures import stop_gradient
 
-# The fields of a result that hold no real number.
-WHOLE = "status", "message", "nit", "nfev", "njev", "nhev", "active_mask"
+COUNTS = "status", "nit", "nfev", "njev", "nhev"
 MOST_EXCHANGES = 10
 
 
@@ -61,7 +60,9 @@ class OptimizeResult(Report):
         self.x, self.fun, self.success, self._report = x, fun, success, report
 
     def _get_attribute(self, name: str) -> Any:
-        if name not in WHOLE:
+        if name in COUNTS:
+            return interpreted(0, getattr, self._report, name)
+        if name not in ("message", "active_mask"):
             refuse(f"`.{name}` of this result has no derivative, so it is not given", "Compute it from `.x`.")
         return undifferentiated(getattr, self._report, name)
 
@@ -141,7 +142,7 @@ def _sides(bounds: Any) -> Any:
     return (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
 
 
-@implements(optimize.minimize, takes_objects=True)
+@implements(optimize.minimize)
 def minimize(
     fun: Any,
     x0: Any,
@@ -170,7 +171,7 @@ def minimize(
     return OptimizeResult(x, objective(x), success, report)
 
 
-@implements(optimize.minimize_scalar, takes_objects=True)
+@implements(optimize.minimize_scalar)
 def minimize_scalar(
     fun: Any,
     bracket: Any = None,
@@ -207,7 +208,7 @@ def cost_of(misfit: Any, loss: Any, scale: Any) -> Any:
     return 0.5 * scale**2 * np.sum(z)
 
 
-@implements(optimize.least_squares, takes_objects=True)
+@implements(optimize.least_squares)
 def least_squares(
     fun: Any,
     x0: Any,
@@ -240,7 +241,7 @@ def _whitened(misfit: Any, sigma: Any) -> Any:
     return np.linalg.solve(np.linalg.cholesky(sigma), misfit) if sigma.ndim == 2 else misfit / sigma
 
 
-@implements(optimize.curve_fit, takes_objects=True)
+@implements(optimize.curve_fit)
 def curve_fit(
     f: Any,
     xdata: Any,
