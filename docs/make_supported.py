@@ -58,7 +58,8 @@ where the back end allows.
 - A distribution that is frozen inside the function has only the methods that are listed.
 - `multivariate_normal` refuses `allow_singular`.
 - A root's derivative comes from the implicit function theorem, so your function is called a few more times than by
-  SciPy. `root` has only the method `hybr`. Complex roots are refused.
+  SciPy. `root` has only the method `hybr`. Complex roots are refused. [Solvers](solvers.md) has the limits of the
+  minimisers, the fitters and the interpolators.
 - A sparse matrix from outside the function is a constant: it cannot be in `wrt` or be returned. One that is made from a
   differentiated dense array stores every entry. `LinearOperator`, callbacks, sparse right-hand sides and CUDA are
   refused.

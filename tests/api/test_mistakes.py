@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from scipy.integrate import solve_ivp
-from scipy.interpolate import interp1d
-from scipy.optimize import curve_fit
+from scipy.interpolate import krogh_interpolate
+from scipy.optimize import nnls
 
 import adjoin
 from adjoin import Active, AdjoinError, Reverse, autodiff, cli
@@ -29,11 +29,11 @@ def decay(k):
 
 
 def interpolated(y):
-    return float(interp1d([0.0, 1.0], y)(0.3))
+    return float(krogh_interpolate([0.0, 1.0], y, 0.3))
 
 
 def fitted(y):
-    return curve_fit(lambda t, a: a * t, [1.0, 2.0], y)[0][0]
+    return nnls(np.eye(2), y)[0][0]
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,13 @@ def fitted(y):
         (lambda: differentiate(lambda a: a[0, 1]).grad([[1.0, 2.0]]), AdjoinError, "a list takes one", "np.array"),
         (lambda: differentiate(lambda x: x.at[0].set(1)).vjp(X), AdjoinError, "have no `.at`", "x[i] = y"),
         (lambda: differentiate(decay).grad(1.0), AdjoinError, "rule for scipy.integrate.solve_ivp", "vjp_rule"),
-        (lambda: differentiate(interpolated).grad(X), AdjoinError, "scipy.interpolate.interp1d", "supported.md"),
-        (lambda: differentiate(fitted).grad(X), AdjoinError, "rule for scipy.optimize.curve_fit", "vjp_rule"),
+        (
+            lambda: differentiate(interpolated).grad(X),
+            AdjoinError,
+            "scipy.interpolate.krogh_interpolate",
+            "supported.md",
+        ),
+        (lambda: differentiate(fitted).grad(X), AdjoinError, "rule for scipy.optimize.nnls", "vjp_rule"),
         (lambda: autodiff(Reverse, loss, Active, Active(X), 1.0), AdjoinError, "without a value", "Leave it out"),
     ],
 )

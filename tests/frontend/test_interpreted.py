@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*runs in the interpreter")
 BOTH = pytest.mark.parametrize("backend", ["python", "cpu"])
 X, V = normal(4), normal(4, seed=1)
 LOG, HISTORY, CALLS, SCALE = logging.getLogger("model"), [], 0, np.ones(4)
-SPLINE = scipy.interpolate.CubicSpline([0, 1, 2, 3], [1.0, 2.0, 0.5, 3.0])
+SPLINE = scipy.interpolate.KroghInterpolator([0, 1, 2, 3], [1.0, 2.0, 0.5, 3.0])
 
 
 def made(function, wrt=None, **options):
@@ -209,7 +209,7 @@ def changes_a_cached_array(x):
 
 
 def test_refusals(tmp_path):
-    refused(lambda x: SPLINE(x), X, match="(?s)no rule for a CubicSpline, and differentiated data.*vjp_rule")
+    refused(lambda x: SPLINE(x), X, match="(?s)no rule for a KroghInterpolator, and differentiated data.*vjp_rule")
     refused(lambda x: scipy.spatial.cKDTree(x.reshape(-1, 1)).query([0.0])[0], X, match="may come back")
     refused(through_a_file, X, str(tmp_path / "x.npy"), match="may come back")
     refused(through_a_list, X, match="may come back")
@@ -375,7 +375,7 @@ def lowest(height):
     def shifted(point):
         return SPLINE(point[0]) + height * np.sin(point[0])
 
-    return scipy.optimize.minimize(shifted, [2.0], method="Nelder-Mead").fun
+    return scipy.optimize.fmin(shifted, [2.0], full_output=True, disp=False)[1]
 
 
 def test_local_functions_as_callbacks():

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from checks import BACKEND, THOROUGH, check, refused, sample
-from scipy import optimize
+from scipy import optimize, sparse
 from scipy.linalg import solve_banded
 
 from adjoin import AdjoinError, custom_root, differentiate
+from adjoin.compiler.library.linalg.regularity import sparse_jacobian
+from adjoin.runtime.sparse import coloured
 
 P = np.array([1.3, 0.7])
 T = np.linspace(0.0, 2.0, 7)
@@ -90,11 +92,6 @@ def test_many_unknowns(backend):
 
 
 def test_a_sparse_jacobian_is_found_from_few_products():
-    from scipy import sparse
-
-    from adjoin.compiler.library.linalg.regularity import sparse_jacobian
-    from adjoin.runtime.sparse import coloured
-
     side, calls = sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(100, 100)), []
     matrix = sparse.kronsum(side, side, "csr")
     data, rows, columns = sparse_jacobian(lambda v: calls.append(v) or matrix @ v, 10**4, coloured)

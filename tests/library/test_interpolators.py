@@ -31,6 +31,7 @@ MADE = {
     "natural": lambda x, y, z: si.CubicSpline(x, y + 1j * x, bc_type=("not-a-knot", "natural"))(z[1]),
     "few knots": lambda x, y, z: (si.CubicSpline(x[:2], y[:2])(z), si.CubicSpline(x[:3], y[:3])(z)),
     "periodic": lambda x, y, z: si.CubicSpline(x, closed(y), bc_type="periodic").integrate(z[0], 3 * z[-1]),
+    "hermite": lambda x, y, z: si.CubicHermiteSpline(x, y, x * y)(z),
     "pchip": lambda x, y, z: si.PchipInterpolator(x, np.cumsum(y + 0.5))(z),
     "akima": lambda x, y, z: si.Akima1DInterpolator(x, y * TABLE, 1, method="makima", extrapolate=True)(z),
     "B-spline": lambda x, y, z: calculus(si.make_interp_spline(x, y), z),

@@ -6,7 +6,18 @@ import numpy as np
 from scipy import interpolate
 
 from adjoin.compiler.library.base.common import axis_index, only, settled
-from adjoin.compiler.library.base.core import Index, Routine, allocate, at, build, invoke, refuse, same_extent, static, stretched
+from adjoin.compiler.library.base.core import (
+    Index,
+    Routine,
+    allocate,
+    at,
+    build,
+    invoke,
+    refuse,
+    same_extent,
+    static,
+    stretched,
+)
 from adjoin.compiler.library.base.matrices import constant, inexact
 from adjoin.compiler.library.base.registry import implements, models
 from adjoin.compiler.library.base.standins import Model
