@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from adjoin.compiler.ir.affine import Affine
-from adjoin.compiler.ir.nodes import Block, Function, Op, Value
+from adjoin.compiler.ir.nodes import Block, Const, Function, Op, Value
 
 Flat = tuple[Any, ...]
 
@@ -12,20 +12,17 @@ Flat = tuple[Any, ...]
 def flatten(function: Function) -> Flat:
     blocks = [function.body, *(block for op in function.body.walk() for block in op.blocks)]
     values = [value for block in blocks for value in (*block.params, *(x for op in block.ops for x in op.results))]
-    numbers = {value: k for k, value in enumerate(sorted(values, key=lambda value: value.serial))}
+    # An extent that nothing needed may have been removed as dead, and still stands in a shape.
+    values += [extent for value in values for extent in value.shape if not isinstance(extent, Const)]
+    numbers = {value: k for k, value in enumerate(sorted(set(values), key=lambda value: value.serial))}
 
     def refer(values: Iterable[Value]) -> Flat:
         return tuple([numbers.get(value, value) for value in values])
 
-    def is_defined(value: Value) -> bool:
-        return value in numbers or value.block.depth < 0
-
     def of_value(value: Value) -> Flat:
-        facts = [fact for fact in value.facts if all(map(is_defined, fact.atoms))]
+        facts = [fact for fact in value.facts if all(atom in numbers for atom in fact.atoms)]
         forms = [(refer(fact.atoms), tuple(factor for _, factor in fact.terms), fact.offset) for fact in facts]
-        # An extent that nothing needed may have been removed as dead.
-        shape = tuple(numbers.get(extent, extent) if is_defined(extent) else None for extent in value.shape)
-        return value.type, value.name, shape, tuple(forms)
+        return value.type, value.name, refer(value.shape), tuple(forms)
 
     def of_op(op: Op) -> Flat:
         return type(op), op.attributes(), op.site, refer(op.args), refer(op.results), tuple(map(of_block, op.blocks))

@@ -13,6 +13,7 @@ from adjoin.compiler.driver.changing import Draft
 from adjoin.compiler.driver.cost_model import Footprint
 from adjoin.compiler.frontend.python.python_calls import IF_HEARD
 from adjoin.compiler.ir.nodes import Call, If, Op, Value
+from adjoin.compiler.ir.subroutines import all_ops
 from adjoin.compiler.route.reach import Reach, is_kernel_class
 from adjoin.compiler.signature.request import Request
 from adjoin.runtime import interpreted
@@ -34,7 +35,7 @@ class Conduct:
 
 def survey(draft: Draft, request: Request) -> Conduct:
     derivative = draft.derivative
-    interface, ops = derivative.interface, list(derivative.primal.body.walk())
+    interface, ops = derivative.interface, list(all_ops(derivative.primal))
     calls = [op for op in ops if isinstance(op, Call) and op.callee.lasts]
     if interface.dynamic:
         return _of_calls(derivative, calls)

@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 
+import numba
 import numpy as np
 import pytest
 from checks import assert_same, check
@@ -14,6 +15,7 @@ from sections import outline_everything
 from adjoin import AdjoinError, differentiate
 from adjoin.compiler.frontend.extensions import repeated_calls
 from adjoin.compiler.subroutines import store
+from adjoin.runtime.codegen import threads
 
 X = np.array([0.3, 1.1, -0.7, 0.5, 0.9])
 
@@ -292,3 +294,19 @@ def test_an_edit_derives_only_what_it_changed(tmp_path, monkeypatch):
         gradient("\n\n" + MODEL.format("x[2]"), n=9)
     assert made == {"first", "first_forward"}
     gradient(MODEL.format("x[3]"), n=None)
+
+
+@numba.njit(parallel=True)
+def smoothed(a):
+    out = np.zeros(len(a))
+    for i in numba.prange(1, len(a)):
+        out[i] = np.sin(a[i]) * a[i - 1]
+    return out
+
+
+def test_a_subroutine_keeps_its_threads(monkeypatch):
+    monkeypatch.setattr(threads, "LEAST", 1)
+    f = differentiate(lambda x: np.sum(smoothed(smoothed(x) + x)), backend="cpu")
+    reverse = f.source("grad", X).partition("def _smoothed_reverse")[2].partition("\n\n")[0]
+    assert "spread(" in reverse
+    assert_same(f.grad(X), differentiate(f.__wrapped__, backend="record").grad(X), 1e-12)
