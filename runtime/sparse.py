@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
 
-from adjoin.runtime.jacobians import Sparsity
+from adjoin.runtime.sparsity import colouring
 
 Array = np.ndarray[Any, Any]
 Triplets = tuple[Array, Array, Array]
@@ -84,7 +84,7 @@ def refine(entries: Triplets, inverse: Triplets, method: int, info: int, b: Arra
 
 
 def coloured(rows: Array, columns: Array, count: int) -> tuple[Array, Array, Array]:
-    """For entries in the order of CSR: a colour for each column, the entries by colour, and where each one starts."""
+    """For a pattern's entries: a colour for each column, the entries by colour, and where each one starts."""
     key = count, hashlib.sha256(rows.tobytes() + columns.tobytes()).digest()
     colours = next((found for known, found in tuple(_colourings) if known == key), None)
     if colours is None:
@@ -92,7 +92,8 @@ def coloured(rows: Array, columns: Array, count: int) -> tuple[Array, Array, Arr
         if 2 * lengths.max(initial=0) > count:  # a row is nearly full, so there is little to gain
             colours = np.arange(count)
         else:
-            colours = Sparsity((len(lengths), count), np.append(0, np.cumsum(lengths)), columns).colours
+            pattern = sp.csr_array((np.ones(len(rows), bool), (rows, columns)), (len(lengths), count))
+            colours = colouring.of_columns(pattern)
         _colourings.append((key, colours))
     lanes = colours[columns]
     return colours, np.argsort(lanes, kind="stable"), np.append(0, np.cumsum(np.bincount(lanes, minlength=count)))
