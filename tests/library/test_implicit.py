@@ -164,9 +164,9 @@ MINIMA = {
 }
 
 
-@pytest.mark.parametrize("name", sample(list(MINIMA), 5))
+@pytest.mark.parametrize("name", sample(list(MINIMA), 6))
 def test_minimum(name):
-    check(MINIMA[name], P, step=3e-3)
+    check(MINIMA[name], P, step=3e-3, higher=THOROUGH)
 
 
 @pytest.mark.skipif(not THOROUGH, reason="slow")
@@ -174,6 +174,20 @@ def test_second_derivatives_of_a_minimum():
     f = differentiate(lambda p: np.sum(bounded(p)[0] ** 2), backend=BACKEND)
     slopes = [(f.grad(P + step) - f.grad(P - step)) / 2e-4 for step in 1e-4 * np.eye(2)]
     np.testing.assert_allclose(f.hessian(P), slopes, atol=1e-5)
+
+
+@pytest.mark.skipif(not THOROUGH, reason="slow")
+def test_a_minimum_of_many_unknowns_with_bounds():
+    def smoothed(y):
+        def roughness(x):
+            steps = x[1:] - x[:-1]
+            return np.sum((x - y) ** 2) + np.sum(steps**2), 2 * (x - y) - 2 * np.diff(steps, prepend=0.0, append=0.0)
+
+        return optimize.minimize(roughness, y, jac=True, bounds=optimize.Bounds(0, 9), tol=1e-15).x @ y
+
+    y, step = np.sin(np.arange(120) / 5), 1e-3 * np.cos(np.arange(120.0))
+    expected = (smoothed(y + step) - smoothed(y - step)) / 2
+    assert differentiate(smoothed, backend=BACKEND).grad(y) @ step == pytest.approx(expected, rel=1e-3)
 
 
 def test_what_has_no_derivative_is_refused():

@@ -58,7 +58,7 @@ OUTSIDE = {
 }
 
 
-@pytest.mark.parametrize("name", sample(list(MADE), 5))
+@pytest.mark.parametrize("name", sample(list(MADE), 6, 1))
 def test_made_inside(name):
     check(MADE[name], X, Y, BEYOND, step=1e-5)
 

@@ -101,4 +101,4 @@ def model_input(inputs: "Inputs", value: Any, origin: Origin) -> Object | None:
 
     inputs.require_class(value, origin)
     found = MODELS[type(value)](part, functools.partial(part, constant=True))
-    return None if found is None else inputs.modelled(value, *found, origin)
+    return None if found is None else inputs.modelled(value, found[0], found[1], origin)

@@ -67,12 +67,18 @@ def followed(root: Any, step: Any, repeats: Any = 1) -> Any:
     return x
 
 
+def last_call(f: Any, root: Any) -> Any:
+    """So that what the function leaves in the objects that it captures follows the root too."""
+    f(root)
+    return root
+
+
 def jvp_of(f: Any) -> Any:
     return lambda x, direction: stop_gradient(differentiate(f).jvp((x,), direction))
 
 
 def _factor(is_regular: Any, is_converged: Any) -> Any:
-    """What the derivative is multiplied by."""
+    """What the derivative is multiplied by. The refusal cannot wait for that: the place of a jump looks constant."""
     if is_converged and not is_regular:
         raise AdjoinError(IRREGULAR)
     return 1.0 if is_converged else np.nan
@@ -87,9 +93,7 @@ def scalar_root(f: Any, root: Any, is_converged: Any = True, reach: Any = 0.0) -
     slope = np.float64(slope)
     is_regular = undifferentiated(is_near, root, value / slope, lambda y: y / slope, jvp_of(f), abs, True, reach)
     held = slope * _factor(is_regular, is_converged)
-    x = followed(root, lambda x: f(x) / held)
-    f(x)  # what it leaves in the objects that it captures then follows the root too
-    return x
+    return last_call(f, followed(root, lambda x: f(x) / held))
 
 
 # Jacobians. They are constants, and so is whatever they give but through `solver`.
@@ -114,14 +118,14 @@ class Dense(Model):
         return lambda b: solve_rows(self.matrix, b[None], factors)[0]
 
 
-def _substituted(data: Any, rows: Any, columns: Any, b: Any, transposed: Any) -> Any:
+def _substituted(entries: Any, b: Any, transposed: Any) -> Any:
     x = allocate(b.shape, np.float64)
-    invoke(SUBSTITUTE, (data, rows, columns, b, transposed), (x,))
+    invoke(SUBSTITUTE, (*entries, b, transposed), (x,))
     return zero_rows_kept(x, b)
 
 
 def _substitute_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
-    return (None if tangents[3] is None else _substituted(*inputs[:3], tangents[3], inputs[4]),)
+    return (None if tangents[3] is None else _substituted(inputs[:3], tangents[3], inputs[4]),)
 
 
 def _substitute_series(inputs: Any, outputs: Any) -> Any:
@@ -129,7 +133,7 @@ def _substitute_series(inputs: Any, outputs: Any) -> Any:
 
 
 def _substitute_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
-    return None, None, None, _substituted(*inputs[:3], cotangents[0], not inputs[4]), None
+    return None, None, None, _substituted(inputs[:3], cotangents[0], not inputs[4]), None
 
 
 SUBSTITUTE = Routine(
@@ -176,7 +180,7 @@ class Sparse(Model):
         return Sparse(np.append(data, 1.0 * held), np.append(self.rows, diagonal), np.append(self.columns, diagonal))
 
     def solver(self) -> Any:
-        return lambda b: _substituted(self.data, self.rows, self.columns, b, False)
+        return lambda b: _substituted((self.data, self.rows, self.columns), b, False)
 
 
 def with_jacobian(f: Any, x: Any, then: Any, is_dense: bool = False) -> Any:
@@ -202,11 +206,7 @@ def system_root(f: Any, root: Any, is_converged: Any = True, reach: Any = 0.0, i
         factor = _factor(is_regular(f, root, value, jacobian, solve, True, reach), is_converged)
         return followed(root, lambda x: solve(f(x)) * factor)
 
-    if highest_order() == 0:
-        return root
-    x = with_jacobian(f, root, follow, is_dense)
-    f(x)  # as for one unknown
-    return x
+    return root if highest_order() == 0 else last_call(f, with_jacobian(f, root, follow, is_dense))
 
 
 @implements(structures.custom_root)

@@ -237,7 +237,8 @@ def make_interp_spline(
     if name == "periodic":
         if len(x) <= k:
             raise AdjoinError("a periodic spline is supported only with more points than its degree")
-        return BSpline(*_periodic(x, y, k), k, "periodic", axis)
+        t, c = _periodic(x, y, k)
+        return BSpline(t, c, k, "periodic", axis)
     if t is None:
         t = _between_ends(x[1:-1], x[0], x[-1], k) if before or after else not_a_knot(x, k)
     else:

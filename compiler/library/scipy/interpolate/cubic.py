@@ -98,8 +98,9 @@ def _condition(given: Any, shape: Any) -> Any:
     return order, value
 
 
-def _end(order: int, value: Any, h: Any, chords: Any, sign: int, is_parabola: Any) -> Any:
+def _end(condition: Any, h: Any, chords: Any, sign: int, is_parabola: Any) -> Any:
     """The equation at an end, from which `h` and `chords` run: its two coefficients, and its right-hand side."""
+    order, value = condition
     if order == 1:
         return 1.0, 0.0, value[()]
     if order == 2:
@@ -121,8 +122,8 @@ def _spline_slopes(h: Any, chords: Any, bc_type: Any) -> Any:
     bands = np.zeros((3, len(h) + 1))
     sides = np.empty((len(h) + 1, *chords.shape[1:]), np.result_type(chords, first[1], last[1]))
     bands[:, 1:-1], sides[1:-1] = _continuity(h[:-1], h[1:], chords[:-1], chords[1:])
-    bands[1, 0], bands[2, 0], sides[0] = _end(*first, h, chords, 1, is_parabola)
-    bands[1, -1], bands[0, -1], sides[-1] = _end(*last, h[::-1], chords[::-1], -1, is_parabola)
+    bands[1, 0], bands[2, 0], sides[0] = _end(first, h, chords, 1, is_parabola)
+    bands[1, -1], bands[0, -1], sides[-1] = _end(last, h[::-1], chords[::-1], -1, is_parabola)
     return _tridiagonal(bands, sides)
 
 

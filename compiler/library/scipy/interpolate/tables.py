@@ -184,7 +184,7 @@ def _outside_table(part: Any, fixed: Any) -> Any:
         return None
     tck = (part("._spline.t"), part("._spline.c"), fixed("._spline.k")) if kind == "spline" else None
     fills = None if fixed("._extrapolate") else (part("._fill_value_below"), part("._fill_value_above"))
-    if y.ndim > 2 and fills is not None:  # SciPy has flattened them
+    if y.ndim > 2 and fills is not None and not fixed(".bounds_error"):  # SciPy has flattened them
         return None
     fields = {"x": part(".x"), "y": y, "axis": fixed(".axis"), "bounds_error": fixed(".bounds_error")}
     return Interpolator, fields | {"_kind": kind, "_tck": tck, "_fills": fills}

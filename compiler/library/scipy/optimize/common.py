@@ -6,7 +6,7 @@ import numpy as np
 
 from adjoin.compiler.library.base.core import refuse
 from adjoin.compiler.library.base.standins import Model
-from adjoin.compiler.library.linalg.implicit import followed, jvp_of, largest, system_root
+from adjoin.compiler.library.linalg.implicit import followed, jvp_of, largest, last_call, system_root
 from adjoin.compiler.library.linalg.regularity import DENSE, irregular, is_near
 from adjoin.runtime.errors import AdjoinError
 
@@ -50,7 +50,7 @@ def separate_roots(f: Any, root: Any, converged: Any, reach: Any) -> Any:
         raise AdjoinError("newton is given equations that depend on one another, which need fsolve or root")
     is_regular = is_near(root, value / slope, lambda y: y / slope, jvp_of(f), np.abs, True, reach)
     held = np.where(converged & is_regular, slope, np.nan)
-    return followed(root, lambda x: f(x) / held)
+    return last_call(f, followed(root, lambda x: f(x) / held))
 
 
 def _steps_to_forget(f: Any, root: Any, slope: Any) -> Any:
@@ -72,5 +72,5 @@ def fixed_root(f: Any, root: Any, reach: Any) -> Any:
         _, slope, is_separate = _diagonal(f, root)
         slope = np.where(is_separate, slope, -1.0)
         if (count := _steps_to_forget(f, root, slope)) > 0:
-            return followed(root, lambda x: f(x) / slope, count)
+            return last_call(f, followed(root, lambda x: f(x) / slope, count))
     return system_root(f, root, True, reach)
