@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from adjoin.compiler.api import differentiate
+    from adjoin.compiler.api.decorator import differentiate
     from adjoin.compiler.api.shorthands import derivative, grad, hessian, jacobian, value_and_grad
     from adjoin.compiler.api.vmap import vmap
     from adjoin.compiler.autodiff.annotations import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse
@@ -25,7 +25,7 @@ _HOMES = {
     "AdjoinError": "runtime.errors",
     **dict.fromkeys(("jvp_rule", "vjp_rule"), "compiler.signature.user_rules"),
     "autodiff": "compiler.autodiff.call",
-    "differentiate": "compiler.api",
+    "differentiate": "compiler.api.decorator",
     "flatten": "compiler.signature.pytree",
     "vmap": "compiler.api.vmap",
     "to_jax": "compiler.bridges.jax",

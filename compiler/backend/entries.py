@@ -340,7 +340,7 @@ class _Entry(Arguments):
         aux = [self.built_result(self.interface.aux, values, values)] if self.request.aux else []
         return [*lines, f"return {', '.join([value, pullback, *aux])}"]
 
-    def finding(self, kernel: Kernel, target: str) -> list[Line]:
+    def finding(self, kernel: Kernel, forward: str, target: str) -> list[Line]:
         """For sparsity="auto". The pattern is found again when a shape changes, or integer data that it came from."""
         function, name, graph = kernel.function, self.names.fresh("dependences"), self.names.fresh("graph")
         nodes = [self.names.fresh("nodes") for _ in function.body.yields]
@@ -356,7 +356,7 @@ class _Entry(Arguments):
         args = ", ".join(tuple_text(leaf.name for leaf in group) for group in groups)
         text = f"{self.module.use('patterns.Finder')}({'hessian=True' * (self.request.mode == 'hessian')})"
         finder = self.module.constant(f"{kernel.name.strip('_').upper()}S", text)
-        return ["", Suite(f"def {name}({graph}):", body), "", f"{target} = {finder}.pattern({name}, {args})"]
+        return ["", Suite(f"def {name}({graph}):", body), "", f"{target} = {finder}.pattern({name}, {forward}, {args})"]
 
     def blocks(self, sparsity: str = "") -> list[Line]:
         """Jacobians and Hessians, which the runtime assembles from batches of directions."""
@@ -397,7 +397,7 @@ class _Entry(Arguments):
             lines += ["", Suite(f"def {sweeps[1]}({width}):", body)]
         if self.pattern:
             sparsity = sparsity or fresh("sparsity")
-            lines += self.finding(self.pattern, sparsity)
+            lines += self.finding(self.pattern, sweeps[0], sparsity)
         elif isinstance(pattern := self.request.sparsity, Sparsity) and self.standalone:
             parts = (constant_text(module, x) for x in (pattern.shape, pattern.indptr, pattern.indices, pattern.matrix))
             sparsity = module.constant("SPARSITY", f"{module.use('jacobians.Sparsity')}({', '.join(parts)})")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from adjoin.compiler.backend.derivative import Derivative
+from adjoin.compiler.ir.nodes import Call
 from adjoin.compiler.signature.interface import Leaf, Slot, Tree
 from adjoin.compiler.signature.request import DIRECT, Request
 from adjoin.compiler.signature.variant import KernelPlan
@@ -13,7 +14,9 @@ from adjoin.compiler.signature.variant import KernelPlan
 def kernel_plan(request: Request, derivative: Derivative, name: str, taken: list[int]) -> KernelPlan | None:
     """None unless the code may run many times at once, and the entry only hands on numbers and arrays."""
     interface = derivative.interface
-    is_alone = derivative.repeatable and not (interface.dynamic or interface.communicates or derivative.primal.observed)
+    calls = [op.callee for op in derivative.primal.body.walk() if isinstance(op, Call)]
+    only_warns = all(callee.name == "warn" for callee in calls if callee.lasts)  # in any order, that does no harm
+    is_alone = only_warns and not (interface.dynamic or interface.communicates or derivative.primal.observed)
     is_plain = not (request.memory or request.progress or request.in_place or request.blame or interface.variations)
     if request.mode not in DIRECT or not (is_alone and is_plain):
         return None

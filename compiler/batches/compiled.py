@@ -89,8 +89,11 @@ class Loop:
             run(0, 0)  # which loads the loop's own code
             self._work(run, until=WORTH_A_THREAD / 4)
             work = self.pace * (self.batch.count - self._next)
-            count = min(numba.get_num_threads() if has_threads() else 1, int(work / WORTH_A_THREAD))
-            helpers = [threading.Thread(target=self._help, args=[count], daemon=True) for _ in range(count - 1)]
+            allowed = numba.get_num_threads() if has_threads() else 1
+            count = min(allowed, int(work / WORTH_A_THREAD))
+            helpers = [
+                threading.Thread(target=self._help, args=[count, allowed], daemon=True) for _ in range(count - 1)
+            ]
             try:
                 with contextlib.suppress(RuntimeError):  # no thread can be started, as while the interpreter exits
                     for helper in helpers:
@@ -102,7 +105,8 @@ class Loop:
                 if helper.ident is not None:
                     helper.join()
 
-    def _help(self, threads: int) -> None:
+    def _help(self, threads: int, allowed: int) -> None:
+        numba.set_num_threads(allowed)  # which decides how a member's own long loops round
         with self._running() as run:
             self._work(run, threads)
 

@@ -6,7 +6,7 @@ with two negative entries notes a product of two nodes, for a Hessian. The graph
 on counting when it is full.
 """
 
-import threading
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +22,7 @@ from adjoin.runtime.sparsity.assembly import Sparsity
 from adjoin.runtime.sparsity.loops import for_work
 
 Array = NDArray[Any]
+Fill = Callable[[Array], Sequence[Any]]  # from an empty graph to the results' nodes
 MOST_REMEMBERED = 4
 ROWS_FOR_AN_INPUT = 64  # at first. Those that are not used cost nothing
 ENTRY_BYTES = 100  # that colouring and assembly take for an entry
@@ -163,35 +164,43 @@ class Finder:
     """Keeps the latest patterns of one derivative, each with what it came from."""
 
     def __init__(self, hessian: bool = False) -> None:
-        self.hessian, self._lock = hessian, threading.Lock()
+        self.hessian = hessian
         self._known: list[tuple[Any, list[Array], Sparsity]] = []
 
     def pattern(
-        self,
-        fill: Callable[[Array], Sequence[Any]],
-        inputs: Sequence[Any],
-        arrays: Sequence[Array],
-        data: Sequence[Any],
+        self, fill: Fill, forward: Callable[..., Any], inputs: Sequence[Any], arrays: Sequence[Any], data: Sequence[Any]
     ) -> Sparsity:
-        """`fill(graph)` gives the results' nodes. It reads the shapes of the `arrays`, and all of the `data`."""
+        """`fill` reads the shapes of the `arrays`, and all of the `data`. `forward` is as `jacobians` takes it."""
         shapes = [array.shape for array in arrays]
-        with self._lock:
-            for own_shapes, own_data, known in self._known:
-                if own_shapes == shapes and all(map(np.array_equal, own_data, data)):
-                    return known
-            found = as_found(self._found(fill, sum(map(np.size, inputs))))
-            found = next((known for _, _, known in self._known if known.is_like(found)), found)  # with its colours
-            self._known = [(shapes, list(map(np.array, data)), found), *self._known[: MOST_REMEMBERED - 1]]
+        for own_shapes, own_data, known in self._known:
+            if own_shapes == shapes and all(map(np.array_equal, own_data, data)):
+                return known
+        count = sum(map(np.size, inputs))
+        graph, outputs = _filled(fill, count, functools.partial(_run_plainly, forward, inputs))
+        found = as_found(of_hessian(graph, count) if self.hessian else of_jacobian(graph, count, outputs))
+        found = next((known for _, _, known in self._known if known.is_like(found)), found)  # with its colours
+        self._known = [(shapes, list(map(np.array, data)), found), *self._known[: MOST_REMEMBERED - 1]]
         return found
 
-    def _found(self, fill: Callable[[Array], Sequence[Any]], inputs: int) -> Any:
-        rows = ROWS_FOR_AN_INPUT * inputs + 4096
-        while True:
-            graph = np.zeros((rows, 2), np.int64)
-            graph[0, 0] = inputs + 1
+
+def _run_plainly(forward: Callable[..., Any], inputs: Sequence[Any]) -> None:
+    forward(1, *(np.zeros((*np.shape(x), 1), np.result_type(x)) for x in inputs))
+
+
+def _filled(fill: Fill, inputs: int, run: Callable[[], None]) -> tuple[Array, Sequence[Any]]:
+    """If `fill` fails, the function is `run`: it may have an error of its own to raise first."""
+    rows = ROWS_FOR_AN_INPUT * inputs + 4096
+    while True:
+        graph = np.zeros((rows, 2), np.int64)
+        graph[0, 0] = inputs + 1
+        try:
             outputs = fill(graph)
-            if (needed := int(graph[0, 0])) <= rows:
-                break
-            _require_room(needed // 3)
-            rows = needed
-        return of_hessian(graph[:needed], inputs) if self.hessian else of_jacobian(graph[:needed], inputs, outputs)
+        except Exception as error:
+            failure = error
+            break
+        if (needed := int(graph[0, 0])) <= rows:
+            return graph[:needed], outputs
+        _require_room(needed // 3)
+        rows = needed
+    run()
+    raise failure

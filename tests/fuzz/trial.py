@@ -229,6 +229,9 @@ class Trial:
             for row in (blocks if isinstance(self.value, tuple) else [blocks])
         ]
         assert_close(flat(products, [0.0] * len(products)), tangent, ROUNDING, "the Jacobian against forward mode")
+        if f._backend != "record" and not any(map(np.iscomplexobj, leaves(self.value, self.value))):
+            sparse = self.derivative(sparsity="auto").jacobian(*self.args)
+            assert_close(sparse @ flat(self.direction, self.point), tangent, ROUNDING, "the sparse Jacobian")
         self.done.append("jacobian")
 
     def in_place(self, gradient):

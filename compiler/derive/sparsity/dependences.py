@@ -85,6 +85,7 @@ class _Dependences(Rewriter):
         self.wrt, self.outputs, self.is_second = [function.body.params[k] for k in wrt], outputs, is_second
         self.activity, self.known = Activity(function, self.wrt, outputs), Knowledge(function, constants)
         self.cells: dict[Value, Value] = {}  # the node of each shapeless family
+        self.unboxed = {op.label: op.results for op in function.body.walk() if isinstance(op, Unbox)}
 
     # Stand-ins
 
@@ -285,11 +286,19 @@ class _Dependences(Rewriter):
             self.bind(op.results, [made])
         else:
             args = [self.handed(op.args[0], op.args[0]), *self.all(op.args[1:])]
-            self.bind(op.results, self.copy(op, self.graph.view_arguments(op, args) if isinstance(op, View) else args))
+            if isinstance(op, View):
+                args = self.graph.view_arguments(op, args)
+            elif self.known.open_around(op):
+                self._require_equal(self.b.product(args[0].shape), self.b.product(args[1:]))
+            self.bind(op.results, self.copy(op, args))
+
+    def _require_equal(self, one: Value, other: Value) -> None:
+        self.b.check([self.b.apply("ne", one, other)], AdjoinError, Located(self.b.site, UNEQUAL, ""))
 
     def _boxed(self, op: Box | Unbox) -> None:
         if isinstance(op, Box):
-            arrays = [self[x] for x in op.args if self.has_stand_in(x)]
+            pairs = zip(op.args, self.unboxed.get(op.label, ()))
+            arrays = [self.handed(x, target) for x, target in pairs if self.has_stand_in(target)]
             self.bind(op.results, self.b.add(Box(op.label), arrays, [INT]).results if arrays else [ZERO])
         elif kept := [x for x in op.results if self.has_stand_in(x)]:
             results = self.b.add(Unbox(op.label), self.all(op.args), map(self.type_of, kept)).results
@@ -328,7 +337,7 @@ class _Dependences(Rewriter):
         """The old array may be the one whose nodes are in `source`. Then a write to either is one to both."""
         b, nodes = self.b, self[target]
         for own, extent in zip(nodes.shape, source.shape):
-            b.check([b.apply("ne", own, extent)], AdjoinError, Located(b.site, UNEQUAL, ""))
+            self._require_equal(own, extent)
 
         def element(index: list[Value]) -> None:
             pair = b.load(nodes, index), b.load(source, index)

@@ -108,6 +108,8 @@ class Knowledge(Families):
                 self._lose(op.results)
             case Alloc() | View() | Reshape() | Unbox() if not self.knows(*(x for x in op.args if not x.type.is_array)):
                 self._lose_shapes(op.results)
+            case Unbox() if self.open_around(op):  # on a path that is never taken, the box may be none
+                self._lose_shapes(op.results)
             case Call():
                 self._call(op)
             case If() if not self.knows(*op.args):

@@ -7,7 +7,9 @@ from adjoin.runtime.errors import AdjoinError
 
 
 def member(array, axis, k):
-    return np.moveaxis(array, axis, 0)[k]
+    """A copy shares its memory with no other argument, so the function may write to it."""
+    part = np.moveaxis(array, axis, 0)[k]
+    return part.copy() if array.ndim > 1 else part
 
 
 def stacked(results_of, count, unequal):
