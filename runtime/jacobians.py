@@ -64,7 +64,8 @@ def _probe(inputs: Sequence[Any]) -> Array:
     probe = np.random.default_rng(0).uniform(1, 2, _size(inputs))
     if not any(map(np.iscomplexobj, inputs)):
         return probe
-    return probe * np.concatenate([np.full(np.size(x), 1j if np.iscomplexobj(x) else 1) for x in inputs])
+    axes: Array = np.concatenate([np.full(np.size(x), 1j if np.iscomplexobj(x) else 1) for x in inputs])
+    return np.asarray(probe * axes)
 
 
 def _differs(found: Array, expected: Array, scale: Array, dtype: Any) -> Array:

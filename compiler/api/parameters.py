@@ -16,7 +16,8 @@ def _is_differentiated(value: Any) -> bool:
 
 
 def signature_of(function: Any) -> inspect.Signature:
-    if _is_differentiated(owner := getattr(function, "__self__", None)) and function.__name__ not in DIRECTED:
+    owner: Any = getattr(function, "__self__", None)
+    if _is_differentiated(owner) and function.__name__ not in DIRECTED:
         return signature_of(owner.__wrapped__)
     if isinstance(function, np.ufunc):
         names = ["x"] if function.nin == 1 else [f"x{k + 1}" for k in range(function.nin)]

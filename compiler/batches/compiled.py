@@ -47,7 +47,7 @@ def stacks_for(plan: KernelPlan, batch: Batch, own: Sequence[Any], whole: Sequen
             low, high = int(stack.min()), int(stack.max())
             if k in plan["held"] and low != high or not -MODERATE <= low <= high < MODERATE:
                 raise Unfit
-        found.append(np.require(stack, dtype, "CAE"))
+        found.append(np.require(stack, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]))
     # An integer or a flag that is no leaf may be a constant of the code.
     others = (stack for stack in batch.stacks.values() if not any(stack is each for each in whole))
     if any(stack.ndim == len(batch.shape) and stack.dtype.kind not in "fc" for stack in others):
@@ -68,7 +68,7 @@ class Loop:
         self.stacks = tuple(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]) for x in stacks)
         self.copied = [stack[0].nbytes if k in plan["written"] else 0 for k, stack in zip(plan["taken"], self.stacks)]
         kernel = variant.run.__globals__[plan["name"]]
-        self.sweeps = getattr(kernel, "sweeps", None)
+        self.sweeps: Any = getattr(kernel, "sweeps", None)
         self.is_unmasked = self.sweeps is not None and self.sweeps.unmasked
         kernel = kernel.versions[self.is_unmasked] if self.sweeps else kernel
         if not hasattr(kernel, "machine_code"):  # Numba is switched off
@@ -113,7 +113,7 @@ class Loop:
     @contextlib.contextmanager
     def _running(self) -> Iterator[Any]:
         """A function that runs a range of members, with what one thread needs for that."""
-        spares, tapes = tuple(np.empty(size, np.uint8) for size in self.copied), ()
+        spares = tuple(np.empty(size, np.uint8) for size in self.copied)
 
         def run(start: int, stop: int) -> None:
             rows = np.array(np.unravel_index(np.arange(start, stop), self.batch.shape)).T @ self.steps
@@ -121,7 +121,7 @@ class Loop:
             run_members(self.address, start, stop, rows, self.stacks, spares, self.outputs, tapes, self.done)
 
         with Tape.open() as tape:
-            tapes = (tape,) * self.is_taped  # type: ignore[assignment]
+            tapes = (tape,) * self.is_taped
             yield run
 
     def _work(self, run: Any, threads: int = 1, until: float = math.inf) -> None:

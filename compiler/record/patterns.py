@@ -39,7 +39,7 @@ class Patterns:
 
     def __init__(self, request: Request) -> None:
         self.function = request.function
-        self.latest: tuple[list[Any], Sparsity] | None = None
+        self.latest: tuple[object, Sparsity] | None = None
 
     def of(self, run: Run, skipped: int, arguments: Sequence[Any]) -> Sparsity:
         """The first results are `skipped`: then the others are a gradient."""
@@ -55,8 +55,10 @@ class Patterns:
             if (found.ones() > latest[1].ones()).nnz:
                 raise refusal(site, f"this call has entries that earlier ones lacked, {UNSEEN}", CURE)
             return latest[1]
-        self.latest = key, latest[1] if latest is not None and latest[1].is_like(found) else found
-        return self.latest[1]
+        if latest is not None and latest[1].is_like(found):
+            found = latest[1]  # with its colours
+        self.latest = key, found
+        return found
 
 
 def _captured(function: Any) -> list[Any]:
@@ -152,7 +154,9 @@ class _Dependences(Sweep):
             case entries.Sum():
                 return self._reduced(given[0], entry.like.shape, entry.kept).reshape(entry.shape)
             case entries.Pack():
-                return entries.Pack(list(entry.inputs), entry.places, entry.shape, float, entry.reals).forward(self)
+                packed = np.zeros(entry.shape)
+                packed.reshape(-1)[entry.places] = [0 if nodes is None else nodes for nodes in given]
+                return packed
             case entries.Gather():
                 parts = (np.broadcast_to(0 if x is None else x, like.shape) for x, like in zip(given, entry.likes))
                 return np.concatenate([np.zeros(1), *map(np.ravel, parts)])[entry.index]

@@ -229,9 +229,10 @@ class Trial:
             for row in (blocks if isinstance(self.value, tuple) else [blocks])
         ]
         assert_close(flat(products, [0.0] * len(products)), tangent, ROUNDING, "the Jacobian against forward mode")
-        if f._backend != "record" and not any(map(np.iscomplexobj, leaves(self.value, self.value))):
+        if f._backend != "record":
             sparse = self.derivative(sparsity="auto").jacobian(*self.args)
-            assert_close(sparse @ flat(self.direction, self.point), tangent, ROUNDING, "the sparse Jacobian")
+            step, want = (np.concatenate([[], *map(np.ravel, parts)]) for parts in (steps, products))
+            assert_close(sparse @ step, want, ROUNDING, "the sparse Jacobian")
         self.done.append("jacobian")
 
     def in_place(self, gradient):

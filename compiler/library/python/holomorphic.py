@@ -1,5 +1,7 @@
 """The check of a holomorphic Jacobian that traced code takes."""
 
+from typing import Any
+
 import numpy as np
 
 from adjoin.runtime.errors import AdjoinError
@@ -7,7 +9,7 @@ from adjoin.runtime.jacobians import NOT_HOLOMORPHIC
 from adjoin.runtime.structures import stop_gradient
 
 
-def require(lanes, start, count, turn):
+def require(lanes: Any, start: int, count: int, turn: int) -> None:
     """Along the last axis, so many derivatives follow real axes. Those `turn` further on follow the imaginary ones."""
     real = stop_gradient(lanes[..., start : start + count])
     imaginary = stop_gradient(lanes[..., turn + start : turn + start + count])
