@@ -254,6 +254,8 @@ def bounds(b: "Builder", name: str, args: list[Value], result: Value) -> tuple[A
 
 def is_never_negative(x: Value, depth: int = 6) -> bool:
     """Of a real number, by the look of its last operations."""
+    if x.type.is_complex:
+        return False
     if isinstance(x, Const):
         return bool(x.value >= 0)
     if not isinstance(op := x.op, Scalar) or not depth:

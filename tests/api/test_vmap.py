@@ -195,6 +195,7 @@ def test_holomorphic_derivatives(backend):
     want = np.sin(z[0]) * np.eye(2) + np.outer(z, [np.cos(z[0]), 0])
     assert_allclose(adjoin.jacobian(lambda z: z * np.sin(z[0]), **options)(z), want)
     assert_allclose(adjoin.jacobian(lambda z: z * np.sin(z[0]), sparsity="auto", **options)(z).toarray(), want)
+    assert_allclose(adjoin.jacobian(lambda z: z / (1 + z), **options)(1j), (1 + 1j) ** -2)
     slope = adjoin.grad(lambda z: z**3, **options)
     assert_allclose(vmap(slope)(z), 3 * z**2)
     assert_allclose(adjoin.value_and_grad(slope, **options)(1 + 1j), [6j, 6 + 6j])
