@@ -22,7 +22,7 @@ def reverse(function):
 
 
 def counted(function):
-    return count_events(function, [0], [0], [0], 1)[0]
+    return count_events(function, [0], [0], [0], 1, Stages().versions)[0]
 
 
 def test_a_tangent_is_carried_beside_its_value():
