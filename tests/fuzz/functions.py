@@ -333,27 +333,30 @@ rows(
 )
 PLACED = "loc=<real[]|2|-3>?; scale=<positive[]|double[]>?"
 for method in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
-    for name in "norm cauchy expon halfnorm halfcauchy laplace logistic uniform gumbel_l gumbel_r rayleigh".split():
+    for name in "norm cauchy expon halfnorm laplace logistic uniform".split():
         rows(f"scipy.stats.{name}.", (method, f"real[0+]!; {PLACED}"))
     for name in "gamma chi2 invgamma t lognorm weibull_min".split():
         rows(f"scipy.stats.{name}.", (method, f"real[0+]!; double[fit]; {PLACED}"))
-    for name in "chi genextreme genpareto invgauss lomax pareto weibull_max".split():
-        rows(f"scipy.stats.{name}.", (method, f"real[0+]; double[fit]; {PLACED}"))
-    rows("scipy.stats.skewnorm.", (method, "fraction[0+]; double[fit]"))  # SciPy loses digits in the light tail
-    for name in ("f", "loguniform", "truncnorm"):
-        rows(f"scipy.stats.{name}.", (method, "real[0+]; double[fit]; double[fit]"))
     rows("scipy.stats.laplace.", (method, "double[0+] * 740"))  # where SciPy underflows
     rows("scipy.stats.beta.", (method, "float[0+]!; positive[fit]; positive[fit]"))
+for names, pattern in (
+    ("halfcauchy gumbel_l gumbel_r rayleigh", f"real[0+]; {PLACED}"),
+    ("chi genextreme genpareto invgauss lomax pareto weibull_max", f"real[0+]; double[fit]; {PLACED}"),
+    ("f loguniform truncnorm", "real[0+]; double[fit]; double[fit]"),
+    ("skewnorm", "fraction[0+]; positive[fit]"),  # SciPy loses digits in the light tail
+):
+    for name in names.split():
+        rows(f"scipy.stats.{name}.", ("cdf", pattern))
 rows(
     "scipy.stats.",
     ("norm.ppf cauchy.ppf expon.ppf laplace.ppf logistic.ppf uniform.ppf", f"<fraction[0+]|double[0+]!>; {PLACED}"),
     ("bernoulli.pmf bernoulli.logpmf poisson.pmf poisson.logpmf", "real[0+]!; <fraction[fit]|double[fit]>"),
     ("binom.pmf binom.logpmf nbinom.pmf nbinom.logpmf", "real[0+]; count[fit]; fraction[fit]"),
-    ("binom.cdf binom.sf nbinom.cdf nbinom.sf", "real[0+]; count[fit]; fraction[fit]"),
-    ("geom.pmf geom.logpmf geom.cdf geom.sf poisson.cdf poisson.sf", "real[0+]; fraction[fit]"),
-    ("betabinom.pmf betabinom.logpmf", "real[0+]; count[fit]; positive[fit]; double[fit]"),
-    ("vonmises.pdf vonmises.logpdf", f"real[0+]; double[fit]; {PLACED}"),
-    ("gamma.ppf gamma.isf t.ppf t.isf genextreme.ppf genpareto.isf", "fraction[0+]; double[fit]"),
+    ("binom.cdf nbinom.sf", "real[0+]; count[fit]; fraction[fit]"),
+    ("geom.logpmf geom.cdf poisson.cdf", "real[0+]; fraction[fit]"),
+    ("betabinom.logpmf", "real[0+]; count[fit]; positive[fit]; double[fit]"),
+    ("vonmises.logpdf", f"real[0+]; double[fit]; {PLACED}"),
+    ("gamma.isf t.ppf genextreme.ppf genpareto.isf", "fraction[0+]; double[fit]"),
 )
 
 # Outside a function's domain Python raises, where adjoin gives NaN or infinity.

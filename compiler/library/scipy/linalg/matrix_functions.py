@@ -100,7 +100,10 @@ def _complex_schur_form(a: Any) -> Any:
 
 
 def _logarithm(a: Any) -> Any:
-    """By inverse scaling and squaring: square roots bring the Schur form close to the identity."""
+    """By inverse scaling and squaring: square roots bring the Schur form close to the identity.
+
+    It also tells whether the matrix has a complex eigenvalue.
+    """
     t, u = _complex_schur_form(a)
     eigenvalues = diagonal(t)
     if np.any(eigenvalues == 0):
@@ -117,12 +120,12 @@ def _logarithm(a: Any) -> Any:
         below = (identity_like(t) + (1 + node) / 2 * step).mT
         total += scale * weight / 2 * solve_rows(below, step, factorise(below)[0])
     result = gemm(gemm(u, total), adjoint(u))
-    return result if a.dtype.kind == "c" else result.real
+    return result if a.dtype.kind == "c" else result.real, np.any(eigenvalues.imag != 0)
 
 
 @implements(linalg.logm)
 def logm(A: Any) -> Any:
-    return handed(_logarithm(in_double(square(matrix(A, True)))))
+    return handed(_logarithm(in_double(square(matrix(A, True))))[0])
 
 
 @implements(linalg.fractional_matrix_power)
@@ -131,7 +134,10 @@ def fractional_matrix_power(A: Any, t: Any) -> Any:
         raise TypeError("the exponent must be a real number")
     if isinstance(t, (int, np.integer)) or is_static(t) and t == int(t):
         return matrix_power(A, int(t))
-    return expm(t * logm(A))
+    logarithm, has_complex = _logarithm(in_double(square(matrix(A, True))))
+    power = expm(t * logarithm)
+    # Unlike its logm, SciPy's power keeps the type of the triangular Schur form.
+    return power.astype(np.complex128) if has_complex and constant(t) % 1 != 0 else power
 
 
 def _line(c: Any) -> Any:

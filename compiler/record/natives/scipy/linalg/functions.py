@@ -154,7 +154,7 @@ for _name in ("sylvester", "continuous_lyapunov", "continuous_are", "discrete_ar
     _for_each_of_a_stack(getattr(linalg, f"solve_{_name}"))
 
 
-# Functions of matrices
+# Functions of matrices. The compiler's library comes first, so these serve only what it refuses.
 
 
 def _with_estimate(model: Callable[..., Any]) -> Callable[..., Any]:
