@@ -66,7 +66,9 @@ __all__ = [
 def _load(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'adjoin' has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"adjoin.{_HOMES[name]}"), name)
+    with importlib.import_module("adjoin.collector").paused():
+        module = importlib.import_module(f"adjoin.{_HOMES[name]}")
+    globals()[name] = value = getattr(module, name)
     return value
 
 

@@ -1,8 +1,8 @@
 """Positions in the user's source, and refusals that point at them."""
 
+import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from adjoin.runtime.errors import AdjoinError
 
@@ -22,7 +22,7 @@ class Site:
 
     @property
     def short(self) -> str:
-        return f"{Path(self.file).name}:{self.line}"
+        return f"{os.path.basename(self.file)}:{self.line}"
 
     @property
     def quoted(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from adjoin.runtime.codegen import collector
+from adjoin import collector
 
 STACK_FRAMES = 12_000  # the front end uses some twenty for each level of the user's nesting
 LOCK = global_compiler_lock  # either compiler may call the other, so two locks could each wait for the other

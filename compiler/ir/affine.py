@@ -40,6 +40,8 @@ class Affine:
         return self * -1
 
     def __sub__(self, other: "Affine | int") -> "Affine":
+        if isinstance(other, Affine) and not other.terms:
+            return Affine(self.terms, self.offset - other.offset)
         return self + -other
 
     @property

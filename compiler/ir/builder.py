@@ -275,8 +275,11 @@ class Builder:
         type = type or PRIMITIVES[name].result(args[-1].type if name == "select" else args[0].type)
         if (folded := fold.fold(self, name, args, type)) is not None:
             return folded
-        result, new = self._shared(Scalar(name), args, type)
-        if new and type is INT:
+        key = Scalar, (name,), type, *args  # as `_key` gives it, for the commonest operation
+        if key in self._known:
+            return self._known[key]
+        result = self._remember(key, self.add(Scalar(name), args, [type]).results[0])
+        if type is INT:
             result.facts = fold.bounds(self, name, args, result)
         return result
 

@@ -169,9 +169,7 @@ class Op:
         return tuple([getattr(self, name) for name in self.__match_args__])  # type: ignore[attr-defined]
 
     def walk(self) -> Iterator["Op"]:
-        yield self
-        for block in self.blocks:
-            yield from block.walk()
+        return itertools.chain([self], *[block.walk() for block in self.blocks]) if self.blocks else iter([self])
 
     def operands(self) -> list[Value]:
         """The arguments, and what the operation's own blocks yield."""

@@ -51,7 +51,8 @@ class Rewriter:
     def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
         for before, after in zip(old, new, strict=True):
             self.values[before] = after
-            after.offer_name(before.name)
+            if before.name:
+                after.offer_name(before.name)
 
     def run(self, function: Function) -> Function:
         self.b.function.name, self.b.function.observed = function.name, function.observed
@@ -94,7 +95,7 @@ class Rewriter:
         b = self.b
         match op:
             case Scalar():
-                return [b.apply(op.name, *args, type=op.result.type)]
+                return [b.apply(op.name, *args, type=op.results[0].type)]
             case Linear():
                 form = Affine((), op.offset)
                 for arg, factor in zip(args, op.coefficients):

@@ -151,7 +151,15 @@ def overloads_of(function: Any) -> list[tuple[str, int]]:
     return found
 
 
+@functools.lru_cache(maxsize=1)
+def _registered(count: int) -> set[int]:
+    """The ids of what Numba has types for, among its first so many entries."""
+    return {id(target) for target, _ in builtin_registry.globals[:count]}
+
+
 def is_overloaded(function: Any) -> bool:
+    if id(function) not in _registered(len(builtin_registry.globals)):
+        return False
     templates = (
         x for each, kind in builtin_registry.globals if each is function for x in getattr(kind, "templates", ())
     )

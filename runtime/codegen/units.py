@@ -16,7 +16,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher, cpu_target
 
-from adjoin.runtime.codegen import collector, linking, status, stored
+from adjoin import collector
+from adjoin.runtime.codegen import linking, status, stored
 from adjoin.runtime.codegen.contents import LINKED, Contents
 from adjoin.runtime.codegen.host import annotated_result
 from adjoin.runtime.codegen.jit import lower_into

@@ -46,7 +46,7 @@ def class_of(value: Any) -> Any:
 
 
 def has_user_class(value: Any) -> bool:
-    return isinstance(value, (Object, tuple)) and standins.is_traced(class_of(value))
+    return type(value) is not tuple and isinstance(value, (Object, tuple)) and standins.is_traced(class_of(value))
 
 
 def _find(cls: type, name: str, after: type | None = None) -> tuple[Any, str]:

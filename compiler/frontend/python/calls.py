@@ -50,6 +50,7 @@ from adjoin.compiler.frontend.state.values import (
     Items,
     Kernel,
     Key,
+    Number,
     is_list,
     is_number,
     is_static,
@@ -66,6 +67,7 @@ from adjoin.compiler.signature.user_rules import RULES
 from adjoin.runtime.structures import is_trusted
 
 LIBRARY = "adjoin.compiler.library."
+PLAIN = int, float, complex, str, np.generic, np.dtype, np.ufunc, type
 CONSTANT_CALLS = [
     np.dtype,
     np.finfo,
@@ -385,7 +387,9 @@ def enter(t: Tracer, syntax: Syntax, around: Frame, variables: dict[Any, Any]) -
         t.state[frame] = dict([*t.state[frame].items(), *variables.items()])
         with t.in_call(frame):
             result = _body(t, syntax, variables)
-        if not syntax.has_closures:
+        if around.library and not around.serial and _is_plain((result, *variables.values())):
+            t.forget_since(frame)
+        elif not syntax.has_closures:
             del t.state[frame]
         t.move_to(site)
         return result
@@ -395,6 +399,13 @@ def enter(t: Tracer, syntax: Syntax, around: Frame, variables: dict[Any, Any]) -
     return recursion.activate(
         t, syntax, around, variables, lambda given: t.hooks.around_call(t, syntax, around, given, run)
     )
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether no object of the trace can be reached through it."""
+    if isinstance(value, (Array, Number)):
+        return True
+    return all(map(_is_plain, value)) if type(value) is tuple else value is None or isinstance(value, PLAIN)
 
 
 def _body(t: Tracer, syntax: Syntax, variables: dict[str, Any]) -> Any:

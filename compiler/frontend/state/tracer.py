@@ -1,6 +1,7 @@
 """The state of one trace: the IR being built, and the variables and objects at the current point."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
@@ -299,6 +300,13 @@ class Tracer:
         self.copied.update(thing.tokens if thing.copy else ())
         (self.state if state is None else state)[thing] = contents
         return thing
+
+    def forget_since(self, first: Object) -> None:
+        """Drops it and all newer objects, which nothing can reach. Each branch and loop would go through them."""
+        newer = itertools.takewhile(lambda each: each.serial >= first.serial, reversed(self.state))
+        for thing in [each for each in newer if each.origin is None and each is not first]:
+            del self.state[thing]
+        del self.state[first]
 
     def peek(self, owner: Object, key: Hashable, state: State | None = None) -> Any:
         """An entry just as it is, or UNBOUND."""

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector from walking a compiler's growing graphs again and again."""
+"""Keeps Python's garbage collector from walking new modules and a compiler's growing graphs again and again."""
 
 import contextlib
 import gc
@@ -11,7 +11,6 @@ _has_frozen = False  # whether the program has frozen objects of its own
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """For a thread that has the compilers' lock."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
