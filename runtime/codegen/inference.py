@@ -110,7 +110,7 @@ class Typing:
                     missing = missing or errors.TypingError(f"{error} is never assigned", loc=statement.loc)
             if not has_widened and missing is None:
                 return
-            if not has_widened and len(known) == count:
+            if not has_widened and missing is not None and len(known) == count:
                 raise missing
 
     def _kinds(self, variables: Sequence[Any]) -> list[Any]:

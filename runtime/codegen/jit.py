@@ -139,7 +139,7 @@ class _Lower(LinkingLower):
         if isinstance(kind, NAMES):
             return self.context.get_dummy_value()
         if kind is types.int64 and type(value) is int or kind is types.float64 and type(value) is float:
-            return (llvm.DoubleType() if kind is types.float64 else operations.WORD)(value)
+            return (llvm.DoubleType() if kind is types.float64 else llvm.IntType(64))(value)
         if isinstance(kind, types.BaseTuple):
             return packed(self.builder, self.context.get_value_type(kind), list(map(self._constant, kind, value)))
         return self.context.get_constant_generic(self.builder, kind, value)

@@ -87,7 +87,7 @@ def _unary(callee: Any, kind: Any) -> Operation | None:
 def _binary(callee: Any, left: Any, right: Any) -> Operation | None:
     if callee is operator.pow and isinstance(left, types.Float) and right == INT:
         return Operation(left(left, INT), _power)
-    kind = FLOAT if {left, right} == {INT, FLOAT} else left if left == right else None
+    kind: Any = FLOAT if {left, right} == {INT, FLOAT} else left if left == right else None
     is_real, name, symbol = isinstance(kind, types.Float), ARITHMETIC.get(callee), COMPARISONS.get(callee)
     if is_real and name:
         return _simple(kind(kind, kind), getattr(ir.IRBuilder, f"f{name}"))
