@@ -66,5 +66,5 @@ def test_what_has_no_derivative_or_another_type_is_refused():
         (lambda a: linalg.logm(-a), "negative eigenvalue"),
     ]:
         with pytest.raises(AdjoinError, match=message):
-            differentiate(function, backend=BACKEND).jvp((JORDAN,), (Q,))
+            differentiate(function, backend=BACKEND).jvp((JORDAN,), Q)
     fails_alike(lambda a: linalg.solve_continuous_are(a, B, Q, np.eye(2)), A)
