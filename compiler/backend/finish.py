@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.idioms import COPY, idiom
-from adjoin.compiler.ir.naming import describe
+from adjoin.compiler.ir.naming import describe, description
 from adjoin.compiler.ir.nodes import (
     TAPE,
     Alloc,
@@ -42,6 +42,7 @@ def finish(function: Function, idioms: bool = True) -> list[Function]:
     if pullback:
         labels = [Label() for _ in kept]
         for value, label in zip(kept, labels):
+            value.offer_name(description(value))
             forward.b.add(Push(TAPE, label), [forward[value]])
         reverse = _Finish(lasting, idioms, rewinds=False)
         reverse.bind(pullback.body.params, [reverse.b.param(param.type) for param in pullback.body.params])

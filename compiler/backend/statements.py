@@ -345,12 +345,10 @@ class Statements:
             limit = ("larger", f"{first} - {STRIP}") if op.reverse else ("smaller", f"{first} + {STRIP}")
             bounds = [first, e.call(*limit, end).text, *bounds[2:]]
         steps = f"range({', '.join(bounds)})"
-        steps = e.call("independent", steps).text if op in self.writer.independent else steps
-        steps = (
-            e.call("lanes", bounds[0]).text
-            if op.role is Role.LANES and self.module.compiled and not op.reverse
-            else steps
-        )
+        if op.role is Role.LANES and self.module.compiled and not op.reverse:
+            steps = e.call("lanes", bounds[0]).text
+        elif op in self.writer.independent:
+            steps = e.call("independent", steps).text
         header = f"for {index if self.variables.is_used(op.index) else '_'} in {steps}:"
         if endless:
             if way_out and body[0] == Suite(f"if {self.negation(way_out[0].args[0])}:", ["break"]):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.ir.affine import affine, comparison
 from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.naming import extent_name
 from adjoin.compiler.ir.nodes import (
     Barrier,
     Block,
@@ -238,7 +239,7 @@ class Variables:
                 self._order += op.body.params
                 self._clash(op.body.params, live)
                 # The range is read after the carried variables have been assigned.
-                self._clash(op.body.params[1:], self._leaves([op.start, op.stop]))
+                self._clash(op.body.params, self._leaves([op.start, op.stop]))
                 for _, param, following, result in op.carried():
                     self._moves += [(-1, param, result), (1, following, param)]
                 self._live(op.body.ops, live | self._leaves(self.yields(op.body)))
@@ -305,7 +306,7 @@ class Variables:
 
         op, loop = value.op, value.block.owner
         if isinstance(op, Dim) and known(op.args[0]):
-            return f"{known(op.args[0]).removeprefix('d_')}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
+            return extent_name(known(op.args[0]), op)
         if isinstance(op, Load) and (array := known(op.array) or origin(op.array).name):
             array = array.partition("_tape")[0]
             parts = [known(form.atoms[-1]) if form.terms else str(form.offset) for form in map(affine, op.indices)]

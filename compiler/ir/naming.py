@@ -68,6 +68,8 @@ def describe(function: Function) -> Function:
     for op in ops:
         if isinstance(op, Loop) and op.exits and applied(op.body.yields[-1], "not"):
             op.body.yields[-1].offer_name(Description("goes_on"))
+        if isinstance(op, (Load, Dim)) and _lacks_name(op.result):
+            op.result.name = ""
         if isinstance(op, Store) and _lacks_name(array := origin(op.array)):
             array.name = parts.name(array, op.value)
         elif isinstance(op, Load):
@@ -93,6 +95,8 @@ def _lacks_name(value: Value) -> bool:
 def description(value: Value) -> Description:
     """What a value is, or nothing if that takes too long to say."""
     op = value.op
+    if isinstance(op, Dim):
+        return Description(op.args[0].name and extent_name(op.args[0].name, op))
     if isinstance(op, Load):
         array = origin(op.array).name.partition("_tape")[0]
         is_fixed = all(isinstance(index, Const) for index in op.indices)
@@ -109,6 +113,10 @@ def description(value: Value) -> Description:
     else:
         text = _pair(op, *words) if len(words) == 2 else ""
     return Description(text if len(text) <= LONGEST else "")
+
+
+def extent_name(array: str, op: Dim) -> str:
+    return f"{array.removeprefix('d_')}_n{op.axis if len(op.args[0].shape) > 1 else ''}"
 
 
 def _pair(op: Scalar, first: str, second: str) -> str:

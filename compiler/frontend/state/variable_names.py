@@ -45,8 +45,8 @@ def name_entry(owner: Object, key: Hashable, value: Any, state: State) -> None:
             text = Description(owner.syntax.name.strip("<_>"))
         return name(value, text, state)
     prefix = owner.origin.variable if owner.origin else owner.name
-    if isinstance(key, str):
-        name(value, f"{prefix}_{key}" if prefix else Description(key), state)
+    if isinstance(key, str) and prefix:
+        name(value, f"{prefix}_{key}", state)
     elif key is Key.ITEMS:
         name(value, prefix, state)
 
