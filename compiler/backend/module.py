@@ -156,8 +156,8 @@ class Module:
         source = "adjoin.runtime.device" if self.device else "adjoin.runtime"
         runtime = f"from {source} import {', '.join(used)}"
         if len(runtime) > IMPORT_WIDTH:
-            rows = textwrap.indent(textwrap.fill(", ".join(used), WIDTH - len(INDENT)), INDENT)
-            runtime = f"from {source} import (  # isort: skip\n{rows}\n)"
+            names = textwrap.indent(textwrap.fill(", ".join(used), WIDTH - len(INDENT)), INDENT)
+            runtime = f"from {source} import (  # isort: skip\n{names}\n)"
             packages += [""] * bool(packages)
         lines = [*header, "", *packages, runtime, *imports]
         if self.constants:

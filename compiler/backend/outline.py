@@ -34,7 +34,7 @@ from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.subroutines import Invoke
 
 MOST_OPS = 400  # a larger loop gives its inner loops functions instead
-MOST_COPIES = 3  # of a small loop; more share a function
+MOST_COPIES = 4  # of a small loop; more share a function
 FEW_ARRAYS = 3  # LLVM checks so many for overlap at run time, at no cost to speak of
 
 

@@ -1,18 +1,17 @@
-"""Writes IR operations as Python statements, and notes the source line of each run of them."""
+"""Writes IR operations as Python statements."""
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from adjoin.compiler.backend.comments import Note, Noted
-from adjoin.compiler.backend.expressions import AND, ATOM, BIT_OR, SUM, Expressions, tuple_text
+from adjoin.compiler.backend.assignments import Assignments, can_gather, with_comment
+from adjoin.compiler.backend.expressions import AND, BIT_OR, OR, SUM, Expressions, tuple_text
 from adjoin.compiler.backend.module import Line, Suite, quoted
 from adjoin.compiler.backend.origins import raising
 from adjoin.compiler.backend.polling import STRIP
-from adjoin.compiler.backend.variables import WIDEST, Variables, atoms, is_free, leaving
-from adjoin.compiler.backend.wrapping import INDENT, WIDTH
+from adjoin.compiler.backend.variables import Variables, atoms, is_free, leaving
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import (
     FOREVER,
@@ -24,7 +23,6 @@ from adjoin.compiler.ir.nodes import (
     Call,
     Check,
     Const,
-    Dim,
     Exit,
     If,
     Launch,
@@ -33,7 +31,6 @@ from adjoin.compiler.ir.nodes import (
     Loop,
     Mark,
     Op,
-    Pop,
     Push,
     Recur,
     Recursion,
@@ -48,14 +45,11 @@ from adjoin.compiler.ir.nodes import (
     applied,
 )
 from adjoin.compiler.ir.subroutines import Invoke
-from adjoin.compiler.ir.types import INT
 from adjoin.compiler.signature.names import Names
 
 if TYPE_CHECKING:
     from adjoin.compiler.backend.functions import Writer
 
-MOST_STACKED = 16  # values in one push or pop
-MOST_AT_ONCE = 3  # assignments in one statement: Python makes no tuple for so few
 # Where each thread or block starts on a strided loop, and its step.
 STRIDES = {
     Role.GRID: ("cuda.grid(1)", "cuda.gridsize(1)"),
@@ -64,30 +58,22 @@ STRIDES = {
 }
 
 
-class Statements:
+class Statements(Assignments):
     def __init__(self, writer: "Writer", variables: Variables, names: Names, depth: int) -> None:
-        """`depth` is that of the block that is the function's body."""
-        self.depth = depth
-        self.writer, self.module, self.variables, self.names = writer, writer.module, variables, names
-        self.e = Expressions(writer.module, variables, writer.exact)
-        self.last_note: Note | None = None
-        self.stores: dict[Value, Store] = {}  # that are made by their values' assignments
+        super().__init__(Expressions(writer.module, variables, writer.exact), depth)
+        self.writer, self.names = writer, names
 
     def block(self, ops: Sequence[Op]) -> list[Line]:
         lines = list[Line]()
         written = [
             op for op in ops if op not in self.variables.unused and self.variables.inlined.isdisjoint(op.results)
         ]
-        for _, group in itertools.groupby(self.paired(written), self.kind):
+        for _, group in itertools.groupby(list(self.paired(written)), self.kind):
             op, *alike = group
             if isinstance(op, Check):
                 lines.append(self.check([op, *alike]))
-            elif isinstance(op, (Push, Pop)):
-                lines += map(self.stacked, self.fitting([op, *alike], self.stacked, MOST_STACKED))
-            elif isinstance(op, Dim):
-                lines += map(self.measured, self.fitting([op, *alike], self.measured, MOST_AT_ONCE))
-            elif isinstance(op, Alloc) and not op.space:
-                lines += map(self.allocated, self.fitting([op, *alike], self.allocated, MOST_AT_ONCE))
+            elif can_gather(op) or alike:
+                lines += self.gathered([op, *alike])
             else:
                 lines += self.noted_statement(op)
         return lines
@@ -96,26 +82,31 @@ class Statements:
         """Equal for operations that one statement can do, if they follow each other."""
         if isinstance(op, Check):
             return op.error, op.message, op.site and op.site.short, *op.args[:-1]
-        is_about_an_array = isinstance(op, Dim) or isinstance(op, Alloc) and not op.space
-        return (
-            type(op)
-            if is_about_an_array and self.variables.inlined.isdisjoint(op.args) or isinstance(op, (Push, Pop))
-            else op
-        )
+        if (
+            isinstance(op, Load)
+            and all(isinstance(index, Const) for index in op.indices)
+            and op.result not in self.stores
+        ):
+            return (op.array, op.site) if op.array not in self.variables.inlined else op
+        is_apart = isinstance(op, Push) or self.variables.inlined.isdisjoint(op.args)  # from the others' results
+        return type(op) if can_gather(op) and is_apart else op
 
     def paired(self, ops: Sequence[Op]) -> Iterator[Op]:
         """Leaves out each store of the value just computed, which `assign` makes: `x = x_tape[i] = ...`."""
         last = None
         for op in ops:
-            if isinstance(op, Store) and last and not op.add and not op.atomic and last.results == [op.value]:
-                if self.is_plain(last) and not any(map(self.variables.inlined.__contains__, op.args[:-1])):
-                    if op.value not in (atom for index in op.indices for atom in atoms(index)):
-                        self.stores[op.value], last = op, None
-                        continue
-            yield (last := op)
+            if isinstance(op, Store) and last is op.value.op and self.can_chain(op):
+                self.stores[op.value], last = op, None
+            else:
+                last = op
+                yield op
 
-    def is_plain(self, op: Op) -> bool:
-        return isinstance(op, (Scalar, Load)) and op not in self.writer.sums
+    def can_chain(self, store: Store) -> bool:
+        source = store.value.op
+        if store.add or store.atomic or not isinstance(source, (Scalar, Load)) or source in self.writer.sums:
+            return False
+        is_an_index = any(store.value in atoms(index) for index in store.indices)
+        return not is_an_index and self.variables.inlined.isdisjoint(store.args[:-1])
 
     def noted_statement(self, op: Op) -> list[Line]:
         is_loop = bool(op.blocks) and not isinstance(op, If)
@@ -125,63 +116,8 @@ class Statements:
         if op.blocks and self.variables.called(op) is None:
             self.last_note = None
         if lines:
-            lines[first] = _with(lines[first], note)
+            lines[first] = with_comment(lines[first], note)
         return [replace(line, site=op.site) if isinstance(line, Suite) else line for line in lines]
-
-    def note(self, op: Op | None, values: Sequence[Value], quoting: bool = False) -> Note | None:
-        """For the statement of an operation, with these values written in it. Only the first of a run has one."""
-        ops = [op] if op else []
-        pending = list(values)
-        while pending:
-            if (value := pending.pop()) in self.variables.inlined and value.op:
-                ops.append(value.op)
-                pending += value.op.args
-        sites = [each.site for each in ops if each.site and not isinstance(each, (Alloc, Dim, Linear, Rewind))]
-        if not sites:
-            return None
-        if (note := Note.of(sites, quoting)) == self.last_note and (self.last_note.quote or not quoting):
-            return None
-        is_new = self.last_note is None or note.places[0] not in self.last_note.places
-        self.last_note = note
-        return replace(note, is_needed=note.reverse and is_new)
-
-    def noted(self, text: str, op: Op | None, values: Sequence[Value]) -> Line:
-        return _with(text, self.note(op, values))
-
-    def fitting(self, ops: Sequence[Op], text: Callable[[Sequence[Op]], Line], most: int) -> Iterator[Sequence[Op]]:
-        """Parts of a run of operations, each of which takes one row."""
-        start, room = 0, WIDTH - len(INDENT) * (ops[0].block.depth - self.depth + 1)
-        for stop in range(1, len(ops)):
-            if stop - start == most or len(str(text(ops[start : stop + 1]))) > room:
-                is_shadow = stop - start > 1 and ops[stop].results and _is_shadow(ops[stop], ops[stop - 1])
-                yield ops[start : stop - bool(is_shadow)]
-                start = stop - bool(is_shadow)
-        yield ops[start:]
-
-    def measured(self, ops: Sequence[Op]) -> Line:
-        array, texts = ops[0].args[0], [self.e.definition(op).text for op in ops]
-        shape = f"{self.e.operand(array).at(ATOM)}.shape"
-        is_whole = len(ops) > 1 and texts == [f"{shape}[{axis}]" for axis in range(len(array.shape))]
-        return self.assign(
-            [op.result for op in ops], shape if is_whole and not self.module.device else ", ".join(texts)
-        )[0]
-
-    def allocated(self, ops: Sequence[Op]) -> Line:
-        def call(op: Op) -> str:
-            assert isinstance(op, Alloc)
-            function = ("empty", "zeros", "reserve", "reserve_zeros")[op.zeroed + 2 * (op.tape is not None)]
-            tape = ["tape"] if op.tape is not None else []
-            return self.e.call(function, *tape, tuple_text(self.e.all(op.args)), *self.e.dtype(op.result.type)).text
-
-        return self.assign([op.result for op in ops], ", ".join(map(call, ops)))[0]
-
-    def stacked(self, ops: Sequence[Op]) -> Line:
-        """Both name the values in the order of the stack."""
-        if isinstance(ops[0], Push):
-            return self.e.call("push", "tape", *(self.e(op.args[0]) for op in ops)).text
-        results = [op.result for op in reversed(ops)]
-        types = (self.module.numba_type(result.type) for result in results)
-        return self.assign(results, self.e.call("pop", "tape", *types).text)[0]
 
     def check(self, ops: Sequence[Op]) -> Suite:
         """One test for checks that differ only in their last condition."""
@@ -192,60 +128,6 @@ class Statements:
         tests.append(f"({either})" if tests and len(ops) > 1 else either)
         line = f"raise {self.module.external(first.error)}({quoted(first.message)})"
         return Suite(f"if {' and '.join(tests)}:", [raising(line, [op.site for op in ops if op.site])])
-
-    def assign(self, targets: Sequence[Value], text: str) -> list[Line]:
-        # A variable keeps one type, and `_` is a loop's integer.
-        names = (self.variables[x] if self.variables.is_used(x) or x.type is not INT else "_" for x in targets)
-        if targets and (store := self.stores.get(targets[0])):
-            element = self.e.element(store.array, store.indices)
-            return [
-                f"{element} = {text}"
-                if self.variables.is_used_once(targets[0])
-                else f"{next(names)} = {element} = {text}"
-            ]
-        return [f"{', '.join(names)} = {text}" if targets else text]
-
-    def move(self, targets: Sequence[Value], sources: Sequence[Value]) -> list[Line]:
-        """All at once if one would overwrite what a later one reads. Else constants and variables share lines."""
-        moves = [(self.variables[target], self.e(source), source) for target, source in zip(targets, sources)]
-        moves = [move for move in moves if move[0] != move[1]]
-        read = [set(re.findall(r"\w+", text)) for _, text, _ in moves]
-        if any(name in words for k, (name, _, _) in enumerate(moves) for words in read[k + 1 :]):
-            names, texts = ", ".join(move[0] for move in moves), ", ".join(move[1] for move in moves)
-            return [
-                self.noted(f"{names} = {texts}" if len(names + texts) < 90 else f"({names}) = ({texts})", None, sources)
-            ]
-        lines, plain, constants = list[Line](), list[tuple[str, str]](), dict[str, list[str]]()
-        for name, text, source in moves:
-            if isinstance(source, Const) and not source.type.is_array:
-                constants.setdefault(text, []).append(name)
-            elif text.isidentifier():
-                plain.append((name, text))
-            else:
-                lines += _at_once(plain)
-                plain.clear()
-                lines.append(
-                    self.noted(
-                        self.variables.is_inline(source) and self.increment(name, source) or f"{name} = {text}",
-                        None,
-                        [source],
-                    )
-                )
-        lines += _at_once(plain)
-        for text, group in constants.items():
-            lines += (" = ".join([*row, text]) for row in _rows(group, len(group)))
-        return lines
-
-    def increment(self, name: str, value: Value) -> str:
-        """`count += ...`, where that is what giving this value to the variable comes to."""
-        if isinstance(value.op, Linear):
-            for atom, factor in affine(value).terms:
-                if factor == 1 and not self.variables.is_inline(atom) and self.variables[atom] == name:
-                    rest = affine(value) - affine(atom)
-                    if not rest.terms and rest.offset < 0:
-                        return f"{name} -= {-rest.offset}"
-                    return f"{name} += {self.e.linear(rest).text}"
-        return ""
 
     def statement(self, op: Op) -> list[Line]:
         e, writer = self.e, self.writer
@@ -308,6 +190,11 @@ class Statements:
         self.last_note = note
         second = self.arm(op, op.blocks[1])
         test = self.e.operand(op.args[0]).text
+        if len(first) == len(second) == len(op.results) == 1 and isinstance(op.blocks[1].yields[0], Const):
+            # An element that is read only if it is there
+            name = self.variables[op.result]
+            if type(first[0]) is str and re.fullmatch(rf"{name} = \w+\[[^]]*\]", first[0]):
+                return [f"{first[0]} if {self.e.operand(op.args[0]).at(OR)} else {self.e(op.blocks[1].yields[0])}"]
         if not first:
             first, second, test = second, first, self.negation(op.args[0])
         if second and isinstance(inner := second[0], Suite) and inner.header.startswith("if "):
@@ -391,34 +278,6 @@ class Statements:
         if is_free(bound) or isinstance(bound, Const):
             return self.e.linear(affine(bound) - 1).text
         return f"{self.e.operand(bound).at(SUM)} - 1"
-
-
-def _with(line: Line, note: Note | None) -> Line:
-    if note is None or isinstance(line, Suite):
-        return replace(line, note=note) if isinstance(line, Suite) else line
-    noted = Noted(line)
-    noted.note = note
-    return noted
-
-
-def _is_shadow(op: Op, of: Op) -> bool:
-    return op.result.name == f"d_{of.result.name}"
-
-
-def _at_once(moves: Sequence[tuple[str, str]]) -> Iterator[str]:
-    for row in _rows([f"{name} {text}" for name, text in moves], MOST_AT_ONCE):
-        names, texts = zip(*(move.split() for move in row))
-        yield f"{', '.join(names)} = {', '.join(texts)}"
-
-
-def _rows(texts: Sequence[str], most: int) -> Iterator[list[str]]:
-    row = list[str]()
-    for text in texts:
-        if row and (len(row) == most or len(" = ".join([*row, text])) > WIDEST):
-            yield row
-            row = []
-        row.append(text)
-    yield from [row] if row else []
 
 
 def uses_tape(ops: Sequence[Op]) -> bool:

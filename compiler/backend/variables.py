@@ -32,10 +32,11 @@ from adjoin.compiler.ir.nodes import (
     View,
     applied,
 )
+from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.signature.names import Names
 
-WIDEST = 100  # an expression that would take more columns is split
+WIDEST = 104  # an expression that would take more columns is split
 MOST_PASSED = 6  # a load is written after fewer stores than this
 MOST_TWINS = 32  # variables of the same name that a value tries to share
 INDEX_NAMES = "ijklmnpqrs"
@@ -56,6 +57,12 @@ def _is_count(value: Value) -> bool:
 def atoms(value: Value) -> list[Value]:
     """The value, or if it is written out, what it is written from."""
     return [atom for arg in value.op.args for atom in atoms(arg)] if value.op and is_free(value) else [value]
+
+
+def _own_width(op: Op) -> int:
+    """Roughly, the columns that an operation adds to those of its operands."""
+    spelling = PRIMITIVES[op.name].spelling if isinstance(op, Scalar) else ""
+    return 2 + (len(spelling) + 1) * spelling[-1:].isalnum()
 
 
 def _is_only_added(value: Value, user: Op | Block | None) -> bool:
@@ -160,7 +167,7 @@ class Variables:
             if isinstance(op, (Scalar, Load, Dim, Linear, View, Reshape, Place)) and op not in self.unused:
                 user = self._user.get(op.result)
                 here = user is block or isinstance(user, Op) and user.block is op.block and self.called(user) is None
-                width = 2 + sum(widths.get(arg, len(arg.name or "i - 1") + 1) for arg in op.args)
+                width = _own_width(op) + sum(widths.get(arg, len(arg.name or "i - 1") + 1) for arg in op.args)
                 simple = (not op.result.is_named or _is_only_added(op.result, user)) and op not in self.sums
                 is_whole = isinstance(user, Block) or isinstance(user, Store) and user.value is op.result
                 if self._uses[op.result] == 1 and here and simple and (width <= WIDEST or is_whole):
@@ -290,12 +297,14 @@ class Variables:
             named = [each for each in (*handed_on, *members) if each.name]
             wish = max(named, key=lambda each: each.is_named).name if named else self._describe(members[0])
             # Scalars of one name share a variable where they can, as they did in the source.
-            shares = not leader.type.is_array and bool(wish)
+            # But one that is never read might overwrite its twin, in a statement that fetches both.
+            is_idle = isinstance(leader.op, (Pop, Load)) and not self.is_used(leader)
+            shares = not leader.type.is_array and bool(wish) and not is_idle
             twins = by_wish.get(wish, [])[-MOST_TWINS:] if shares else []
             twin = next((each for each in twins if self._merge(leader, each)), None)
             if twin is None:
                 assigned[leader] = names.fresh("step" if wish == "_" else wish)
-                by_wish.setdefault(wish, []).append(leader)
+                by_wish.setdefault(wish, []).extend([leader] * shares)
         return assigned
 
     def _describe(self, value: Value) -> str:

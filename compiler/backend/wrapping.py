@@ -70,7 +70,7 @@ def _around(head: str, inside: str, tail: str, indent: str) -> list[str]:
     block = [indent + head, *_flowed(inside, indent + INDENT)]
     block += fitted(tail, indent) if tail.startswith(") -> ") else [indent + tail]
     margin = len(indent + head)
-    if margin > 2 * WIDTH // 3:
+    if margin > 3 * WIDTH // 4:
         return block
     rows = _flowed(inside, " " * margin)
     if len(rows[-1] + tail) > WIDTH and (last := re.fullmatch(r"(.*,) (.*)", _outline(rows[-1]))):
