@@ -79,7 +79,7 @@ class Repeats:
     def call(self, t: Tracer, syntax: Syntax, around: Frame, variables: Variables, run: Run) -> Any:
         if syntax in self.unfit or not _is_plain(t, around):
             return run(variables)
-        is_repeated = self.last.get(syntax) in t.b.block.outward()
+        is_repeated = syntax in self.last and self.last[syntax] in t.b.block.outward()
         is_wanted = is_repeated or not self.is_apart and _reaches_much(around.actual)
         if not is_wanted and syntax not in self.traces:
             return run(variables)
@@ -173,7 +173,8 @@ class _Given:
             return found[0], *map(self._describe, found[1])
         if isinstance(value, Dynamic):
             raise _Unfit
-        return (type(value), repr(value)) if isinstance(value, (str, *NUMBERS)) else _Identity(value)
+        kind: type = type(value)
+        return (kind, repr(value)) if isinstance(value, (str, *NUMBERS)) else _Identity(value)
 
     def _number(self, ir: Value) -> Hashable:
         if isinstance(ir, Const) or ir in self.t.inputs.leaves and not ir.type.inexact:
