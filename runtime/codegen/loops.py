@@ -81,7 +81,8 @@ class LoopHints:
             hints = [add(["llvm.loop.unroll.runtime.disable"])]
             hints.append(add(["llvm.loop.interleave.count", ir.IntType(32)(2 if header in self.summing else 1)]))
             hints += [add(["llvm.loop.parallel_accesses", self.groups[header]])] if header in self.groups else []
-            if self.marks.get(header) is lanes:  # unrolled, it would be scalar code
+            # Unrolled, it would be scalar code. LLVM warns if it is asked to vectorise an outer loop.
+            if self.marks.get(header) is lanes and header in self.sizes:
                 hints = [
                     add(["llvm.loop.unroll.disable"]),
                     add(["llvm.loop.vectorize.enable", ir.IntType(1)(1)]),
