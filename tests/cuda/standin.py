@@ -215,6 +215,10 @@ def asnumpy(a):
     return a.get() if isinstance(a, ndarray) else np.asarray(a)
 
 
+def get_array_module(*args):
+    return MODULES["cupy"] if any(isinstance(arg, ndarray) for arg in args) else np
+
+
 def empty(shape, dtype=float, order="C"):
     data = np.empty(shape, dtype, order)
     data[...] = {"f": np.nan, "c": complex(np.nan, np.nan), "b": True}.get(data.dtype.kind, 123)
@@ -282,6 +286,7 @@ def solve_triangular(a, b, trans=0, lower=False):
 
 
 _own = {function.__name__: function for function in (ndarray, ufunc, array, asarray, asnumpy, empty, empty_like)}
+_own["get_array_module"] = get_array_module
 _module("cupy", np, f"{UFUNCS} {FUNCTIONS}", **_own, **{name: getattr(np, name) for name in SHARED.split()})
 _module("cupy.linalg", np.linalg, LINALG, cholesky=cholesky)
 _module("cupy.fft", np.fft, FFT, irfft=irfft)

@@ -7,6 +7,7 @@ import numpy as np
 
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import arithmetic, layout
+from adjoin.compiler.frontend.state import array_classes
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Array, Range, is_list, is_number, number, type_of
 from adjoin.compiler.ir.affine import Affine, affine
@@ -134,7 +135,7 @@ def get(t: Tracer, array: Array, index: Any) -> Any:
             return number(t.b.load(picked.ir, []), False)
         # NumPy puts the indexed axes outermost in memory, wherever they stand in the result.
         return picked if picked.ndim < 2 or found.apart or found.axes[0] == 0 else Array(picked.ir, "?")
-    return number(t.b.load(found.view.ir, []), False) if found.element else found.view
+    return array_classes.element(t, found.view) if found.element else found.view
 
 
 def put(t: Tracer, array: Array, index: Any, value: Any, combine: Any = None) -> None:

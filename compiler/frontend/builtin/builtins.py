@@ -29,7 +29,7 @@ from adjoin.compiler.frontend.python import (
     sets,
     text,
 )
-from adjoin.compiler.frontend.state import control, typed_items, widening
+from adjoin.compiler.frontend.state import array_classes, control, typed_items, widening
 from adjoin.compiler.frontend.state.natives import Native, native, native_method
 from adjoin.compiler.frontend.state.numba_frames import in_numba
 from adjoin.compiler.frontend.state.standins import is_model
@@ -212,7 +212,11 @@ def _subclasses(t: Tracer, value: Number) -> list[tuple[str, type]]:
 
 def _agreed(t: Tracer, value: Any, ask: Callable[[type], T]) -> T:
     """What `ask` says of the value's class. A traced set or iterator may stand for one of several."""
+    if isinstance(value, Array):
+        return array_classes.agreed(t, ask, array_classes.of_array(t, value))
     answer = ask(_class_of(t, value))
+    if array_classes.may_be_array(t, value):
+        array_classes.agreed(t, ask, {_class_of(t, value), array_classes.cupy_class()})
     if isinstance(value, Number) and not t.frame.library:
         for name, cls in _subclasses(t, value):
             if ask(cls) != answer:

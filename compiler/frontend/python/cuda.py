@@ -1,7 +1,7 @@
 """Hand-written CUDA kernels, their launches, and what CuPy and Numba offer for device arrays.
 
 Neither library is imported here: code that uses one has loaded it. All arrays of such a function live on the device, so
-moving one there or back is a copy. CuPy's functions are read as NumPy's of the same name.
+moving one there or back is a copy. CuPy's functions are read as NumPy's or SciPy's of the same name.
 """
 
 import contextlib
@@ -17,10 +17,11 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.compiler import library
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import indexing
 from adjoin.compiler.frontend.python import calls, iteration
-from adjoin.compiler.frontend.state import control
+from adjoin.compiler.frontend.state import array_classes, control
 from adjoin.compiler.frontend.state.contexts import CudaContext, Thread
 from adjoin.compiler.frontend.state.natives import Native, native_method
 from adjoin.compiler.frontend.state.numba_frames import calling
@@ -31,9 +32,11 @@ from adjoin.compiler.frontend.state.values import (
     Bound,
     Conflict,
     Kernel,
+    Number,
     as_dtype,
     is_number,
     is_weak,
+    kind_of,
     number,
     type_of,
 )
@@ -277,9 +280,34 @@ def _copied(t: Tracer, array: Any, target: Any = None) -> Any:
     return target
 
 
-def _as_device_array(t: Tracer, a: Any, dtype: Any = None) -> Any:
+def _to_host(t: Tracer, array: Any, target: Any = None) -> Any:
+    t.cuda.classes.add(np.ndarray)
+    return _copied(t, array, target)
+
+
+def _of_numba(t: Tracer, array: Any) -> Any:
+    """NumPy's functions bring such an array to the host."""
+    t.cuda.classes.update([sys.modules["numba.cuda"].devicearray.DeviceNDArray, np.ndarray])
+    return array
+
+
+def _array_module(t: Tracer, *args: Any) -> Any:
+    cupy = sys.modules["cupy"]
+    options = [array_classes.of_array(t, each) for each in args if isinstance(each, Array)]
+    if {cupy.ndarray} in options:
+        return cupy
+    if any(array_classes.may_be_array(t, each) for each in args):
+        options.append({cupy.ndarray})
+    return array_classes.agreed(t, lambda cls: cupy if cls is cupy.ndarray else np, {np.ndarray}.union(*options))
+
+
+def _as_device_array(
+    t: Tracer, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, blocking: Any = False
+) -> Any:
     """CuPy's `asarray` copies from the host, and an array that was made here may stand for either kind."""
-    array = calls.call(t, np.asarray, a, dtype)
+    array = calls.call(t, np.asarray, a, dtype, order, copy=copy)
+    if isinstance(a, Array) and array_classes.of_array(t, a) == {array_classes.cupy_class()}:
+        return array
     leaf = t.inputs.leaves.get(origin(array.ir))
     if array is not a or leaf is not None and is_device_array(leaf.example):
         return array
@@ -287,9 +315,9 @@ def _as_device_array(t: Tracer, a: Any, dtype: Any = None) -> Any:
     return _copied(t, array) if leaf else calls.call(t, core.maybe_shared, _copied(t, array), array, reason)
 
 
-native_method(np.ndarray, "copy_to_host")(lambda t, array, ary=None, stream=0: _copied(t, array, ary))
+native_method(np.ndarray, "copy_to_host")(lambda t, array, ary=None, stream=0: _to_host(t, array, ary))
 native_method(np.ndarray, "copy_to_device")(lambda t, array, ary, stream=0: _copied(t, ary, array) and None)
-native_method(np.ndarray, "get")(lambda t, array: _copied(t, array) if isinstance(array, Array) else array)
+native_method(np.ndarray, "get")(lambda t, array: _to_host(t, array))
 
 # By their paths in numba.cuda.
 NUMBA: dict[str, Callable[..., Any]] = {
@@ -308,10 +336,10 @@ NUMBA: dict[str, Callable[..., Any]] = {
     "stream": lambda t: STREAM,
     "default_stream": lambda t: STREAM,
     "Stream.synchronize": lambda t: None,
-    "to_device": lambda t, obj, stream=0, *, to=None: _copied(t, obj, to),
-    "as_cuda_array": lambda t, obj, sync=True: obj,
-    "device_array": lambda t, shape, dtype=np.float64, *, stream=0: calls.call(t, np.empty, shape, dtype),
-    "device_array_like": lambda t, ary, stream=0: calls.call(t, np.empty, t.shape_tuple(ary), ary.dtype),
+    "to_device": lambda t, obj, stream=0, *, to=None: _of_numba(t, _copied(t, obj, to)),
+    "as_cuda_array": lambda t, obj, sync=True: _of_numba(t, obj),
+    "device_array": lambda t, shape, dtype=np.float64, *, stream=0: _of_numba(t, calls.call(t, np.empty, shape, dtype)),
+    "device_array_like": lambda t, ary, stream=0: _of_numba(t, calls.call(t, np.empty, t.shape_tuple(ary), ary.dtype)),
     **{
         f"libdevice.{name}": functools.partial(lambda name, t, *args: _libdevice(t, name, *args), name)
         for name in (*LIBDEVICE, *COMPOSED)
@@ -322,9 +350,22 @@ NAMESPACES = {path: Namespace(path) for path in (*POSITIONS, *{x.partition(".")[
 NATIVES = {path: Native(function) for path, function in NUMBA.items()}
 CUPY = {
     "asarray": Native(_as_device_array),
-    "asnumpy": Native(lambda t, a: _copied(t, a)),
-    "get_array_module": Native(lambda t, *arrays: np),
+    "asnumpy": Native(lambda t, a, stream=None, *, out=None, blocking=True: _to_host(t, a, out)),
+    "get_array_module": Native(_array_module),
 }
+# CuPy's modules, and those whose functions they port.
+PORTS = {f"cupy{part}": f"numpy{part}" for part in ("", ".linalg", ".fft")}
+PORTS |= {f"cupyx.scipy.{part}": f"scipy.{part}" for part in ("special", "linalg", "fft", "signal", "ndimage", "stats")}
+
+
+def for_the_interpreter(t: Tracer, function: Any, args: Sequence[Any], failure: Unsupported | None) -> Any:
+    """The interpreter is given arrays on the host, which CuPy's functions do not take."""
+    if not array_classes.is_cupys(function) or not any(isinstance(each, (Array, Number)) for each in args):
+        return function
+    twin = t.cuda.twins.get(id(function))
+    if twin is None or isinstance(twin, Native):
+        raise failure or Unsupported(f"adjoin has no rule for CuPy's {kind_of(function)}")
+    return twin
 
 
 def member(t: Tracer, owner: Any, name: str) -> Any:
@@ -348,9 +389,10 @@ def member(t: Tracer, owner: Any, name: str) -> Any:
 def twins() -> dict[int, Any]:
     """What stands for each function of CuPy and of `numba.cuda`, by its id, for code that imports them by name."""
     found: dict[int, Any] = {}
-    for part in ("", ".linalg", ".fft"):
-        theirs, ours = sys.modules.get(f"cupy{part}"), importlib.import_module(f"numpy{part}")
-        for name, function in vars(theirs).items() if theirs else ():
+    for port in [name for name in PORTS if name in sys.modules]:
+        ours = importlib.import_module(PORTS[port])
+        library.load()
+        for name, function in vars(sys.modules[port]).items():
             twin = CUPY.get(name) or vars(ours).get(name)
             if twin is not None and twin is not function and not name.startswith("_") and callable(function):
                 found[id(function)] = twin

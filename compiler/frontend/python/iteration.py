@@ -23,7 +23,7 @@ from adjoin.compiler.frontend.python import (
     statements,
     stepped_generators,
 )
-from adjoin.compiler.frontend.state import control, dict_order, standins, typed_items
+from adjoin.compiler.frontend.state import array_classes, control, dict_order, standins, typed_items
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.heap_objects import Retrace
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -141,6 +141,8 @@ def walk(t: Tracer, value: Any) -> Walk:
         shape = t.shape(value)
 
         def row(i: Value) -> Any:
+            if value.ndim == 1 and array_classes.may_be_cupys(t, value):
+                return array_classes.element(t, layout.make_view(t, value, [i], [], []))
             if value.ndim == 1:
                 return number(b.load(value.ir, [i]), False)
             return layout.make_view(t, value, [i, *[0] * (value.ndim - 1)], shape[1:], identity(value.ndim)[1:])

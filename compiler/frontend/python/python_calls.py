@@ -18,8 +18,8 @@ import numpy as np
 from adjoin.compiler.base.code import VALUE, Code, call_code, concatenate, template
 from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import exposure, float_errors, random_draws
-from adjoin.compiler.frontend.python import attributes, calls, expressions, result_types, sets
-from adjoin.compiler.frontend.state import control, standins
+from adjoin.compiler.frontend.python import attributes, calls, cuda, expressions, result_types, sets
+from adjoin.compiler.frontend.state import array_classes, control, standins
 from adjoin.compiler.frontend.state.contexts import CallSite
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.heap_objects import Retrace
@@ -164,6 +164,7 @@ def trace_or_fall_back(
         float_errors.after_numpy(t, result)
         result = exposure.converted(t, [*args, *keywords.values()], result)
         exposure.note_byte_order(t, [owner, *args, *keywords.values()], result)
+        result = array_classes.after_call(t, function, [*args, *keywords.values()], result)
     return result
 
 
@@ -195,6 +196,7 @@ def call(
     """`failure` is why the function could not be traced. `unused` says that the result is dropped."""
     if isinstance(function, Bound):
         return call(t, function.function, (*function.args, *args), dict(function.keywords) | keywords, failure)
+    function = cuda.for_the_interpreter(t, function, [*args, *keywords.values()], failure)
     if isinstance(function, Opaque) and not failure:
         return method(t, function, "__call__", args, keywords, None, unused)
     if any(function is each for each in LOOKS_AT_ITS_CALLER) and (not args or function in (eval, exec)):

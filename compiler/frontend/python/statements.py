@@ -31,7 +31,7 @@ from adjoin.compiler.frontend.python import (
     stepped_generators,
     text,
 )
-from adjoin.compiler.frontend.state import control, unions, variable_names
+from adjoin.compiler.frontend.state import array_classes, control, unions, variable_names
 from adjoin.compiler.frontend.state.control import Body
 from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Diverges, Tracer
@@ -49,6 +49,7 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
         if (skipped := control.flag(t, Key.SKIP, t.frame)) is not FALSE:
             return None if skipped is TRUE else control.unless(t, Key.SKIP, t.frame, lambda: run(t, block[position:]))
         t.at(node)
+        array_classes.note_sharing(t)
         if type(node) is cst.If:  # `isinstance` is slow on LibCST's classes
             arms = statements(node.body), statements(node.orelse)
             # What follows an arm that leaves belongs to the other one, and then needs no flag.
@@ -62,6 +63,7 @@ def run(t: Tracer, block: Sequence[Statement]) -> None:
             stepped_generators.execute(t, node)
         elif (rule := _RULES.get(type(node))) is not None:
             early_writes.after_statement(t, lambda: rule(t, node))
+            array_classes.note_sharing(t)
         else:
             name = type(node).__name__
             keyword = {"TryStar": "except*", "TypeAlias": "type"}.get(name, name.lower().removesuffix("def"))
@@ -144,6 +146,7 @@ def _augmented(t: Tracer, node: cst.AugAssign) -> None:
     def updated(old: Any) -> Any:
         value = expressions.evaluate(t, node.value)
         t.at(node)
+        array_classes.require_own(t, old, isinstance(node.target, cst.Name))
         in_place = numba_typing.in_place if is_typed_by_numba(t) else operators.in_place
         return in_place(t, expressions.operator_name(node.operator), old, value)
 
@@ -158,6 +161,8 @@ def _augmented(t: Tracer, node: cst.AugAssign) -> None:
         else (attributes.get, attributes.put)
     )
     old = get(t, owner, key)
+    if array_classes.may_be_cupys(t, owner) and isinstance(old, Array) and not old.ndim:
+        old = number(t.b.load(old.ir, []), False)  # it is put back, so CuPy and NumPy agree
     new = updated(old)
     # An array that a structure holds has changed in place; putting it back would count as changing the structure.
     has_setitem = put is operators.set_item and attributes.has_user_class(owner)

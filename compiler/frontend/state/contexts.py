@@ -92,6 +92,8 @@ class CudaContext:
 
     twins: Mapping[int, object] = field(default_factory=dict)
     thread: Thread | None = None
+    classes: set[type] = field(default_factory=set)  # of the arrays that the code has made
+    shared: set[Hashable] = field(default_factory=set)  # the places whose number another has held too
 
 
 @dataclass(frozen=True)

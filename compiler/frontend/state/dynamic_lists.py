@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from adjoin.compiler.base.errors import Unsupported
-from adjoin.compiler.frontend.state import merge
+from adjoin.compiler.frontend.state import array_classes, merge
 from adjoin.compiler.frontend.state.templates import EMPTY, Clash, Column, Template, column_type, holes
 from adjoin.compiler.frontend.state.values import Items, Vector
 from adjoin.compiler.ir.affine import affine
@@ -62,6 +62,7 @@ def get(t: Tracer, vector: Vector, index: Index, state: State | None = None) -> 
 
 def put(t: Tracer, vector: Vector, index: Index, item: Any, state: State | None = None) -> None:
     """The item must fit the vector's template."""
+    array_classes.note_listed(t, item)
     for column, value in zip(
         vector.columns, _merger(t).flatten(vector.element, item, t.state if state is None else state)
     ):
