@@ -2,18 +2,27 @@
 
 import functools
 import importlib
-import warnings
-from collections.abc import Callable, Sequence
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from adjoin.runtime.device import parameters
 from adjoin.runtime.device.simulator import Extents, simulate
 from adjoin.runtime.device.toolkit import INSTALL, SIMULATE, SIMULATED, cuda
 from adjoin.runtime.errors import AdjoinError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _OfThread(threading.local):
+    """A launch fills its parameters in place, so each thread of the host has its own."""
+
+    def __init__(self) -> None:
+        self.ready: dict[Hashable, tuple[int, parameters.Parameters, Any]] = {}
 
 
 class Gpu:
@@ -29,11 +38,18 @@ class Gpu:
         except RuntimeError as error:
             raise AdjoinError(f'there is no GPU to run on: {error}\nUse backend="cpu". {SIMULATE}') from None
         self.blocks, self.threads = 8 * int(processors), 256
+        self._thread = _OfThread()
 
     def run(self, kernel: Any, blocks: Extents, threads: Extents, shared: int, args: Sequence[Any]) -> None:
-        configured = _configured(kernel, blocks, threads, self.xp.cuda.get_current_stream().ptr, shared)
-        # Numba passes a boolean on as it is, to a launcher that need not know NumPy's.
-        configured(*[bool(arg) if type(arg) is np.bool_ else arg for arg in args])
+        theirs = self.xp.cuda
+        kinds, numbers = parameters.flattened(args, self.xp.ndarray)
+        key = kernel, kinds, threads, theirs.runtime.getDevice()
+        if (ready := self._thread.ready.get(key)) is None:
+            function = parameters.compiled(kernel, kinds, math.prod(threads))
+            ready = self._thread.ready[key] = int(function.handle), parameters.Parameters(kinds), function
+        handle, given, _ = ready  # the function keeps its module loaded
+        given.layout.pack_into(given.slots, 0, *numbers)
+        theirs.driver.launchKernel(handle, *blocks, *threads, shared, theirs.get_current_stream().ptr, given.address, 0)
 
     def download(self, memory: Any) -> Any:
         return self.xp.asnumpy(memory)
@@ -52,13 +68,6 @@ class Gpu:
     def as_numba(self, memory: Any) -> Any:
         # Numba's users launch on the default stream, which need not wait for another.
         return cuda.as_cuda_array(memory, sync=bool(self.xp.cuda.get_current_stream().ptr))
-
-
-@functools.lru_cache(maxsize=4096)
-def _configured(kernel: Any, blocks: Extents, threads: Extents, stream: int, shared: int) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*low occupancy")
-        return kernel[blocks, threads, cuda.external_stream(stream) if stream else 0, shared]
 
 
 class Simulator:

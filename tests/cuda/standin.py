@@ -104,6 +104,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return self._data.__array_interface__ | {"stream": 1}
 
     @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self._data.ctypes.data)
+
+    @property
     def flags(self):
         flags = self._data.flags
         return types.SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous)
@@ -291,6 +295,7 @@ _module("cupy", np, f"{UFUNCS} {FUNCTIONS}", **_own, **{name: getattr(np, name) 
 _module("cupy.linalg", np.linalg, LINALG, cholesky=cholesky)
 _module("cupy.fft", np.fft, FFT, irfft=irfft)
 _module("cupy.cuda", Device=lambda: DEVICE, get_current_stream=lambda: types.SimpleNamespace(ptr=0))
+_module("cupy.cuda.runtime", getDevice=lambda: DEVICE.id)
 _module("cupy.lib")
 _module("cupy.lib.stride_tricks", as_strided=as_strided)
 _module("cupyx", errstate=errstate)

@@ -1,7 +1,9 @@
 """Launches, grids and reductions."""
 
+import ctypes
 import functools
 import operator
+import struct
 import types
 import warnings
 
@@ -102,22 +104,34 @@ def test_an_error_in_one_thread_ends_the_others():
 
 
 @simulated
-def test_a_gpu_launch_is_quiet_and_on_the_current_stream(cp, monkeypatch):
+def test_a_gpu_launch_has_numbas_parameters_and_few_enough_registers(cp, monkeypatch):
     class Dispatcher:
-        def __getitem__(self, configuration):
-            warnings.warn(
-                "\x1b[1mGrid size 2 will likely result in under-utilization due to low occupancy.", stacklevel=1
-            )
-            return lambda *args: calls.append((configuration, list(map(type, args))))
+        targetoptions, overloads = {}, {}
 
-    calls = []
+        def compile(self, signature):
+            compiled.append((list(map(str, signature)), self.targetoptions.get("launch_bounds")))
+            return types.SimpleNamespace(
+                library=types.SimpleNamespace(get_cufunc=lambda: types.SimpleNamespace(handle=5))
+            )
+
+    def driver(*call):
+        pointers = (ctypes.c_void_p * len(codes)).from_address(call[-2])
+        values = [
+            struct.unpack(code, ctypes.string_at(at, struct.calcsize(code)))[0] for code, at in zip(codes, pointers)
+        ]
+        calls.append((call[:-2], values))
+
+    compiled, calls, codes, dispatcher = [], [], "qqqqQqq?qffd", Dispatcher()
     monkeypatch.setattr(machine, "_current", machine.Gpu())
     monkeypatch.setattr(cp.cuda, "get_current_stream", lambda: types.SimpleNamespace(ptr=77))
-    monkeypatch.setattr(cuda, "external_stream", lambda pointer: f"stream {pointer}")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        launch(Dispatcher(), *grid(300), zeros((1,)), np.True_)
-    assert calls == [(((2, 1, 1), (256, 1, 1), "stream 77", 0), [cp.ndarray, bool])]
+    monkeypatch.setattr(cp.cuda, "driver", types.SimpleNamespace(launchKernel=driver), raising=False)
+    x = zeros((3,))
+    for threads in (256, 256, 600):
+        launch(dispatcher, 2, threads, x[::-1], np.True_, -4, np.complex64(1 + 2j), 0.1)
+    signature = ["array(float64, 1d, A)", "bool", "int64", "complex64", "float64"]
+    assert compiled == [(signature, None), (signature, 1024)]
+    values = [0, 0, 3, 8, x.data.ptr + 16, 3, -8, True, -4, 1, 2, 0.1]
+    assert calls == [((5, 2, 1, 1, threads, 1, 1, 0, 77), values) for threads in (256, 256, 600)]
 
 
 @kernel
