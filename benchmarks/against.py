@@ -23,7 +23,7 @@ ROUNDS, SECONDS = 8, 0.06
 def gradient(file):
     from adjoin import differentiate
 
-    sys.path += [str(file.parent), str(file.parent.parent), str(HERE.parent / "tests" / "corpus")]
+    sys.path[:0] = [str(file.parent), str(file.parent.parent), str(HERE.parent / "tests" / "corpus")]
     module, rng = importlib.import_module(file.stem), np.random.default_rng(0)
     if hasattr(module, "CASES"):
         case = module.CASES[0]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-sys.path += [str(HERE / "workloads"), str(HERE / "peers"), str(HERE.parent / "tests" / "corpus")]
+sys.path[:0] = [str(HERE / "workloads"), str(HERE / "peers"), str(HERE.parent / "tests" / "corpus")]
 SECONDS, FEWEST_CALLS = 0.7, 5
 
 

@@ -30,6 +30,7 @@ REFUSALS = {
     SEARCH: "the result of this search depends on differentiated data through comparisons, which have no slope\n{}\n"
     f"Wrap the search in adjoin.custom_root, or use a root finder of scipy.optimize. {PATH}",
 }
+MOVING_JUMP = "jumps at a place that depends on differentiated data"  # in the refusals of compiled solvers
 UNCONFIRMED = (
     "differentiated data takes a shortcut here, and code that sends messages cannot run again to confirm the derivative"
     "\n{}\n" + PATH

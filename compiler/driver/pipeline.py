@@ -1,5 +1,6 @@
 """From a function and example arguments to the IR of the derivative that a request names."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,7 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     status.next_stage("optimising")
     if request.effort.is_limited:
         operations = Footprint(function, interface.leaves).operations(function.body)
+        operations = math.inf if interface.approximates else operations  # no size tells how long a solver runs
         request.effort.weigh(operations, site_of(request.function))
     stages = Stages(request.disabled, interface.on_device, request.memory, request.progress, Store(cache.remembered))
     mode = request.mode

@@ -107,6 +107,7 @@ define("cast", ("cast", lambda x: x), _one)
 select = define("select", ("select", lambda c, x, y: x if c else y), None, _one, _one)
 define("stop", ("first", lambda x: x), None)
 define("graft", ("first", lambda value, surrogate: value), None, _one)  # one's value, the other's derivative
+define("varies", ("varies", lambda x: False), None, result=lambda _: BOOL)  # `derive.variation` answers it
 
 # Integers and booleans
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():

@@ -17,6 +17,7 @@ from adjoin.compiler.derive.checkpoints import Budget, finish_plans
 from adjoin.compiler.derive.nan_origin import blame, note_parts
 from adjoin.compiler.derive.store_or_recompute import NeedsStack, record
 from adjoin.compiler.derive.tangent import scaled, tangent
+from adjoin.compiler.derive.variation import note_variation
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.printer import show
@@ -79,6 +80,7 @@ class Stages:
 
     def forward(self, function: Function, wrt: Positions, outputs: Positions, kept: Positions, order: int) -> Function:
         """Also takes a direction for each of `wrt`. Returns `kept`, then derivatives 1 to `order` of each output."""
+        function = note_variation(function, wrt)
         derived, count = tangent(function, wrt, outputs, order, 1, self.versions), len(function.body.yields)
         b, results = Builder.at_end_of(derived.body), derived.body.yields
         derivatives = (scaled(b, x, math.factorial(k % order + 1)) for k, x in enumerate(results[count:]))
@@ -87,7 +89,7 @@ class Stages:
 
     def gradient(self, function: Function, wrt: Positions, output: int, kept: Positions, copies: int = 1) -> Function:
         """Returns `kept`, and then the gradient for each of `wrt`."""
-        function = box_stack(function)
+        function = box_stack(note_variation(function, wrt))
         merge = EARLY_REVERSAL not in self.disabled and not self.device
         with contextlib.suppress(NeedsStack):
             return self.recorded(gradient(function, wrt, output, kept, merge, self._budget(copies), self.versions))
@@ -95,7 +97,8 @@ class Stages:
 
     def pullback(self, function: Function, wrt: Positions, outputs: Positions) -> Function:
         """Ends in a Pullback, which returns all of the results."""
-        return self.recorded(pullback(box_stack(function), wrt, outputs, self._budget(1), self.versions))
+        function = box_stack(note_variation(function, wrt))
+        return self.recorded(pullback(function, wrt, outputs, self._budget(1), self.versions))
 
     def hvp(self, function: Function, wrt: Positions, output: int, kept: Positions) -> Function:
         """Forward over reverse. Returns `kept`, and then the gradients' tangents."""

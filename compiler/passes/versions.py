@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from adjoin.compiler.derive import pairs
 from adjoin.compiler.derive.event_counts import with_counts
 from adjoin.compiler.derive.tangent import tangent
+from adjoin.compiler.derive.variation import note_variation
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.subroutines import Invoke, Positions, Subroutine
 from adjoin.compiler.passes.order import BEFORE, BETWEEN
@@ -30,7 +31,7 @@ class Maker:
 
     def counting(self, of: Subroutine, varied: Positions, active: Positions, order: int) -> Subroutine:
         def make() -> list[Subroutine]:
-            function = self.stages.optimise(of.function, BEFORE)
+            function = note_variation(self.stages.optimise(of.function, BEFORE), varied)
             values = [*function.body.params, *function.body.yields]
             outputs = [values[k] for k in active if k >= len(function.body.params) or k in of.summary.writes]
             counted, events = with_counts(function, varied, outputs, order, self, is_called=True)

@@ -42,7 +42,7 @@ def survey(draft: Draft, request: Request) -> Conduct:
     written = [leaf.origin for leaf in interface.leaves if leaf.written]
     paths = [*(origin.path for origin in written), *interface.written_objects]
     is_quiet = all(call.callee.name == "warn" for call in calls)  # a plain call's warnings can be ignored
-    is_ordinary = not (request.in_place or request.blame or interface.communicates)
+    is_ordinary = not (request.in_place or request.blame or interface.communicates or interface.approximates)
     is_for_a_device = interface.on_device or any(map(is_kernel_class, draft.expected))
     return Conduct(
         is_pure=is_quiet and is_ordinary and not is_for_a_device and not any(x.startswith("__") for x in paths),

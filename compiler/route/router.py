@@ -21,6 +21,7 @@ from adjoin.compiler.signature.request import Observed, Request
 from adjoin.compiler.signature.variant import Variant
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
 from adjoin.runtime.interpreted import Session
+from adjoin.runtime.singular import MOVING_JUMP
 
 RECORDING = "adjoin.compiler.record.state"  # until it is imported, nothing is being recorded
 # What these refuse while code runs, recording would not mend: a wrong tangent or pattern, a point with no derivative.
@@ -245,5 +246,7 @@ class Router(Dispatcher):
 
 
 def _is_judgement(error: AdjoinError) -> bool:
+    if MOVING_JUMP in str(error):
+        return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return not isinstance(error, Mismatch) and frames[-1].f_globals.get("__name__") in JUDGES

@@ -115,6 +115,7 @@ class Interface:
     communicates: bool = False  # whether it sends or receives messages
     communicators: list[int] = field(default_factory=list)  # the leaves through which messages go
     linked: list[int] = field(default_factory=list)  # those of them that carry real numbers
+    approximates: bool = False  # whether a solver's result is SciPy's only to within its tolerances
     on_device: bool = False
     small: bool = False  # whether larger arrays would call for other code, which uses threads
     sees_order: bool = False  # whether memory order matters

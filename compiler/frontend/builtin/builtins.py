@@ -301,6 +301,8 @@ def _hasattr(t: Tracer, value: Any, name: Any) -> Any:
         return control.for_options(t, value, lambda option: _hasattr(t, option, name))
     if isinstance(value, Maybe):
         return identity.for_cases(t, lambda case, _: _hasattr(t, case, name), value, None)
+    if isinstance(value, Closure) and name in dict(value.attributes):
+        return True
     plain = (
         isinstance(value, (Object, tuple))
         and not attributes.has_user_class(value)

@@ -64,6 +64,14 @@ def _index(t: Tracer, array: Array, index: Any) -> list[Value]:
     return found
 
 
+@native(core.table)
+def _table(t: Tracer, numbers: Any) -> Any:
+    array = t.b.alloc(numbers.shape, numbers.dtype, zeroed=True)
+    for index in np.argwhere(numbers).tolist():
+        t.b.store(array, index, constant(numbers[tuple(index)], array.type.element))
+    return Array(array, "C")
+
+
 @native(core.at)
 def _at(t: Tracer, array: Array, index: Any) -> Any:
     return number(t.b.load(array.ir, _index(t, array, index)), False)

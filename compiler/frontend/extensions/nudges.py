@@ -30,15 +30,20 @@ def nudged(t: Tracer, function: Function, point: Sequence[Value], outputs: Seque
     return [_moved(t.b, value, nudge, position) for position, value in enumerate(point)]
 
 
+def share_of(b: Builder, position: int, index: Sequence[Value]) -> Value:
+    """A number from 0.5 to 1.5 that differs from one value, and one element, to the next."""
+    turn: Value = constant(0.3 * position, FLOAT)
+    for axis, i in enumerate(index):
+        turn = b.apply("add", turn, b.apply("mul", b.cast(i, FLOAT), constant(IRRATIONAL[axis % 3], FLOAT)))
+    return b.apply("add", b.apply("sub", turn, b.apply("floor", turn)), constant(0.5, FLOAT))
+
+
 def _moved(b: Builder, value: Value, nudge: Value, position: int) -> Value:
     type = value.type.element
 
     def element(index: Sequence[Value]) -> Value:
         x = b.load(value, index) if value.type.is_array else value
-        turn: Value = constant(0.3 * position, FLOAT)
-        for axis, i in enumerate(index):
-            turn = b.apply("add", turn, b.apply("mul", b.cast(i, FLOAT), constant(IRRATIONAL[axis % 3], FLOAT)))
-        share = b.apply("add", b.apply("sub", turn, b.apply("floor", turn)), constant(0.5, FLOAT))
+        share = share_of(b, position, index)
         size = b.apply("select", b.apply("ties", x, filler(type)), constant(1, type), b.apply("stop", x))
         return b.apply("add", x, b.apply("mul", size, b.cast(b.apply("mul", nudge, share), type)))
 

@@ -13,7 +13,7 @@ from adjoin.compiler import library
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.base.spelling import attribute_step, is_name, key_text
 from adjoin.compiler.frontend.arrays import exposure
-from adjoin.compiler.frontend.python import calls, cuda, numba_calls, python_calls, sets
+from adjoin.compiler.frontend.python import calls, cuda, function_attributes, numba_calls, python_calls, sets
 from adjoin.compiler.frontend.state import control, standins, widening
 from adjoin.compiler.frontend.state.natives import Native
 from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
@@ -23,6 +23,7 @@ from adjoin.compiler.frontend.state.values import (
     Array,
     Bound,
     Choice,
+    Closure,
     Object,
     Opaque,
     Range,
@@ -142,6 +143,8 @@ def find(t: Tracer, value: Any, name: str) -> Any:
         return found
     if calls.is_derivable(value):
         return Bound(Nesting(f"Differentiable.{name}"), (value,)) if name in MODES else _of_derivable(t, value, name)
+    if isinstance(value, Closure) and name in dict(value.attributes):
+        return dict(value.attributes)[name]
     if isinstance(value, Super):
         found = of_class(t, value.instance, name, after=value.cls)
         inherited = {
@@ -248,6 +251,9 @@ def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
         return
     if isinstance(owner, Opaque):
         python_calls.apply(t, setattr, owner, name, value, guess=python_calls.UNUSED)
+        return
+    if isinstance(owner, Closure):
+        function_attributes.put(t, owner, name, value)
         return
     if isinstance(owner, Array) and name == "flat":
         calls.call(t, get(t, get(t, owner, name), "__setitem__"), slice(None), value)

@@ -201,6 +201,8 @@ class Spelling:
                 return concatenate("(", self.fill(_code_of(t, value), value.values), ")")
             case Maybe() if not isinstance(value.value, (Array, Object)) or not self.lends:
                 return template("({} if {} else None)").fill([self.spell(value.value), self._param(value.present)])
+            case Choice() if all(isinstance(option, str) for option in value.options):
+                return template("{}[{}]").fill([self.spell(tuple(value.options)), self._param(value.index)])
             case Range() | slice():
                 bounds = [value.start, value.stop, value.step]
                 return self.fill(call_code(bounds, callee=type(value).__name__.lower()), bounds)
@@ -216,7 +218,7 @@ class Spelling:
                 given = dict(value.keywords)
                 code = call_code([value.function, *value.args], given, "__import__('functools').partial")
                 return self.fill(code, [value.function, *value.args, *given.values()])
-            case Closure() if self.lends and value not in self._around:
+            case Closure() if self.lends and value not in self._around and not value.attributes:
                 source, variables = closures.remade(t, value)
                 self._around.append(value)
                 code = self.fill(

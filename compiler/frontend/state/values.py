@@ -142,11 +142,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class Closure:
-    """A function that was defined in the traced code. `defaults` pairs names with values."""
+    """A function that was defined in the traced code. `defaults` and `attributes` pair names with values."""
 
     syntax: Syntax
     frame: Frame
     defaults: tuple[tuple[str, Any], ...]
+    attributes: tuple[tuple[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)

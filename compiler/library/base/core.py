@@ -31,6 +31,11 @@ def allocate(shape: Index, dtype: Any, zeroed: bool = False) -> Any:
 
 
 @intrinsic
+def table(numbers: Any) -> Any:
+    """A new array of doubles, with the numbers of one of the library's own arrays."""
+
+
+@intrinsic
 def at(array: Any, index: Index) -> Any:
     """An element. Nothing checks or wraps the index, so it must be in range and not negative."""
 
@@ -229,6 +234,16 @@ def definite(value: Any) -> Any:
 @intrinsic
 def differentiate(function: Any, wrt: Any = None) -> Any:
     """As `adjoin.differentiate`."""
+
+
+@intrinsic
+def probes(function: Any, examples: Index, order: int, has_kinks: bool) -> Any:
+    """Three views of `function(distance, *args)`, whose `args` are like `examples`. None of them has a derivative.
+
+    The differentiated data that it captures moves with the distance too, in a fixed direction.
+    `series(*args)` has its value and `order` derivatives in the distance, at zero. `tangent(*args)` is the first of
+    those with the captured data held still. `piece(distance, *args)` is as in `derive.switches`, and may be None.
+    """
 
 
 @intrinsic

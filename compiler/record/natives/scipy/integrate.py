@@ -10,10 +10,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import legendre
 from scipy import integrate
-from scipy.integrate import DOP853
 
+from adjoin.compiler.library.scipy.integrate.formulas import (
+    DOP853,
+    NODES,
+    NULL_RULES,
+    RADAU_MATRIX,
+    RADAU_NODES,
+    RADAU_TERMS,
+    WEIGHTS,
+    basis,
+    crowded,
+    weighted,
+)
+from adjoin.compiler.library.scipy.integrate.probing import HALVINGS, LEAST_JUMP
 from adjoin.compiler.record import implicit
 from adjoin.compiler.record.callbacks import Solve, arguments, lost
 from adjoin.compiler.record.equations import constant
@@ -29,6 +40,7 @@ Slope = Callable[[Any, Any], Any]
 REFINEMENTS = 5
 RESOLVED = 1e-4  # for an estimate of the error by a rule of much lower order
 JUMP = 1e-5  # beside an earlier step
+SHORT = 0.1  # beside the longest step
 CURE = "Split the range where the function is not smooth, or tighten the tolerances."
 
 
@@ -53,10 +65,10 @@ def _is_resolved(start: int, parts: Any, errors: Any) -> bool:
 
 
 @unread
-def _confirm_jumps(mesh: Any) -> None:
+def _confirm_jumps(mesh: Any, is_certain: bool = False) -> None:
     """Steps that shrink to nothing are a search for a jump. Should that move, no fixed rule has the derivative."""
     steps, tape = abs(np.diff(mesh)), ACTIVE.tape
-    if (steps < JUMP * np.maximum.accumulate(steps))[:-1].any():
+    if is_certain or (steps < JUMP * np.maximum.accumulate(steps))[:-1].any():
         for _ in range(SEARCH_LENGTH):
             tape.edges.note(tape, None, None, 0.0, is_tie=False)
 
@@ -70,10 +82,6 @@ def _extra(args: Any) -> tuple[Any, ...]:
 
 
 # Integrals
-
-NODES, WEIGHTS = legendre.leggauss(20)
-NULL_RULES = (WEIGHTS[:, None] * legendre.legvander(NODES, 19)[:, -2:]).T
-WEIGHT_FUNCTIONS = {"cos": lambda x, w: np.cos(w * x), "sin": lambda x, w: np.sin(w * x)}
 
 
 def _ranges(function: Function, cuts: list[Any]) -> list[tuple[Function, Any, Any]]:
@@ -93,10 +101,8 @@ def _piece(function: Function, low: Any, high: Any, power: int) -> Function:
     def mapped(t: Any) -> Any:
         if power == 1:
             return function(low + (high - low) * t) * (high - low)
-        near, far = t**power, (1 - t) ** power
-        slope = power * (t * (1 - t)) ** (power - 1) / (near + far) ** 2
-        x = low + (high - low) * (near / (near + far)) if t < 0.5 else high - (high - low) * (far / (near + far))
-        return function(x) * (high - low) * slope
+        x, slope = crowded(low, high, t, power)
+        return function(x) * slope
 
     return mapped
 
@@ -156,12 +162,11 @@ def _quadrature(routine: Any, /, *args: Any, **keywords: Any) -> Any:
     given, solve = arguments(routine, args, keywords), Solve(f"scipy.integrate.{routine.__name__}", [args, keywords])
     integrand, extra, weight = next(iter(given.values())), _extra(given["args"]), given.get("weight")
     result = solve.run(routine, *args, **keywords)
-    if not callable(integrand) or weight is not None and weight not in WEIGHT_FUNCTIONS:
+    if not callable(integrand) or weight not in (None, "cos", "sin"):
         return solve.unknown(result) if solve.is_reached or callable(integrand) else result
 
     def function(x: Any) -> Any:
-        found = integrand(x, *extra)
-        return found if weight is None else found * WEIGHT_FUNCTIONS[weight](x, given["wvar"])
+        return weighted(integrand(x, *extra), weight, x, given.get("wvar"))
 
     low, high = sorted([float(constant(given[key])) for key in "ab"])
     inside = low + 0.382 * (high - low) if np.isfinite(high - low) else float(np.clip(0.382, low + 1, high - 1))
@@ -181,24 +186,13 @@ for _routine in (integrate.quad, integrate.quad_vec):
 
 # Differential equations
 
-RADAU_NODES = np.array([4 - 6**0.5, 4 + 6**0.5, 10]) / 10
-RADAU_MATRIX = RADAU_NODES[:, None] ** [1, 2, 3] / [1, 2, 3] @ np.linalg.inv(RADAU_NODES[:, None] ** [0, 1, 2])
 MOST_EXPLICIT_STEPS = 400  # in a problem that may be stiff
-
-
-def _basis(s: Any, count: int) -> Any:
-    """That of DOP853's dense output: s, s (1 - s), s² (1 - s), s² (1 - s)² and so on."""
-    terms = [s]
-    for k in range(1, count):
-        terms.append(terms[-1] * (1 - s if k % 2 else s))
-    return np.stack(terms, -1)
-
-
-RADAU_TERMS = np.linalg.inv(_basis(RADAU_NODES, 3))
 
 
 class Path:
     """A piecewise polynomial. `times` are constants, and `start` is the first of them with its derivative."""
+
+    has_jump = False
 
     def __init__(self, times: Any, start: Any, states: Any, terms: Any) -> None:
         self.sign, self.inner = np.sign(times[-1] - times[0]), times[1:-1]
@@ -208,23 +202,22 @@ class Path:
         """The state is along the last axis."""
         k = plain(lambda: np.searchsorted(self.sign * self.inner, self.sign * t))
         s = (t - self.times[k]) / (self.times[k + 1] - self.times[k])
-        return self.states[k] + np.sum(_basis(s, self.terms.shape[1])[..., None] * self.terms[k], -2)
+        return self.states[k] + np.sum(basis(s, self.terms.shape[1])[..., None] * self.terms[k], -2)
 
 
 def _explicit(slope: Slope, times: Any, start: Any, y: Any) -> Path | None:
     position, states, terms, errors = _position(), [y], [], []
-    weights, nodes = [*DOP853.A, DOP853.B, *DOP853.A_EXTRA], [*DOP853.C.tolist(), 1.0, *DOP853.C_EXTRA.tolist()]
+    weights, nodes = DOP853.matrix, DOP853.nodes.tolist()
     last = slope(start, y.copy())
     for t, end in itertools.pairwise([start, *times[1:].tolist()]):
         h, stages = end - t, np.zeros((len(nodes), y.size))
         stages[0] = last
         for k in range(1, len(nodes)):
             stages[k] = slope(t + nodes[k] * h, y + h * (weights[k][:k] @ stages[:k]))
-        change, last = h * (DOP853.B @ stages[:12]), stages[12]
-        low_order = [change, h * stages[0] - change, 2 * change - h * (stages[0] + last)]
-        terms.append(np.concatenate([low_order, h * (DOP853.D @ stages)]))
-        errors.append(h * (DOP853.E5 @ stages[:13]))
-        states.append(y := y + change)
+        terms.append(h * (DOP853.terms @ stages))
+        errors.append(h * (DOP853.errors[0] @ stages))
+        states.append(y := y + terms[-1][0])
+        last = stages[DOP853.last]
     path = Path(times, start, np.array(states), np.array(terms))
     return path if _is_resolved(position, path.states[1:], np.array(errors)) else None
 
@@ -255,11 +248,31 @@ def _implicit(slope: Slope, start: Any, y: Any, times: Any, roots: list[Root]) -
 
 
 def _explicit_steps(slope: Slope, span: Any, y: Any, options: dict[str, Any], most: float) -> Any:
-    solver, times = DOP853(slope, span[0], y, span[1], **options), [span[0]]
+    solver, times = integrate.DOP853(slope, span[0], y, span[1], **options), [span[0]]
     while solver.status == "running" and len(times) < most:
         solver.step()
         times.append(solver.t)
     return np.array(times) if solver.status == "finished" else None
+
+
+def _has_jump(slope: Slope, path: Path, mesh: Any, scale: Any) -> bool:
+    """Whether a short step has a change of slope that bisection does not shrink."""
+    steps, weights = abs(np.diff(mesh)), abs(mesh[-1] - mesh[0]) / np.where(scale > 0, scale, 1)
+    for k in np.flatnonzero(steps < SHORT * steps.max()):
+        times = mesh[k : k + 2].tolist()
+        slopes = [weights * slope(t, path(t)) for t in times]
+        least = max(abs(slopes[1] - slopes[0]).max() / 4, LEAST_JUMP)
+        for _ in range(HALVINGS):
+            middle = sum(times) / 2
+            found = weights * slope(middle, path(middle))
+            changes = [abs(found - each).max() for each in slopes]
+            if not max(changes) > least:
+                break
+            side = int(changes[1] < changes[0])
+            times[side], slopes[side] = middle, found
+        else:
+            return True
+    return False
 
 
 def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: Any, given: dict[str, Any]) -> Any:
@@ -279,7 +292,8 @@ def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: An
                 return None
             mesh, path = steps[0], _implicit(slope, start, y, *steps)
         if path is not None and plain(lambda: (abs(path(times) - states) <= allowed).all()):
-            _confirm_jumps(mesh)
+            path.has_jump = solve.aside(_has_jump, slope, path, mesh, scale)
+            _confirm_jumps(mesh, path.has_jump)
             return path
         longest = abs(np.diff(mesh)).max() / 3
     return None
@@ -312,6 +326,9 @@ def _trajectory(solve: Solve, function: Slope, start: Any, y0: Any, times: Any, 
 
 
 def _along(solve: Solve, path: Any, t: Any, states: Any) -> Any:
+    """SciPy's states, unless a jump has to be confirmed: their error would hide it from finite differences."""
+    if getattr(path, "has_jump", False):
+        return path(t)
     return _unsettled(solve, states) if path is None else graft(plain(renewed, states), path(t))
 
 

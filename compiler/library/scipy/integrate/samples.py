@@ -1,4 +1,4 @@
-"""`scipy.integrate`: the rules for samples."""
+"""The rules for samples."""
 
 from typing import Any
 
