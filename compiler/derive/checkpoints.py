@@ -212,8 +212,12 @@ def _computes(op: Op) -> bool:
 
 
 def _is_simulation(op: Op, memory: Memory) -> bool:
-    """Whether this is a loop that changes arrays step by step."""
-    return isinstance(op, Loop) and any(x.repeats for x in op.body.walk()) and not commutes(op, memory)
+    """Whether this is a loop that changes arrays step by step, or small ones that have become numbers."""
+    if not isinstance(op, Loop) or not any(x.repeats for x in op.body.walk()):
+        return False
+    numbers = {param for param in op.body.params if param.type.inexact and not param.type.is_array}
+    inner = (each for x in op.body.ops if x.repeats for each in x.body.walk())
+    return any(arg in numbers for each in inner for arg in each.args) or not commutes(op, memory)
 
 
 def _repeats_a_simulation(op: Op, memory: Memory) -> bool:

@@ -59,11 +59,11 @@ class Solve:
     def __init__(self, name: str, roots: Sequence[Any]) -> None:
         tape = ACTIVE.tape
         self.name, self.roots = name, roots
+        self.before, self.leaves_state = Snapshot(roots), False  # first, since it gives a pandas object new arrays
         self.known = {id(x): x for x in itertools.islice(reachable(roots), MOST_FAR)}
         self.is_reached = len(self.known) == MOST_FAR or any(holds(tape, x) for x in self.known.values())
         arrays = [bare(x) for x in self.known.values() if isinstance(x, np.ndarray) and is_inexact(x)]
         self.arrays = [(x, x.tobytes()) for x in arrays if is_writable(x)]
-        self.before, self.leaves_state = Snapshot(roots), False
 
     @unread
     def run(self, function: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from scipy.integrate import solve_ivp
+from scipy.integrate import romb
 from scipy.interpolate import krogh_interpolate
 from scipy.optimize import nnls
 
@@ -25,7 +25,7 @@ def silent(x):
 
 
 def decay(k):
-    return solve_ivp(lambda t, y: -k * y, (0, 1), [1.0]).y[0, -1]
+    return romb(np.exp(-k * np.arange(5.0)))
 
 
 def interpolated(y):
@@ -52,7 +52,7 @@ def fitted(y):
         (lambda: differentiate(silent).grad(X), AdjoinError, "returns nothing", "adjoin.autodiff"),
         (lambda: differentiate(lambda a: a[0, 1]).grad([[1.0, 2.0]]), AdjoinError, "a list takes one", "np.array"),
         (lambda: differentiate(lambda x: x.at[0].set(1)).vjp(X), AdjoinError, "have no `.at`", "x[i] = y"),
-        (lambda: differentiate(decay).grad(1.0), AdjoinError, "rule for scipy.integrate.solve_ivp", "vjp_rule"),
+        (lambda: differentiate(decay).grad(1.0), AdjoinError, "rule for scipy.integrate.romb", "vjp_rule"),
         (
             lambda: differentiate(interpolated).grad(X),
             AdjoinError,

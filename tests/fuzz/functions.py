@@ -401,7 +401,8 @@ UNTRIED = {
         scipy.linalg.lu_solve scipy.linalg.solve_banded scipy.linalg.solveh_banded scipy.linalg.eigvalsh_tridiagonal
         scipy.signal.sosfilt scipy.signal.sosfiltfilt scipy.signal.sosfilt_zi scipy.stats.dirichlet
         scipy.stats.multivariate_normal""",
-    "it takes functions or sparse matrices": "scipy.optimize scipy.sparse scipy.sparse.linalg",
+    "it takes functions or sparse matrices": """scipy.optimize scipy.sparse scipy.sparse.linalg scipy.integrate.odeint
+        scipy.integrate.quad scipy.integrate.solve_ivp""",
     "it gives an object, not numbers": "scipy.interpolate",
     "it is a method of device arrays": ".copy_to_device .copy_to_host .get",
 }

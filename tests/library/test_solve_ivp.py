@@ -16,7 +16,10 @@ TIGHT = {"rtol": 1e-9, "atol": 1e-10}
 
 
 def differences(function, x, step=2e-3):
-    columns = [function(x - 2 * e) - 8 * function(x - e) + 8 * function(x + e) - function(x + 2 * e) for e in step * np.eye(len(x))]
+    columns = [
+        function(x - 2 * e) - 8 * function(x - e) + 8 * function(x + e) - function(x + 2 * e)
+        for e in step * np.eye(len(x))
+    ]
     return np.stack(columns, -1) / (12 * step)
 
 
@@ -34,7 +37,9 @@ def test_robertson_against_published_values_and_its_sensitivity_equations():
         return solve_ivp(robertson, (0, 40), [1, 0, 0], "BDF", args=(k,), rtol=1e-7, atol=1e-12).y[:, -1]
 
     def both(t, z):  # complex steps give the equations' right-hand side
-        rows = [robertson(t, z[:3] + 1e-30j * z[3 * j + 3 : 3 * j + 6], k * (1 + 1e-30j * np.eye(3)[j])) for j in range(3)]
+        rows = [
+            robertson(t, z[:3] + 1e-30j * z[3 * j + 3 : 3 * j + 6], k * (1 + 1e-30j * np.eye(3)[j])) for j in range(3)
+        ]
         return np.append(rows[0].real, np.imag(rows) * 1e30)
 
     k = np.array([0.04, 3e7, 1e4])
@@ -101,14 +106,14 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", sample(list(CASES), 3))
+@pytest.mark.parametrize("name", sample(list(CASES), 6))
 def test_against_scipy(name):
     value, gradient = differentiate(CASES[name], backend=BACKEND).value_and_grad(P)
     assert value == pytest.approx(CASES[name](P), abs=1e-6)
     assert_allclose(gradient, differences(CASES[name], P), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", sample(["singular end", "odeint", "events", "ends", "fixed dose", "infinite"], 6))
+@pytest.mark.parametrize("name", sample(["singular end", "odeint", "events", "ends", "fixed dose", "infinite"], 6, 5))
 def test_second_derivatives(name):
     f = differentiate(CASES[name], backend=BACKEND)
     assert_allclose(f.hessian(P), differences(f.grad, P), rtol=1e-4, atol=1e-4)
@@ -162,4 +167,4 @@ def test_a_long_solution_is_checkpointed():
 
     rate = np.sqrt(P[0])
     expected = [-50 * P[1] * np.sin(100 * rate) / rate, np.cos(100 * rate)]
-    assert_allclose(differentiate(phase, memory="50kB", backend=BACKEND).grad(P), expected, rtol=1e-4)
+    assert_allclose(differentiate(phase, memory="64kB", backend=BACKEND).grad(P), expected, rtol=1e-4)

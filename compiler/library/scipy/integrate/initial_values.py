@@ -193,7 +193,7 @@ def solve_ivp(
     end, final = found.end, found.final
     t_events, y_events = (None, None) if events is None else ([], [])
     if watched is not None:
-        moments = event_times(found, watched)
+        moments = event_times(found, watched, control.least_rtol * control.reach)
         states = found.path.rows(moments)
         if found.status == STOPPED:
             end = moments[-1]

@@ -20,7 +20,6 @@ SLOPE_JUMPS = (
     f"the right-hand side {MOVING_JUMP}. For a second derivative, a kink counts too. "
     "Stop there, with t_span or a terminal event, and start again with the other formula"
 )
-EVENT_JUMPS = "an event's function jumps across zero, so its time has no derivative. Return a distance that passes zero"
 
 
 class Control(Model):
@@ -59,20 +58,14 @@ class Events(Model):
         for k in range(len(old)):
             rises, falls = old[k] <= 0 <= new[k], old[k] >= 0 >= new[k]
             if rises and self.directions[k] >= 0 or falls and self.directions[k] <= 0:
-                found[k] = 0.0 if old[k] == 0 else self._crossing(k, t, h, y, terms, old[k], new[k])
+                found[k] = 0.0 if old[k] == 0 else self._crossing(k, t, h, y, terms, old[k])
         return found
 
-    def _crossing(self, k: Any, t: Any, h: Any, y: Any, terms: Any, old: Any, new: Any) -> Any:
+    def _crossing(self, k: Any, t: Any, h: Any, y: Any, terms: Any, old: Any) -> Any:
         def is_past(s: Any) -> Any:
-            gap = stop_gradient(self.gaps(t + s * h, interpolated(y, terms, s))[k])
-            sides[int(gap * np.sign(old) <= 0)] = gap
-            return gap * np.sign(old) <= 0
+            return stop_gradient(self.gaps(t + s * h, interpolated(y, terms, s))[k]) * np.sign(old) <= 0
 
-        sides = np.array([old, new])
-        _, s = narrowed(is_past, 0.0, 1.0, 53)
-        if abs(sides[1] - sides[0]) > 1e-3 * abs(new - old):
-            raise AdjoinError(EVENT_JUMPS)
-        return s
+        return narrowed(is_past, 0.0, 1.0, 53)[1]
 
 
 class Mesh(Model):

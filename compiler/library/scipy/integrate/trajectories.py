@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.base.common import settled
-from adjoin.compiler.library.base.core import at, build, derivative, has_extent, highest_order, primitive, refuse
+from adjoin.compiler.library.base.core import at, build, has_extent, refuse
 from adjoin.compiler.library.base.matrices import constant
 from adjoin.compiler.library.base.standins import Model
+from adjoin.compiler.library.linalg.implicit import scalar_root
 from adjoin.compiler.library.scipy.integrate import formulas
 from adjoin.compiler.library.scipy.integrate.meshes import FINISHED, RUNNING, Control, Events, Mesh, chosen_mesh
 from adjoin.compiler.library.scipy.integrate.probing import varies
@@ -115,17 +116,13 @@ def solved(method: str, slope: Any, span: Any, y0: Any, control: Control, events
     return retraced(implicit, chosen_mesh(implicit, control, state, events, np.inf))
 
 
-def event_times(found: Trajectory, events: Events) -> Any:
-    """With their derivatives. A Newton step from a root leaves it as it is, and makes one more order right."""
+def event_times(found: Trajectory, events: Events, reach: Any) -> Any:
+    """With their derivatives. `reach` is the error that a time may have."""
     times = found.event_times.copy()
     for k in range(len(times)):
 
         def gap(t: Any) -> Any:
             return events.gaps(float(t), found.path(t))[found.event_kinds[k]]
 
-        t = root = found.event_times[k]
-        slope = settled(derivative(gap, root, 1.0, 1))
-        for _ in tuple(range(highest_order())):
-            t = primitive("graft", root, t - gap(t) / slope)
-        times[k] = t
+        times[k] = scalar_root(gap, found.event_times[k], reach=reach)
     return times
