@@ -287,7 +287,8 @@ def _to_host(t: Tracer, array: Any, target: Any = None) -> Any:
 
 def _of_numba(t: Tracer, array: Any) -> Any:
     """NumPy's functions bring such an array to the host."""
-    t.cuda.classes.update([sys.modules["numba.cuda"].devicearray.DeviceNDArray, np.ndarray])
+    module = sys.modules["numba.cuda"].devicearray
+    t.cuda.classes.update([getattr(module, "FakeCUDAArray", None) or module.DeviceNDArray, np.ndarray])
     return array
 
 
