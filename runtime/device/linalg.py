@@ -2,12 +2,15 @@
 
 import functools
 import importlib
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from adjoin.runtime.device import small_systems
+from adjoin.runtime.device.kernels import grid, launch
 from adjoin.runtime.device.machine import allocating, current
 from adjoin.runtime.device.transfer import to_device, to_host
 from adjoin.runtime.maths import lapack
@@ -43,6 +46,15 @@ def _matrices(stack: Any) -> Any:
     return np.ndindex(stack.shape[:-2]) if stack.size else ()
 
 
+def _are_many_and_small(stack: Any) -> bool:
+    return bool(stack.size) and math.prod(stack.shape[:-2]) > 1 and stack.shape[-1] <= small_systems.LARGEST
+
+
+def _in_a_row(stack: Any, axes: int = 2) -> Any:
+    """A copy in C order, with one axis for the stack."""
+    return stack.copy().reshape(-1, *stack.shape[-axes:])
+
+
 @allocating
 def matmul(a: Any, b: Any, out: Any) -> None:
     current().xp.matmul(a, b, out=out)
@@ -50,16 +62,27 @@ def matmul(a: Any, b: Any, out: Any) -> None:
 
 @_routine
 def getrf(a: Any, lu: Any, pivots: Any) -> bool:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Singular matrix")
-        for i in _matrices(a):
-            lu[i].T[...], rows = _scipy().lu_factor(a[i], check_finite=False)
-            pivots[i].view(np.int32)[: len(rows)] = rows + 1
+    if _are_many_and_small(a):
+        factors, rows = _in_a_row(_flipped(a)), _in_a_row(pivots, 1)
+        launch(small_systems.factor, *grid(len(factors)), factors, rows.view(np.int32))
+        lu[...], pivots[...] = factors.reshape(lu.shape), rows.reshape(pivots.shape)
+    else:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Singular matrix")
+            for i in _matrices(a):
+                lu[i].T[...], rows = _scipy().lu_factor(a[i], check_finite=False)
+                pivots[i].view(np.int32)[: len(rows)] = rows + 1
     return bool(a.size and (lu.diagonal(0, -2, -1) == 0).any())
 
 
 @_routine
 def getrs(a: Any, b: Any, transposed: bool, lu: Any, pivots: Any, x: Any) -> None:
+    if _are_many_and_small(x):
+        solve = small_systems.solve_transposed if transposed else small_systems.solve
+        rows, solutions = _in_a_row(pivots, 1).view(np.int32), _in_a_row(b)
+        launch(solve, *grid(math.prod(x.shape[:-1])), _in_a_row(lu), rows, solutions)
+        x[...] = solutions.reshape(x.shape)
+        return
     for i in _matrices(x):
         rows = pivots[i].copy().view(np.int32)[: x.shape[-1]] - 1
         x[i].T[...] = _scipy().lu_solve((lu[i].T, rows), b[i].T, trans=int(transposed), check_finite=False)
