@@ -156,7 +156,8 @@ class Statements(Assignments):
                 return self.branch(op)
             case Store(atomic=True):
                 index = e(op.indices[0]) if len(op.indices) == 1 else tuple_text(e.all(op.indices))
-                return [e.call("cuda.atomic.add", e(op.array), index, e(op.value)).text]
+                add = "add_complex" if op.value.type.is_complex else "cuda.atomic.add"
+                return [e.call(add, e(op.array), index, e(op.value)).text]
             case Alloc(space="local" | "shared"):
                 dtype = self.module.use("np.bool_" if op.result.type.dtype == bool else f"np.{op.result.type.dtype}")
                 return self.assign(op.results, e.call(f"cuda.{op.space}.array", tuple_text(e.all(op.args)), dtype).text)

@@ -10,7 +10,7 @@ from adjoin.compiler.analysis.parallel_loops import is_known_before, is_wide
 from adjoin.compiler.analysis.reductions import Users
 from adjoin.compiler.ir.nodes import Access, Block, Load, Loop, Op, Role, Store, Value
 
-ATOMIC = {np.dtype(kind) for kind in (np.float32, np.float64, np.int32, np.int64, np.uint32, np.uint64)}
+ATOMIC = set(map(np.dtype, "float32 float64 complex64 complex128 int32 int64 uint32 uint64".split()))
 
 
 def collapsed(loop: Loop, memory: Memory) -> list[Loop]:

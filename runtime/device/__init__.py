@@ -10,6 +10,7 @@ from adjoin.runtime.device.toolkit import SIMULATED, cuda
 from adjoin.runtime import interpreted, jacobians, progress, schedules, singular, sweeps
 from adjoin.runtime.codegen.arrays import clear, copy_to, reshape
 from adjoin.runtime.device import entry
+from adjoin.runtime.device.atomics import add_complex
 from adjoin.runtime.device.fourier import fft, ifft, irfft, rfft
 from adjoin.runtime.device.kernels import blocks_for, grid, kernel, launch
 from adjoin.runtime.device.linalg import geev, geqrf, gesdd, getrf, getrs, matmul, potrf, syevd, trsm
