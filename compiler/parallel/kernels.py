@@ -2,12 +2,13 @@
 
 A nest becomes one loop that the threads stride over. The blocks of a hand-written kernel stay blocks: every thread
 runs the code between the inner nests, which they share out, each followed by a barrier. An addition is atomic unless
-no other thread can reach its element. A kernel cannot raise, so a check that fails tells the host its number.
+no other thread can reach its element. A kernel cannot raise, so a check that fails leaves its number in a flag.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.parallel_loops import is_known_before, reduction
@@ -49,16 +50,40 @@ def call(
     return [b.measure(result) for result in b.add(Call(Callee(name, words=words), outputs), args, types).results]
 
 
+@dataclass
+class Failures:
+    """The checks in a function's kernels. `flag` holds the number, from 1, of one that has failed.
+
+    Kernels rely on the checks of earlier ones, so each does nothing once the flag is set.
+    """
+
+    flag: Value | None = None
+    checks: list[Check] = field(default_factory=list)
+    unread: set[int] = field(default_factory=set)  # the numbers of those that may have run since the host last looked
+
+    def report(self, b: Builder) -> None:
+        """The host waits for the flag, and raises the error."""
+        if self.flag is None or not self.unread:
+            return
+        site, [code] = b.site, call(b, "fetch", [self.flag], INT)
+        for number in sorted(self.unread):
+            check = self.checks[number - 1]
+            b.site = check.site
+            b.check([b.apply("eq", code, constant(number))], check.error, check.message)
+        b.site, self.unread = site, set()
+
+
 class Kernel(Rewriter):
     """`outside(value)` gives, where the builder is, a value that the operations take from the host."""
 
-    def __init__(self, b: Builder, memory: Memory, users: Users, outside: Callable[[Value], Value]) -> None:
+    def __init__(
+        self, b: Builder, memory: Memory, users: Users, outside: Callable[[Value], Value], failures: Failures
+    ) -> None:
         super().__init__(b)
-        self.memory, self.users, self.outside = memory, users, outside
+        self.memory, self.users, self.outside, self.failures = memory, users, outside, failures
         self.shared_out: list[Loop] = []  # the loops around this point whose iterations are on different threads
         self.iteration: Value = ZERO  # of the outermost nest
         self.in_step = False  # whether all threads of a block are running this same code
-        self.checks: list[Check] = []
         self.scratch: dict[Op, Value] = {}
         self.spaces: dict[Op, tuple[str, int]] = {}  # where an array lives, and how many leading axes it loses there
         self.flat: dict[Value, Value] = {}
@@ -113,9 +138,6 @@ class Kernel(Rewriter):
         b, inside = self.b, [each for op in ops for each in op.walk()]
         b.site = site = ops[0].site
         self._place_arrays(ops, count)
-        if any(isinstance(op, Check) for op in inside):
-            self.failure = b.alloc([1], INT.dtype, zeroed=True)
-            self.failure.name = "failure"
         # Numba has no atomics on arrays without axes.
         for array in {op.array for op in inside if isinstance(op, Store) and op.add and not op.indices}:
             if is_known_before(array, ops[0]):
@@ -124,6 +146,8 @@ class Kernel(Rewriter):
         self.reads_in_step = any(isinstance(op, Load) and op.array in written and self._is_in_step(op) for op in inside)
         defined = {result for op in ops for result in op.results}
         with b.inside(repeats=True) as block:
+            if self.failures.flag is not None:
+                b.branch(b.apply("ne", b.load(self.failures.flag, [0]), ZERO), self._exit)
             for value in (x for op in ops for x in op.captures() if x not in defined):
                 self.values[value] = (
                     b.view(self.flat[value], [0], [], []) if value in self.flat else self.outside(value)
@@ -131,11 +155,10 @@ class Kernel(Rewriter):
             body()
         b.site = site
         b.add(Launch(), [blocks, threads], blocks=[block])
-        [code] = call(b, "fetch", [self.failure], INT) if self.checks else [ZERO]
-        for number, check in enumerate(self.checks, 1):
-            b.site = check.site
-            b.check([b.apply("eq", code, constant(number))], check.error, check.message)
-        b.site = site
+
+    def _exit(self) -> list[Value]:
+        self.b.add(Exit(), [])
+        return []
 
     def _count(self, nest: Sequence[Loop]) -> Value:
         return self.b.product(self.b.count(self[loop.start], self[loop.stop]) for loop in nest)
@@ -247,12 +270,14 @@ class Kernel(Rewriter):
         if isinstance(op, Alloc):
             self.bind(op.results, [self._allocate(op)])
         elif isinstance(op, Check):
-            self.checks.append(op)
+            failures = self.failures
+            failures.checks.append(op)
+            failures.unread.add(len(failures.checks))
 
             def fail() -> list[Value]:
-                b.store(self.failure, [0], constant(len(self.checks)))
-                b.add(Exit(), [])
-                return []
+                if failures.flag is not None:
+                    b.store(failures.flag, [0], constant(len(failures.checks)))
+                return self._exit()
 
             b.branch(b.all_of(self.all(op.args)), fail)
         elif isinstance(op, Scalar) and op.name == "powi":  # Numba would compute it in float64

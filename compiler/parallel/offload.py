@@ -2,9 +2,11 @@
 
 Assumes the output of `finish`, with loops marked by `parallelise`. Each wide loop that a kernel can run becomes one,
 and so does each stretch of other work. A number that comes from memory stays on the device, in a cell of one element.
-The host fetches it, and so waits for the device, only to decide a branch, a range or a size by it.
+The host fetches it, and so waits for the device, only to decide a branch, a range or a size by it. Whether a
+kernel's check has failed it asks only then, before an effect that could be seen, and at the end.
 """
 
+import functools
 from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory
@@ -33,8 +35,8 @@ from adjoin.compiler.ir.nodes import (
     Value,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
-from adjoin.compiler.ir.types import Type, array_type
-from adjoin.compiler.parallel.kernels import Kernel, call
+from adjoin.compiler.ir.types import INT, Type, array_type
+from adjoin.compiler.parallel.kernels import Failures, Kernel, call
 from adjoin.compiler.parallel.nests import runs_in_parallel
 
 TRANSFORMS = "fft", "ifft", "rfft", "irfft"
@@ -53,18 +55,46 @@ def offload(functions: list[Function], memory: Memory) -> list[Function]:
         for op in whole.body.walk()
         if isinstance(op, (Pop, Recursion))
     }
-    return [_Offload(function, memory, remote, ends).run(function) for function in functions]
+
+    def split(function: Function) -> Function:
+        """Only a first try shows whether the kernels have checks, and so need a flag."""
+        first = _Offload(function, memory, remote, ends, False)
+        result = first.run(function)
+        return _Offload(function, memory, remote, ends, True).run(function) if first.failures.checks else result
+
+    return list(map(split, functions))
 
 
 class _Offload(Rewriter):
     """An old number is in `values` while the host has it, in `cells` if the device does, or else still `waiting`."""
 
-    def __init__(self, function: Function, memory: Memory, remote: set[Value], ends: dict[Label, list[Value]]) -> None:
+    def __init__(
+        self, function: Function, memory: Memory, remote: set[Value], ends: dict[Label, list[Value]], flagged: bool
+    ) -> None:
         super().__init__()
         self.memory, self.users, self.remote, self.ends = memory, users(function), remote, ends
         self.cells: dict[Value, Value] = {}
         self.waiting: list[Op] = []
         self.launched = set[Op | None]()
+        self.flagged, self.failures = flagged, Failures()
+        self.reports = 0  # how many points so far need every earlier check to have passed
+        self.inputs = memory.union(function.body.params)
+
+    # Checks
+
+    def begin(self, function: Function) -> None:
+        if self.flagged:
+            self.failures.flag = self.b.alloc([1], INT.dtype, zeroed=True)
+            self.failures.flag.name = "failure"
+
+    def _report(self) -> None:
+        self.reports += 1
+        self.failures.report(self.b)
+
+    def _report_before_writing(self, op: Op) -> None:
+        """A routine does not look at the flag, and must leave no junk in the user's arrays."""
+        if self.memory.writes(op) & self.inputs:
+            self._report()
 
     # Where numbers are
 
@@ -79,7 +109,9 @@ class _Offload(Rewriter):
 
     def _on_host(self, value: Value) -> Value:
         if not self._is_here(value):
-            self.bind([value], call(self.b, "fetch", [self._in_cell(value)], value.type))
+            cell = self._in_cell(value)
+            self._report()
+            self.bind([value], call(self.b, "fetch", [cell], value.type))
         return self[value]
 
     def _in_cell(self, value: Value) -> Value:
@@ -108,7 +140,7 @@ class _Offload(Rewriter):
             assert value.op is not None
             return self.copy(value.op, [outside(arg) for arg in value.op.args])[0]
 
-        return Kernel(self.b, self.memory, self.users, outside)
+        return Kernel(self.b, self.memory, self.users, outside, self.failures)
 
     def _flush(self) -> None:
         ops, self.waiting, site = self.waiting, [], self.b.site
@@ -139,6 +171,7 @@ class _Offload(Rewriter):
         if len(self.waiting) > MOST_REPEATED or not all(op.pure for op in self.waiting):
             self._flush()
         if (whole := idiom(loop)) is not None:
+            self._report_before_writing(loop)
             self.b.add(Call(whole[0], 1), self.all(whole[1]))
         else:
             self.cells.update(zip(loop.results, self._kernel().parallel(loop)))
@@ -150,16 +183,21 @@ class _Offload(Rewriter):
         for op in block.ops[start:]:
             self.step(op)
         self._flush()
+        self._report()
         return [self[x] if self._is_here(x) else self.cells[x] for x in block.yields]
 
     def _body(self, block: Block, targets: Sequence[Value]) -> list[Value]:
         """What is fetched in a block is not known outside it."""
-        known = dict(self.values)
+        known, reports, unread = dict(self.values), self.reports, set(self.failures.unread)
         for op in block.ops:
             self.step(op)
         self._flush()
         yields = [*self._send(block.yields, targets), *map(self._on_host, block.yields[len(targets) :])]
+        # The next iteration may come to a report first, and a recursion is a function of its own.
+        if block.owner and block.owner.repeats and self.reports > reports or isinstance(block.owner, Recursion):
+            self._report()
         self.values = known
+        self.failures.unread |= unread  # the block may not run
         return yields
 
     def visit(self, op: Op) -> None:
@@ -175,11 +213,12 @@ class _Offload(Rewriter):
             return self.waiting.append(op)
         if op.blocks or isinstance(op, (Call, Recur)):
             self._flush()
+        if isinstance(op, (Recursion, Recur)):
+            self._report()
         if isinstance(op, Loop):
             self._loop(op)
         elif isinstance(op, If):
-            first, second = (lambda arm=arm: self._body(arm, op.results) for arm in op.blocks)
-            self._receive(op.results, self.b.branch(self._on_host(op.args[0]), first, second))
+            self._branch(op)
         elif isinstance(op, (Push, Pop, Recursion, Recur)):
             self._labelled(op, self.ends.get(op.label, op.args))
         elif isinstance(op, Call):
@@ -187,6 +226,20 @@ class _Offload(Rewriter):
         else:
             self.bind(op.results, self.copy(op, [self._on_host(arg) for arg in op.args]))
         self.launched.add(op)
+
+    def _branch(self, op: If) -> None:
+        condition, after = self._on_host(op.args[0]), set[int]()
+        before = set(self.failures.unread)
+
+        def arm(block: Block) -> list[Value]:
+            self.failures.unread = set(before)
+            yields = self._body(block, op.results)
+            after.update(self.failures.unread)
+            return yields
+
+        first, second = (functools.partial(arm, block) for block in op.blocks)
+        self._receive(op.results, self.b.branch(condition, first, second))
+        self.failures.unread = after
 
     def _loop(self, op: Loop) -> None:
         params = op.body.params[1:]
@@ -224,6 +277,10 @@ class _Offload(Rewriter):
         """The device runtime has the routines of BLAS, LAPACK and the FFT. The interpreter works on copies."""
         b, args, callee = self.b, [self._on_host(arg) for arg in op.args], op.callee
         there = not callee.body or callee.name in TRANSFORMS and not callee.foreign
+        if op.results or not there:
+            self._report()
+        else:
+            self._report_before_writing(op)
         given = [x if there or not x.type.is_array else call(b, "to_host", [x], x.type.dense)[0] for x in args]
         new = Call(Callee(callee.name) if there else callee, op.outputs)
         self.bind(op.results, b.add(new, given, [result.type for result in op.results]).results)
