@@ -42,4 +42,6 @@ def blocks_for(n: int) -> tuple[int, int]:
 
 def grid(n: int) -> tuple[int, int]:
     """The blocks and threads for a grid-stride loop of `n` iterations."""
-    return blocks_for(-(-int(n) // current().threads))
+    machine = current()
+    needed = -(-int(n) // machine.threads)
+    return 1 if needed < 1 else needed if needed < machine.blocks else machine.blocks, machine.threads

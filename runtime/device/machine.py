@@ -42,7 +42,7 @@ class Gpu:
 
     def run(self, kernel: Any, blocks: Extents, threads: Extents, shared: int, args: Sequence[Any]) -> None:
         theirs = self.xp.cuda
-        kinds, numbers = parameters.flattened(args, self.xp.ndarray)
+        kinds, numbers = parameters.flattened(args)
         key = kernel, kinds, threads, theirs.runtime.getDevice()
         if (ready := self._thread.ready.get(key)) is None:
             function = parameters.compiled(kernel, kinds, math.prod(threads))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adjoin.runtime.device import integers
 from adjoin.runtime.maths.overrides import OVERRIDES
 
 # SciPy is slow to import, so each function is looked up at its first call.
@@ -29,12 +30,14 @@ def _functions(names: str) -> Iterator[Callable[..., Any]]:
 
 def power(x: Any, y: Any) -> Any:
     """A kernel cannot raise, so an integer to a negative power is 1. Emitted code checks for that itself."""
-    integers = isinstance(x, (int, np.integer)) and isinstance(y, (int, np.integer))
-    return np.power(x, max(y, 0) if integers else y)
+    are_whole = isinstance(x, (int, np.integer)) and isinstance(y, (int, np.integer))
+    return np.power(x, max(y, 0) if are_whole else y)
 
 
+# The host computes sizes with these before most launches, so they take no detour.
+larger, smaller = integers.larger, integers.smaller
 isnan, isinf, isfinite, signbit = _functions("isnan isinf isfinite signbit")
-left_shift, right_shift, larger, smaller, wrap = _functions("left_shift right_shift larger smaller wrap")
+left_shift, right_shift, wrap = _functions("left_shift right_shift wrap")
 chain, product, divide, floor_divide, remainder, fmod = _functions("chain product divide floor_divide remainder fmod")
 floor, ceil, trunc, rint, truncate, whole = _functions("floor ceil trunc rint truncate whole")
 sign, absolute, copysign, nextafter = _functions("sign absolute copysign nextafter")

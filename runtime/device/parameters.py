@@ -18,23 +18,29 @@ Kind = type | tuple[np.dtype[Any], int, bool]
 SLOT = 8  # bytes, which hold any parameter
 CODES = {"b1": "?", "i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
 CODES |= {"f2": "e", "f4": "f", "f8": "d", "c8": "ff", "c16": "dd"}
-COMPLEX = complex, np.complex64, np.complex128
+REAL = {bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
+COMPLEX = {complex, np.complex64, np.complex128}
 UNBOUNDED = 256  # so many threads fit in a multiprocessor with the most registers that one can have
 
 _compiling = threading.Lock()
 
 
-def flattened(args: Sequence[Any], array_class: Any) -> tuple[tuple[Kind, ...], list[Any]]:
+def flattened(args: Sequence[Any]) -> tuple[tuple[Kind, ...], list[Any]]:
     """The kind of each argument, and the numbers that stand for them all."""
     kinds: list[Kind] = []
     numbers: list[Any] = []
     for arg in args:
-        if isinstance(arg, array_class):
-            kinds.append((arg.dtype, arg.ndim, arg.flags.c_contiguous))
-            numbers += (arg.size, arg.itemsize, arg.data.ptr, *arg.shape, *arg.strides)
+        if (cls := type(arg)) in REAL:
+            kinds.append(cls)
+            numbers.append(arg)
+        elif cls in COMPLEX:
+            kinds.append(cls)
+            numbers += (arg.real, arg.imag)
         else:
-            kinds.append(type(arg))
-            numbers += (arg.real, arg.imag) if type(arg) in COMPLEX else (arg,)
+            kinds.append((arg.dtype, arg.ndim, arg._c_contiguous))  # `flags` makes an object each time
+            numbers += (arg.size, arg.itemsize, arg.data.ptr)
+            numbers += arg.shape
+            numbers += arg.strides
     return tuple(kinds), numbers
 
 

@@ -108,6 +108,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return types.SimpleNamespace(ptr=self._data.ctypes.data)
 
     @property
+    def _c_contiguous(self):
+        return self._data.flags.c_contiguous
+
+    @property
     def flags(self):
         flags = self._data.flags
         return types.SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous)

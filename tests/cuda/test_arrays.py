@@ -241,3 +241,41 @@ def test_a_shortcut_is_confirmed(cp):
     assert_allclose(f.grad(cp.asarray(x)).get(), np.cos(x))
     assert_allclose(f.vjp(cp.asarray(x))[1](1.0).get(), np.cos(x))
     assert_allclose(f.jvp((cp.asarray(x),), cp.ones(2))[1].get(), np.sum(np.cos(x)))
+
+
+def test_the_checks_of_many_gathers_are_read_once(cp, syncs):
+    def shuffle(x, first, second, steps):
+        for _ in range(steps):
+            x = np.sin(x[first])
+        return x[second].sum()
+
+    f, order = differentiate(shuffle), np.array([2, 2, 0])
+    expected = differentiate(shuffle, backend="python").grad(X[:3], order, order, 4)
+    x, good, bad = cp.asarray(X[:3]), cp.asarray(order), cp.asarray(order + 1)
+    found = f.grad(x, good, good, 4)
+    assert syncs.count == 1
+    assert_allclose(found.get(), expected)
+    for indices in ((bad, good), (good, bad)):
+        with pytest.raises(IndexError):
+            f.grad(x, *indices, 4)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_broadcast_has_no_launch_for_each_row(cp, kernels, dtype):
+    def loss(row, matrix):
+        return np.sum((matrix * row).real ** 2)
+
+    row, matrix = (X[:2] + 1j * V[:2]).astype(dtype), (normal(9, 2) + 2j).astype(dtype)
+    found = differentiate(loss).grad(cp.asarray(row), cp.asarray(matrix))
+    assert len(kernels.launches) < len(matrix)
+    assert_allclose(found.get(), differentiate(loss, backend="python").grad(row, matrix), 1e-5)
+
+
+def test_a_stack_of_small_systems_is_solved_at_once(cp, syncs):
+    def loss(a, b):
+        return np.sum(np.linalg.solve(a, b) ** 2) + np.sum(np.linalg.det(a))
+
+    a, b = normal(6, 3, 3), normal(3, 2, seed=1)
+    found = differentiate(loss).grad(cp.asarray(a), cp.asarray(b))
+    assert syncs.count < len(a)
+    assert_allclose(found.get(), differentiate(loss, backend="python").grad(a, b))
