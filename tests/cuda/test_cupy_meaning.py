@@ -132,9 +132,29 @@ def passed(x):
     return total
 
 
-@pytest.mark.parametrize("function", [renamed, listed, chosen, passed])
+def reshaped(x):
+    total = x.sum()
+    view = total.reshape(1)
+    total *= 2
+    return view[0]
+
+
+def through_a_view(x):
+    total = x.sum()
+    view = total[None]
+    view *= 2
+    return total
+
+
+def filled(x):
+    total = x.sum()
+    total.fill(0)
+    return total
+
+
+@pytest.mark.parametrize("function", [renamed, listed, chosen, passed, reshaped, through_a_view, filled])
 def test_a_sum_that_is_changed_under_another_name_is_refused(cp, function):
-    refused(function, cp.asarray(X), match="an array with no axes, which is changed in place", backend="cuda")
+    refused(function, cp.asarray(X), match="in CuPy this .* an array with no axes", backend="cuda")
 
 
 def test_cupys_scipy_and_keywords(cp):

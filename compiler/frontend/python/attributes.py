@@ -14,7 +14,7 @@ from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.base.spelling import attribute_step, is_name, key_text
 from adjoin.compiler.frontend.arrays import exposure
 from adjoin.compiler.frontend.python import calls, cuda, function_attributes, numba_calls, python_calls, sets
-from adjoin.compiler.frontend.state import control, standins, widening
+from adjoin.compiler.frontend.state import array_classes, control, standins, widening
 from adjoin.compiler.frontend.state.natives import Native
 from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -209,6 +209,7 @@ def _of_derivable(t: Tracer, value: Any, name: str) -> Any:
 
 
 def _of_array(t: Tracer, value: Any, name: str) -> Any:
+    array_classes.refuse_writing_method(t, value, name)
     shape = t.shape_tuple(value) if isinstance(value, Array) else ()
     if name in ("shape", "ndim", "dtype"):
         if name == "dtype":

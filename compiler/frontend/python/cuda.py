@@ -309,6 +309,8 @@ def _as_device_array(
     array = calls.call(t, np.asarray, a, dtype, order, copy=copy)
     if isinstance(a, Array) and array_classes.of_array(t, a) == {array_classes.cupy_class()}:
         return array
+    if is_number(a):
+        return array_classes.note_view(t, a, array)
     leaf = t.inputs.leaves.get(origin(array.ir))
     if array is not a or leaf is not None and is_device_array(leaf.example):
         return array

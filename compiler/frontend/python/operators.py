@@ -25,7 +25,7 @@ from adjoin.compiler.frontend.python import (
     sets,
     text,
 )
-from adjoin.compiler.frontend.state import control, standins, unions
+from adjoin.compiler.frontend.state import array_classes, control, standins, unions
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import (
     UNBOUND,
@@ -314,7 +314,8 @@ def get_item(t: Tracer, container: Any, index: Any) -> Any:
     if (implementation := calls.subscripter(container)) is not None:
         return calls.call(t, implementation, container, index)
     if is_number(container):
-        return indexing.get(t, calls.call(t, np.asarray, container), index)
+        array = array_classes.note_view(t, container, calls.call(t, np.asarray, container))
+        return indexing.get(t, array, index)
     if isinstance(container, (str, range, enum.EnumType, numba.types.Type, np.dtype)) and is_static(index):
         with t.folding():
             return container[index]

@@ -20,9 +20,9 @@ from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.frontend.state.numba_frames import in_numba
 from adjoin.compiler.frontend.state.values import Array, Bound, Choice, Frame, Maybe, Number, Object, number
 from adjoin.compiler.ir.contents import origin
-from adjoin.compiler.ir.nodes import If, Load, Scalar, Value
+from adjoin.compiler.ir.nodes import TRUE, Copied, If, Load, Scalar, Value
 from adjoin.compiler.library.base import core
-from adjoin.compiler.library.base.registry import lookup
+from adjoin.compiler.library.base.registry import METHODS, lookup
 from adjoin.runtime.placement import is_array
 from adjoin.runtime.structures import is_trusted
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from adjoin.compiler.frontend.state.tracer import Tracer
 
 T = TypeVar("T")
+VIEWS = """asanyarray ascontiguousarray asfortranarray atleast_1d atleast_2d atleast_3d broadcast_to expand_dims ravel
+    reshape squeeze transpose view""".split()
 CHOOSING = "select", "max", "min"  # the primitives that stand for Python's picking one of two objects
 
 
@@ -93,12 +95,17 @@ def _is_computed(t: Tracer, value: Any) -> bool:
 
 
 def after_call(t: Tracer, function: Any, args: Sequence[Any], result: Any) -> Any:
-    """Notes where the user's call has made arrays."""
+    """Notes where the user's call has made arrays, and what it has made of one with no axes."""
     if not _applies(t):
         return result
-    if isinstance(function, Bound):
-        is_copy = function.args and result is function.args[0] and isinstance(result, Number)
-        return replace(result) if is_copy else result  # that of `.copy()` is another object
+    while isinstance(function, Bound):
+        function, args = function.function, [*function.args, *args]
+    if args and may_be_array(t, args[0]):
+        twin = t.cuda.twins.get(id(function), function)
+        if _is_method(function, "copy", "astype") and isinstance(result, Number):
+            return replace(result)  # another object
+        if _is_method(function, *VIEWS) or any(twin is getattr(np, name, None) for name in VIEWS):
+            note_view(t, args[0], result)
     if is_cupys(function):
         if isinstance(result, (Array, Number, tuple)) and function is not sys.modules["cupy"].asnumpy:
             t.cuda.classes.add(cupy_class())
@@ -106,6 +113,19 @@ def after_call(t: Tracer, function: Any, args: Sequence[Any], result: Any) -> An
         if id(function) not in t.cuda.twins and not any(_holds_array(t, each) for each in args):
             t.cuda.classes.add(np.ndarray)
     return result
+
+
+def _is_method(function: Any, *names: str) -> bool:
+    return any(function is METHODS.get((np.ndarray, name)) for name in names)
+
+
+def note_view(t: Tracer, source: Any, view: Any) -> Any:
+    """An array that is made of a number is a view in CuPy, so neither may change from now on."""
+    if isinstance(view, Array) and may_be_array(t, source):
+        note_kept(t, source)
+        reason = "in CuPy this is a view of an array with no axes"
+        t.b.add(Copied(reason, writable=False), [view.ir, view.ir, TRUE])
+    return view
 
 
 def _holds_array(t: Tracer, value: Any) -> bool:
@@ -189,11 +209,16 @@ def _is_visible(t: Tracer, frame: Frame) -> bool:
     return scope is not None
 
 
-def note_listed(t: Tracer, item: Any) -> None:
-    """Of what is put in a list that is kept in arrays, where `note_sharing` cannot see it."""
+def note_kept(t: Tracer, item: Any) -> None:
+    """Of what is kept in an array, as the items of some lists are, where `note_sharing` cannot see it."""
     if t.cuda.twins and cupy_class() is not None:
         numbers = {id(each) for each in _inside(item)}
         t.cuda.shared.update(_place(owner, key) for each, owner, key in _held(t) if id(each) in numbers)
+
+
+def refuse_writing_method(t: Tracer, value: Any, name: str) -> None:
+    if name in ("fill", "put") and may_be_array(t, value):
+        raise refusal(t.site, "in CuPy this changes an array with no axes in place", "Assign a new value.")
 
 
 def require_own(t: Tracer, value: Any, is_variable: bool) -> None:

@@ -62,7 +62,7 @@ def get(t: Tracer, vector: Vector, index: Index, state: State | None = None) -> 
 
 def put(t: Tracer, vector: Vector, index: Index, item: Any, state: State | None = None) -> None:
     """The item must fit the vector's template."""
-    array_classes.note_listed(t, item)
+    array_classes.note_kept(t, item)
     for column, value in zip(
         vector.columns, _merger(t).flatten(vector.element, item, t.state if state is None else state)
     ):
