@@ -11,12 +11,13 @@ import sys
 import time
 
 import numpy as np
-from measure import fastest
+from measure import fastest, timed
 from run import KEEP_MEMORY, ONE_CORE, WHOLE_LOOPS, line
 from scipy.integrate import solve_ivp
 
 ACCURACY = 1e-6  # of the gradient, relative to its largest element
-TOLERANCES = [10 ** (-k / 2) for k in range(6, 25)]
+TOLERANCES = [10 ** (-k / 4) for k in range(12, 49)]
+ROUNDS = 25
 MOST_STEPS = 1024  # diffrax gets a checkpoint for each, so it repeats none
 
 
@@ -129,27 +130,29 @@ def with_diffrax(problem, solver, is_forward):
     return lambda rtol: gradient(point, rtol).block_until_ready()
 
 
-def variants(problem, is_recorded):
+def variants(problem):
     for method in problem.methods:
         yield f"adjoin, {method}", with_adjoin(problem, method, "cpu")
-    if is_recorded:
-        yield f"adjoin, {problem.methods[0]}, recorded", with_adjoin(problem, problem.methods[0], "record")
     for solver in problem.solvers:
         yield f"diffrax, {solver}", with_diffrax(problem, solver, False)
         if problem is Robertson:  # with three parameters, forward mode may be the quicker
             yield f"diffrax, {solver}, forward", with_diffrax(problem, solver, True)
 
 
-def figures(gradient, expected):
-    """The tolerance, the error, the time of a call in ms and that of the first in s."""
-    start = time.process_time()
-    gradient(TOLERANCES[0])
-    first = time.process_time() - start
+def tuned(gradient, expected):
+    """The call at the loosest tolerance that will do, that tolerance, its error and the first call's time in s."""
+    first = timed(lambda: gradient(TOLERANCES[0]), time.process_time)
     for rtol in TOLERANCES:
         error = np.abs(np.asarray(gradient(rtol)) - expected).max() / np.abs(expected).max()
         if error <= ACCURACY:
-            return [f"{rtol:.0e}", f"{error:.0e}", fastest(lambda: gradient(rtol), time.process_time), first]
-    return ["-", "not reached", "-", first]
+            return functools.partial(gradient, rtol), f"{rtol:.0e}", f"{error:.0e}", first
+    sys.exit("WRONG: a gradient is not accurate at any tolerance")
+
+
+def medians(calls):
+    """In ms. The calls take turns, so that a change in the machine's speed meets them all."""
+    rounds = [[min(timed(call, time.process_time) for _ in range(3)) for call in calls] for _ in range(ROUNDS)]
+    return 1e3 * np.median(rounds, axis=0)
 
 
 def main():
@@ -165,8 +168,13 @@ def main():
     print(line("problem", titles), line("---", ["---", *["---:"] * 4]), sep="\n")
     for problem in (Robertson, Network):
         expected = reference(problem)
-        for name, gradient in variants(problem, options.recorded):
-            print(line(problem.name, [name, *figures(gradient, expected)]), flush=True)
+        found = {name: tuned(gradient, expected) for name, gradient in variants(problem)}
+        times = list(medians([call for call, *_ in found.values()]))
+        if options.recorded:
+            found["adjoin, recorded"] = tuned(with_adjoin(problem, problem.methods[0], "record"), expected)
+            times.append(fastest(found["adjoin, recorded"][0], time.process_time))
+        for (name, (_, rtol, error, first)), ms in zip(found.items(), times):
+            print(line(problem.name, [name, rtol, error, f"{ms:.3g}", first]), flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from adjoin.runtime.structures import stop_gradient
 FAILED, FINISHED, STOPPED, RUNNING = -1, 0, 1, 2  # SciPy's `status`
 LOOSEST = 1e-5  # a larger rtol would save little, and leave the derivatives with two digits
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0
+DAMPING = 0.04  # of Hairer and Wanner's step control, which spares rejected steps
+LANE_SHARE = 0.25  # of a derivative's error, beside that of the solution. It gathers those of all the parameters
 MOST_SWITCHES = 4  # to look at in one step. A jump that matters makes its step short, and so is nearly alone in it
 SLOPE_JUMPS = (
     f"the right-hand side {MOVING_JUMP}. For a second derivative, a kink counts too. "
@@ -37,12 +39,12 @@ class Control(Model):
     def weights(self, state: Any, change: Any, h: Any) -> Any:
         """The reciprocal of the error that each number may have. A singular derivative must not stall the solution."""
         n, weights = len(self.rtol), np.empty(len(state))
-        is_stalling = abs(h) < 1e-12 * (self.reach + abs(self.start))
+        share = 0.0 if abs(h) < 1e-12 * (self.reach + abs(self.start)) else LANE_SHARE
         for lane, i in np.ndindex(len(state) // n, n):
             k = lane * n + i
             size = max(abs(at(state, (i,))), abs(at(state, (k,))), abs(at(state, (k,)) + at(change, (k,))))
             allowed = at(self.atol, (i,)) + at(self.rtol, (i,)) * size
-            put(weights, (k,), 0.0 if lane > 0 and is_stalling else 1 / max(allowed, 1e-150))
+            put(weights, (k,), (share if lane else 1.0) / max(allowed, 1e-150))
         return weights
 
 
@@ -103,6 +105,7 @@ def chosen_mesh(stepper: Any, control: Control, initial: Any, events: Events | N
     system, state, sign = stepper.system, initial.copy(), control.sign
     terms, longest = np.zeros((stepper.term_count, system.size)), control.span / stepper.fewest_steps
     t, length, status, was_rejected = control.start, control.first_step, RUNNING, False
+    last_error = 1e-4
     times, notes, event_times, event_kinds = [t], [0.0], [t], [0]  # the last three have a filler, for their types
     if events is not None:
         gaps, counts = stop_gradient(events.gaps(t, state[: system.n].copy())), np.zeros(len(events.most))
@@ -125,6 +128,8 @@ def chosen_mesh(stepper: Any, control: Control, initial: Any, events: Events | N
         if not error <= 1:
             length, was_rejected = abs(h) * (factor if factor > LEAST_FACTOR else LEAST_FACTOR), True
             continue
+        error = max(error, 1e-4)
+        factor, last_error = factor * last_error**DAMPING * error ** (0.75 * DAMPING), error
         length, was_rejected = abs(h) * min(factor, 1.0 if was_rejected else MOST_FACTOR), False
         stepper.accept(h, terms, notes)
         times.append(end)

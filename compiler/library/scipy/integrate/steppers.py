@@ -16,6 +16,7 @@ from adjoin.compiler.library.scipy.integrate.probing import lane_count, tame
 from adjoin.runtime.structures import stop_gradient
 
 EPS = float(np.finfo(float).eps)
+FEWEST_STAGES = 96  # in a span, so that a solution at rest does not step over what wakes it
 MOST_ITERATIONS = 8
 LANE_TOLERANCE = 0.03  # of Newton's method in the derivatives' lanes, which serve only to estimate an error
 
@@ -89,13 +90,11 @@ def _sum_of_squares(vector: Any, weights: Any) -> Any:
 
 
 class Explicit(Model):
-    fewest_steps = 16  # so that a solution at rest does not step over what wakes it
-
     def __init__(self, system: System, tableau: formulas.Tableau, has_events: bool) -> None:
         self.interpolates = has_events or system.piece is not None  # otherwise step control needs only the first term
         self.system, self.last, self.error_order = system, tableau.last, tableau.error_order
         self.matrix, self.nodes, self.terms, self.errors = [table(each) for each in tableau[:4]]
-        self.term_count, self.note_size = len(self.terms), 0
+        self.term_count, self.note_size, self.fewest_steps = len(self.terms), 0, FEWEST_STAGES // self.last
         self.slopes = np.zeros((len(self.nodes), system.size))
 
     def _stages(self, slope: Any, t: Any, h: Any, y: Any, slopes: Any, first: Any, end: Any) -> None:
@@ -130,7 +129,7 @@ class Explicit(Model):
 class Radau(Model):
     """Its unknowns are the changes from the step's start to its three stages. A step's *note* keeps them."""
 
-    fewest_steps, term_count, error_order = 50, 3, 3
+    fewest_steps, term_count, error_order = FEWEST_STAGES // 3, 3, 3
 
     def __init__(self, system: System) -> None:
         self.system, self.note_size = system, 3 * system.n
