@@ -86,6 +86,7 @@ def test_second_derivatives_are_accurate_at_default_tolerances():
     [
         lambda p: si.quad(lambda x: x if x < p[1] else p[0], 0, 2)[0],
         lambda p: si.odeint(lambda y, t: -y + (t < p[1]), 1.0, [0, 2], **TIGHT)[-1, 0],
+        lambda p: si.solve_ivp(lambda t, y: 0.01 * (t < p[1]) - y, (0, 2), [1.0]).y[0, -1],
         lambda p: si.quad(lambda x: np.floor(p[0] * x), 0, 2)[0],
         lambda p: si.odeint(lambda y, t: -p[0] - 0.5 * np.sign(y - p[1]), 1.0, [0, 1], **TIGHT)[-1, 0],
         lambda p: si.quad(lambda x: p[0] * x, 0, 1, weight="cauchy", wvar=0.3)[0],
