@@ -191,7 +191,8 @@ def solve_ivp(
     found = solved(method, slope, (start, stop), initial, control, watched, None if is_dense else times)
 
     end, final = found.end, found.final
-    t_events, y_events = (None, None) if events is None else ([], [])
+    t_events: Any = None if events is None else []
+    y_events: Any = None if events is None else []
     if watched is not None:
         moments = event_times(found, watched, control.least_rtol * control.reach)
         states = found.path.rows(moments)
@@ -249,9 +250,9 @@ def odeint(
     fixed, n = constant(times), len(initial)
     if not (np.all(np.diff(fixed) >= 0) or np.all(np.diff(fixed) <= 0)):
         raise ValueError("The values in t must be monotonically increasing or monotonically decreasing.")
-    tolerances = [_tolerance(ODEINT_TOLERANCE if each is None else each, n, False) for each in (rtol, atol)]
+    rtol, atol = [_tolerance(ODEINT_TOLERANCE if each is None else each, n, False) for each in (rtol, atol)]
     limits = abs(float(h0)), float(hmax) if hmax > 0 else np.inf
-    control = Control(float(fixed[0]), float(fixed[-1]), *tolerances, *limits)
+    control = Control(float(fixed[0]), float(fixed[-1]), rtol, atol, *limits)
     found = solved("LSODA", slope, (times[0], times[-1]), initial, control, None, times)
     states, count = np.full((len(times), n), np.nan), _reached(times, control.sign, found.end, found.has_steps)
     states[0] = initial
