@@ -38,7 +38,8 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     status.next_stage("optimising")
     if request.effort.is_limited:
         operations = Footprint(function, interface.leaves).operations(function.body)
-        operations = math.inf if interface.approximates else operations  # no size tells how long a solver runs
+        # No size tells how long a solver runs. But each call of the interpreter would have it traced again.
+        operations = math.inf if interface.approximates and not interface.dynamic else operations
         request.effort.weigh(operations, site_of(request.function))
     stages = Stages(request.disabled, interface.on_device, request.memory, request.progress, Store(cache.remembered))
     mode = request.mode

@@ -168,3 +168,14 @@ def test_a_long_solution_is_checkpointed():
     rate = np.sqrt(P[0])
     expected = [-50 * P[1] * np.sin(100 * rate) / rate, np.cos(100 * rate)]
     assert_allclose(differentiate(phase, memory="64kB", backend=BACKEND).grad(P), expected, rtol=1e-4)
+
+
+def test_an_event_that_is_held_elsewhere_cannot_be_changed():
+    def marked_late(p):
+        events = [lambda t, y: y[0] - 0.5]
+        event = events[0]
+        event.terminal = True
+        return solve_ivp(lambda t, y: -y, (0, 9), p, events=events).t[-1]
+
+    with pytest.raises(AdjoinError, match="terminal"):
+        differentiate(marked_late, backend=BACKEND).grad(P)
