@@ -10,11 +10,11 @@ from typing import Any
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.base.errors import Unsupported
-from adjoin.compiler.derive.switches import piece_number
 from adjoin.compiler.frontend.arrays import view_or_copy
 from adjoin.compiler.frontend.extensions import trees
 from adjoin.compiler.frontend.extensions.effects import Effects
 from adjoin.compiler.frontend.extensions.nudges import share_of
+from adjoin.compiler.frontend.extensions.switches import piece_number
 from adjoin.compiler.frontend.python import calls
 from adjoin.compiler.frontend.state.natives import Native, native
 from adjoin.compiler.frontend.state.numba_frames import calling

@@ -13,7 +13,7 @@ from adjoin.compiler import library
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.base.spelling import attribute_step, is_name, key_text
 from adjoin.compiler.frontend.arrays import exposure
-from adjoin.compiler.frontend.python import calls, cuda, function_attributes, numba_calls, python_calls, sets
+from adjoin.compiler.frontend.python import calls, closures, cuda, numba_calls, python_calls, sets
 from adjoin.compiler.frontend.state import array_classes, control, standins, widening
 from adjoin.compiler.frontend.state.natives import Native
 from adjoin.compiler.frontend.state.numba_frames import is_typed_by_numba
@@ -254,7 +254,7 @@ def put(t: Tracer, owner: Any, name: str, value: Any) -> None:
         python_calls.apply(t, setattr, owner, name, value, guess=python_calls.UNUSED)
         return
     if isinstance(owner, Closure):
-        function_attributes.put(t, owner, name, value)
+        closures.set_attribute(t, owner, name, value)
         return
     if isinstance(owner, Array) and name == "flat":
         calls.call(t, get(t, get(t, owner, name), "__setitem__"), slice(None), value)

@@ -242,7 +242,7 @@ def probes(function: Any, examples: Index, order: int, has_kinks: bool) -> Any:
 
     The differentiated data that it captures moves with the distance too, in a fixed direction.
     `series(*args)` has its value and `order` derivatives in the distance, at zero. `tangent(*args)` is the first of
-    those with the captured data held still. `piece(distance, *args)` is as in `derive.switches`, and may be None.
+    those with the captured data held still. `piece(distance, *args)` is as in `extensions.switches`, and may be None.
     """
 
 
