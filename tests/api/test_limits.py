@@ -108,8 +108,15 @@ def test_beyond_the_limits(made, program, count, reason, line):
 )
 def test_a_function_that_grows_too_large(made, monkeypatch, text):
     monkeypatch.setattr(limits, "MOST_TRACED", 500)
+    monkeypatch.setattr(limits, "PER_LINE", 0)
     with pytest.raises(AdjoinError, match=r"^deep0.py:\d+: with its calls inlined .* passes 500 operations"):
         differentiate(made(text), backend="python").grad(X)
+
+
+def test_a_long_source_is_no_runaway(made, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_TRACED", 50)
+    f = differentiate(made("def f(x):\n" + " x = x + np.sin(x)\n" * 100 + " return x"), backend="python")
+    assert f.grad(0.0) == 2.0**100
 
 
 def test_a_derivative_that_grows_too_large(made, monkeypatch):
@@ -135,7 +142,7 @@ def test_running_out_of_stack(made, monkeypatch, text):
 
 def test_the_docs_state_the_limits():
     text = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8")
-    numbers = [value for name, value in vars(limits).items() if name.startswith(("DEEPEST", "MOST"))]
+    numbers = [value for name, value in vars(limits).items() if name.startswith(("DEEPEST", "MOST", "PER"))]
     assert [number for number in (*numbers, HIGHEST_ORDER) if f"| {number:,} |" not in text] == []
 
 
