@@ -176,11 +176,17 @@ class Net:
             found = self._plain([moved.get(k, each) for k, each in enumerate(self.arguments)])
             return pytree.vector_of([each for each in found.values() if each.dtype.kind in "fc"])
 
-        up, down = at(step), at(-step)
-        slope = (up - down) / (2 * step) if order == 1 else (up - 2 * at(0) + down) / step**2
+        def misses(step: float) -> NDArray[Any]:
+            """By how much the differences are further from the claim than they may be."""
+            up, down = at(step), at(-step)
+            slope = (up - down) / (2 * step) if order == 1 else (up - 2 * at(0) + down) / step**2
+            slack = 30 * tolerance * abs(claim).max() + 100 * self.epsilon * abs(up).max() / step**order
+            return np.fmax(abs(slope - claim) - slack, 0)
+
         claim = _along(request, derivative, direction, pytree.unflatten(point, direction))
-        slack = 30 * tolerance * abs(claim).max() + 100 * self.epsilon * abs(up).max() / step**order
-        return not (abs(slope - claim) > slack).any()
+        first = misses(step)
+        # Where the claim is zero, nothing gives a scale. But the differences' own error falls with their step.
+        return not first.any() or bool((misses(step / 4) <= first / 10).all())
 
 
 def _along(request: Request, derivative: Any, direction: NDArray[Any], parts: Any) -> NDArray[Any]:

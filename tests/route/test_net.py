@@ -11,7 +11,7 @@ from checks import BACKEND
 
 import adjoin
 from adjoin import AdjoinError, differentiate
-from adjoin.compiler.driver import dispatch
+from adjoin.compiler.driver import dispatch, generate
 from adjoin.compiler.frontend.trace import load_functions
 from adjoin.compiler.library.base import registry
 from adjoin.compiler.route import deadline, net
@@ -162,3 +162,10 @@ def test_a_numba_function_is_not_compiled_for_the_comparison():
     assert adjoin.value_and_grad(square, backend=BACKEND)(3.0) == (9.0, 6.0)
     assert not square.signatures
     assert square(3.0) == 9.0
+
+
+def test_a_stationary_point_compiles_nothing_more(monkeypatch):
+    made, blueprint = [], generate.blueprint
+    monkeypatch.setattr(generate, "blueprint", lambda *args: made.append(args) or blueprint(*args))
+    assert differentiate(lambda x: x**3 - x**5, backend="cpu").grad(0.0) == 0
+    assert len(made) == 1
