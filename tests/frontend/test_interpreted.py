@@ -275,7 +275,7 @@ def grown(x):
 
 
 def in_a_sets_order(x):
-    for k in {16, 1, 8, 3}:
+    for k in set([16, 1, 8, 3]):  # the order of a literal depends on whether its module came from a .pyc
         x = np.sin(x) + k
     return x
 
