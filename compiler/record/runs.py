@@ -114,7 +114,11 @@ def _run(tape: Recording, function: Callable[..., Sequence[Any]], points: Sequen
     run.start = len(tape.entries)
     for point, node in zip(points, run.inputs):
         copies.append(operations.fresh(tape, point, node))
-    run.values = function(*copies)
+    tape.running.append(run.inputs)
+    try:
+        run.values = function(*copies)
+    finally:
+        tape.running.pop()
     run.outputs = [tape.node(bare(x)) if is_inexact(x) else None for x in run.values]
     run.stop = len(tape.entries)
     return run

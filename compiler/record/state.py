@@ -22,6 +22,7 @@ class Recording(Tape):
         self.backend, self.reverses = backend, reverses
         self.edges = Edges()
         self.inputs: dict[int, Any] = {}  # the value of each node that a derivative is taken in
+        self.running: list[list[int]] = []  # the inputs of each derivative that is being taken, outermost first
         self.inner: list[range] = []  # the stretches of the derivatives that the function takes itself
         # By id, each callable and what is called in its place; by class and name, how an attribute is reached.
         self.callees: dict[int, tuple[Any, Any]] = {}

@@ -97,6 +97,30 @@ def test_what_has_no_fixed_rule_is_refused(function):
         differentiate(function, backend="record").grad(P)
 
 
+def test_a_second_derivative_is_refused_only_at_a_kink_that_moves():
+    def drained(p):
+        return si.solve_ivp(lambda t, y: -1 - p[0] * np.maximum(y - p[1], 0), (0, 1), [1.0]).y[0, -1]
+
+    def area(p):
+        return si.quad(lambda x: p[0] * abs(x - p[1]), 0, 2)[0]
+
+    def ended(p):
+        return si.solve_ivp(lambda t, y: p[0] * abs(t - p[1]), (0, p[1]), [1.0]).y[0, -1]
+
+    def forced(p):
+        return si.odeint(lambda y, t: p[0] * p[1] * abs(t - 0.9) + max(y[0] - 9 * p[1], 0), 0.0, [0, 2])[-1, 0]
+
+    def exact(p):
+        return np.log(1 + p[0] * (1 - p[1])) / p[0] + p[1] - 1
+
+    for function in (drained, area, ended):
+        with pytest.raises(AdjoinError, match=r"test_integrate.py:\d+: .* a kink that moves"):
+            differentiate(function, backend="record").hessian(P)
+    found, expected = (differentiate(function, backend="record").grad(P) for function in (drained, exact))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(differentiate(forced, backend="record").hessian(P), [[0, 1.01], [1.01, 0]], atol=1e-5)
+
+
 def test_an_empty_span_has_a_second_derivative_in_its_end():
     f = differentiate(lambda end: si.solve_ivp(lambda t, y: -3 * y, (0, end), [1.0]).y[0, -1], backend="record")
     assert (f.grad(0.0), f.hessian(0.0)) == pytest.approx((-3, 9))

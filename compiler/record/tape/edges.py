@@ -126,7 +126,7 @@ def changes(tape: Tape, inputs: dict[int, Any], nodes: Sequence[Node]) -> dict[N
     """How far these nodes move when the inputs do, a little. Those that stay may be left out."""
     sweep = Sweep(tape.entries, careful=True, is_recorded=False)
     stop = max((node + 1 for node in nodes if node is not None), default=0)
-    moves = {node: _move(np.asarray(value), k) for k, (node, value) in enumerate(inputs.items())}
+    moves = {node: move(np.asarray(value), k) for k, (node, value) in enumerate(inputs.items())}
     with np.errstate(all="ignore"):
         sweep.forward(schedule(tape.entries, 0, stop, nodes), moves)
     return sweep.derivatives
@@ -136,7 +136,7 @@ def _is_tracked(tape: Tape, x: Any) -> bool:
     return tape.holds(x) if type(x) is np.ndarray else id(x) in tape.numbers
 
 
-def _move(x: Any, seed: int) -> Any:
+def move(x: Any, seed: int) -> Any:
     size = abs(x)
     return (_direction(x.shape, x.dtype.kind == "c", seed) * np.where((size > 0) & (size < np.inf), size, 1))[()]
 

@@ -29,6 +29,7 @@ from adjoin.compiler.record import implicit
 from adjoin.compiler.record.callbacks import Solve, arguments, lost
 from adjoin.compiler.record.equations import constant
 from adjoin.compiler.record.implicit import Function, Root, flat, shaped
+from adjoin.compiler.record.kinks import has_moving_kink
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import renewed
 from adjoin.compiler.record.registry import stands_in, unread
@@ -42,6 +43,7 @@ RESOLVED = 1e-4  # for an estimate of the error by a rule of much lower order
 JUMP = 1e-5  # beside an earlier step
 SHORT = 0.1  # beside the longest step
 CURE = "Split the range where the function is not smooth, or tighten the tolerances."
+MARGIN = 1e-4  # of a range, at each end, where an integrand may be singular
 
 
 @unread
@@ -75,6 +77,12 @@ def _confirm_jumps(mesh: Any, is_certain: bool = False) -> None:
 
 def _unsettled(solve: Solve, value: Any) -> Any:
     return lost(value, f"the result depends on {solve.name}, whose derivative cannot be found accurately", CURE)
+
+
+@unread
+def _refuse_kink(solve: Solve, cure: str) -> None:
+    reason = f"the function given to {solve.name} has a kink that moves with differentiated data"
+    ACTIVE.tape.refuse(f"{reason}, so only its first derivative can be found", cure)
 
 
 def _extra(args: Any) -> tuple[Any, ...]:
@@ -122,6 +130,16 @@ def _panels(function: Function, low: Any, high: Any, seen: Any) -> tuple[int, An
     return None
 
 
+def _has_kink(function: Function, low: Any, high: Any, power: int, edges: Any) -> bool:
+    """One that moves beside the rule's nodes. With a `power` of 1, those inside stay when the limits move."""
+    margin = MARGIN ** (1 / power)
+    inner = edges[1:-1] + 0.0137 * np.diff(edges)[1:]  # a round number may be a removable singularity
+    mesh = np.clip(np.concatenate([[0], inner, [1]]), margin, 1 - 1.1 * margin)
+    if power == 1:
+        low, high = float(constant(low)), float(constant(high))
+    return has_moving_kink(_piece(function, low, high, power), mesh)
+
+
 def _by_panels(solve: Solve, function: Function, low: Any, high: Any, seen: Any) -> Any:
     start, stop = float(constant(low)), float(constant(high))
     found = (1, np.arange(2.0)) if start == stop else solve.aside(_panels, function, start, stop, seen)
@@ -141,6 +159,8 @@ def _by_panels(solve: Solve, function: Function, low: Any, high: Any, seen: Any)
         samples = np.array(parts).reshape(len(parts), NODES.size, -1)
         # At a singular end, the derivatives in the limit and in the integrand converge only when they are added.
         if power > 1 or _is_resolved(position, samples, NULL_RULES @ samples):
+            if _has_kink(function, low, high, power, edges):
+                _refuse_kink(solve, "Give the place of the kink in `points`, or split the range there.")
             return np.sum(WEIGHTS @ samples, 0)
         edges = np.interp(np.arange(2 * edges.size - 1) / 2, np.arange(edges.size), edges)
     return None
@@ -292,6 +312,8 @@ def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: An
                 return None
             mesh, path = steps[0], _implicit(slope, start, y, *steps)
         if path is not None and plain(lambda: (abs(path(times) - states) <= allowed).all()):
+            if has_moving_kink(lambda t: slope(t, path(t)), mesh, path):
+                _refuse_kink(solve, "Stop there, with t_span or a terminal event, and go on with the other formula.")
             path.has_jump = solve.aside(_has_jump, slope, path, mesh, scale)
             _confirm_jumps(mesh, path.has_jump)
             return path
