@@ -216,7 +216,7 @@ def _is_simulation(op: Op, memory: Memory) -> bool:
     if not isinstance(op, Loop) or not any(x.repeats for x in op.body.walk()):
         return False
     numbers = {param for param in op.body.params if param.type.inexact and not param.type.is_array}
-    inner = (each for x in op.body.ops if x.repeats for each in x.body.walk())
+    inner = (each for x in op.body.ops if x.repeats for each in (x.body if x.blocks else x).walk())
     return any(arg in numbers for each in inner for arg in each.args) or not commutes(op, memory)
 
 
