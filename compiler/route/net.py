@@ -181,7 +181,7 @@ class Net:
             up, down = at(step), at(-step)
             slope = (up - down) / (2 * step) if order == 1 else (up - 2 * at(0) + down) / step**2
             slack = 30 * tolerance * abs(claim).max() + 100 * self.epsilon * abs(up).max() / step**order
-            return np.fmax(abs(slope - claim) - slack, 0)
+            return np.asarray(np.fmax(abs(slope - claim) - slack, 0))
 
         claim = _along(request, derivative, direction, pytree.unflatten(point, direction))
         first = misses(step)
