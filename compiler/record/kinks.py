@@ -2,8 +2,11 @@
 
 Where a function is continuous, its tangent jumps only at such a kink. So the search needs no knowledge of what made it.
 It assumes that the mesh resolves the rest of the function, and leaves jumps of the function itself to the caller.
+The same search finds where a mesh needs points because only the derivatives jump, as at a dose that is still zero.
 """
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +24,8 @@ STENCIL = np.array([1, -8, 28, -56, 70, -56, 28, -8, 1])  # an eighth difference
 HALVINGS = 24
 LEAST = 1e-4  # beside the function's size
 NOISE = 1e-12
+BRACKET = 1e-9  # around a jump, beside the whole span
+MOST_POINTS, POINTS_PER_STEP = 5000, 100  # of a search, since noise jumps everywhere
 ALONE = 1e3  # a jump beside the changes next to it
 
 
@@ -101,23 +106,81 @@ def _sizes(lanes: Any) -> Any:
     return np.where(np.isfinite(lanes), abs(lanes), 0).max(1)
 
 
-@unread
-def has_moving_kink(function: Function, mesh: Any, integral: Function | None = None) -> bool:
-    """Whether one matters: it moves with the inputs of two derivatives, or of three if it is a kink of the slope."""
-    tape, edges, mesh = ACTIVE.tape, ACTIVE.tape.edges, np.unique(mesh)
-    if len(tape.running) < 2 or mesh.size < 2:
-        return False
+@contextlib.contextmanager
+def _probing() -> Iterator[None]:
+    """For calls on which the result does not depend."""
+    edges = ACTIVE.tape.edges
     count, branch = len(edges.found), edges.branch
     try:
         with np.errstate(all="ignore"):
-            for order in range(2, len(tape.running) + 1):
-                spare = len(tape.running) - order
-                for inputs in reversed(tape.running):
-                    spare -= not _has_kink(_Lanes(inputs), function, integral, mesh, order)
-                    if spare < 0:
-                        break
-                else:
-                    return True
-        return False
-    finally:  # the result depends on none of these calls
+            yield
+    finally:
         edges.found[count:], edges.branch = [], branch
+
+
+@unread
+def has_moving_kink(function: Function, mesh: Any, integral: Function | None = None) -> bool:
+    """Whether one matters: it moves with the inputs of two derivatives, or of three if it is a kink of the slope."""
+    tape, mesh = ACTIVE.tape, np.unique(mesh)
+    if len(tape.running) < 2 or mesh.size < 2:
+        return False
+    with _probing():
+        for order in range(2, len(tape.running) + 1):
+            spare = len(tape.running) - order
+            for inputs in reversed(tape.running):
+                spare -= not _has_kink(_Lanes(inputs), function, integral, mesh, order)
+                if spare < 0:
+                    break
+            else:
+                return True
+    return False
+
+
+def _partials(slope: Callable[[float, Any], Any], path: Function, old: int, t: float) -> dict[Any, Any]:
+    """Of a random sum of the slope's elements, in the state and in each of the first `old` nodes."""
+    tape, state = ACTIVE.tape, callee(_vector)(path, t)
+    state_node, start = tape.node(state), len(tape.entries)
+    try:
+        value = callee(_vector)(functools.partial(slope, t), state)
+    except ArithmeticError:
+        return {}
+    sweep = Sweep(tape.entries, careful=True, is_recorded=False)
+    if (node := tape.node(value)) is not None:
+        sweep.add(node, np.random.default_rng(0).uniform(1, 2, value.shape))
+        plain(sweep.reverse, start, len(tape.entries))
+    found = {"state": sweep.derivatives.pop(state_node)} if state_node in sweep.derivatives else {}
+    return found | {k: x for k, x in sweep.derivatives.items() if k in range(old) and not isinstance(x, dict)}
+
+
+def _finest(is_rough: Callable[[Any], Any], low: float, high: float, least: float) -> list[float]:
+    """The ends of each rough bracket that has no rough half, or is no wider than `least`."""
+    if not is_rough(points := _points(low, high)):
+        return []
+    middle = points[STENCIL.size // 2].item()
+    halves = [(low, middle), (middle, high)] if high - low > least else []
+    return [t for start, stop in halves for t in _finest(is_rough, start, stop, least)] or [low, high]
+
+
+@unread
+def breaks_of_partials(slope: Callable[[float, Any], Any], path: Function, mesh: Any) -> list[float] | None:
+    """The times that the mesh lacks around each jump or kink of the slope's partial derivatives. None if too many."""
+    partials = functools.cache(functools.partial(_partials, slope, path, len(ACTIVE.tape.entries)))
+    steps, bracket = list(itertools.pairwise(np.unique(mesh).tolist())), BRACKET * np.ptp(mesh)
+    sizes: dict[Any, Any] = {}
+
+    def is_spent() -> bool:
+        return partials.cache_info().currsize > MOST_POINTS + POINTS_PER_STEP * len(steps)
+
+    def is_rough(points: Any) -> Any:
+        rows = [] if is_spent() else [partials(t) for t in points.tolist()]
+        found = np.False_
+        for key in {key for row in rows for key in row}:
+            values = np.reshape(np.broadcast_arrays(*[row.get(key, 0.0) for row in rows]), (len(rows), -1))
+            size = sizes[key] = np.maximum(sizes.get(key, 0.0), _sizes(values[None])[0])
+            found |= (abs(STENCIL @ values) > LEAST * size + NOISE * size.max(initial=0)).any()
+        return found
+
+    with _probing():
+        rough = [step for step in steps if step[1] - step[0] > bracket and is_rough(_points(*step))]
+        times = {t for low, high in rough for t in _finest(is_rough, low, high, bracket)}
+    return None if is_spent() else sorted(times - set(mesh.tolist()))

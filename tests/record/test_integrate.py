@@ -67,6 +67,25 @@ def test_a_stiff_equation_against_its_solution():
     np.testing.assert_allclose(differentiate(final, backend="record").grad(P), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("method, rate", [("RK45", 0.1), ("BDF", 1e4)])
+def test_a_dose_of_zero_has_its_derivative(method, rate):
+    def slope(t, y, dose):
+        return [(dose if t < 1.3 else 0.0) - rate * y[0], rate * y[0]]
+
+    def absorbed(dose):
+        return si.solve_ivp(slope, (0, 4), [1.0, 0.0], method, args=(dose,)).y[1, -1]
+
+    expected = 1.3 - (np.exp(-2.7 * rate) - np.exp(-4 * rate)) / rate
+    assert differentiate(absorbed, backend="record").grad(0.0) == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_rate_that_jumps_while_the_state_is_at_rest():
+    def final(start):
+        return si.solve_ivp(lambda t, y: (0.2 if t < 1.3 else -0.1) * y, (4, 0), [start]).y[0, -1]
+
+    assert differentiate(final, backend="record").grad(0.0) == pytest.approx(np.exp(0.27 - 0.26), rel=1e-6)
+
+
 def test_second_derivatives_are_accurate_at_default_tolerances():
     def decayed(p):
         return si.solve_ivp(lambda t, y: -p[0] * y, (0, p[1]), [1.0]).y[0, -1]
@@ -117,7 +136,7 @@ def test_a_second_derivative_is_refused_only_at_a_kink_that_moves():
         with pytest.raises(AdjoinError, match=r"test_integrate.py:\d+: .* a kink that moves"):
             differentiate(function, backend="record").hessian(P)
     found, expected = (differentiate(function, backend="record").grad(P) for function in (drained, exact))
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
     np.testing.assert_allclose(differentiate(forced, backend="record").hessian(P), [[0, 1.01], [1.01, 0]], atol=1e-5)
 
 

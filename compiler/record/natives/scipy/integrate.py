@@ -29,7 +29,7 @@ from adjoin.compiler.record import implicit
 from adjoin.compiler.record.callbacks import Solve, arguments, lost
 from adjoin.compiler.record.equations import constant
 from adjoin.compiler.record.implicit import Function, Root, flat, shaped
-from adjoin.compiler.record.kinks import has_moving_kink
+from adjoin.compiler.record.kinks import breaks_of_partials, has_moving_kink
 from adjoin.compiler.record.natives.numpy.arrays import graft
 from adjoin.compiler.record.operations import renewed
 from adjoin.compiler.record.registry import stands_in, unread
@@ -212,7 +212,7 @@ MOST_EXPLICIT_STEPS = 400  # in a problem that may be stiff
 class Path:
     """A piecewise polynomial. `times` are constants, and `start` is the first of them with its derivative."""
 
-    has_jump = False
+    has_jump, is_resolved = False, True
 
     def __init__(self, times: Any, start: Any, states: Any, terms: Any) -> None:
         self.sign, self.inner = np.sign(times[-1] - times[0]), times[1:-1]
@@ -225,7 +225,7 @@ class Path:
         return self.states[k] + np.sum(basis(s, self.terms.shape[1])[..., None] * self.terms[k], -2)
 
 
-def _explicit(slope: Slope, times: Any, start: Any, y: Any) -> Path | None:
+def _explicit(slope: Slope, times: Any, start: Any, y: Any) -> Path:
     position, states, terms, errors = _position(), [y], [], []
     weights, nodes = DOP853.matrix, DOP853.nodes.tolist()
     last = slope(start, y.copy())
@@ -239,7 +239,8 @@ def _explicit(slope: Slope, times: Any, start: Any, y: Any) -> Path | None:
         states.append(y := y + terms[-1][0])
         last = stages[DOP853.last]
     path = Path(times, start, np.array(states), np.array(terms))
-    return path if _is_resolved(position, path.states[1:], np.array(errors)) else None
+    path.is_resolved = _is_resolved(position, path.states[1:], np.array(errors))
+    return path
 
 
 def _collocation(slope: Slope, t: Any, h: Any, y: Any, z: Any) -> Any:
@@ -248,17 +249,19 @@ def _collocation(slope: Slope, t: Any, h: Any, y: Any, z: Any) -> Any:
     return (stages - y - h * (RADAU_MATRIX @ slopes)).ravel()
 
 
-def _stiff_steps(slope: Slope, span: Any, y: Any, options: dict[str, Any]) -> tuple[Any, list[Root]] | None:
-    found, roots = integrate.solve_ivp(slope, span, y, "Radau", dense_output=True, **options), []
-    if not found.success:
-        return None
-    for t, h, state, dense in zip(found.t, np.diff(found.t), found.y.T, found.sol.interpolants):
-        roots.append(Root(functools.partial(_collocation, slope, t, h, state), dense(t + h * RADAU_NODES).T.ravel()))
-    return found.t, roots
+def _stiff_steps(slope: Slope, span: Any, y: Any, options: dict[str, Any]) -> Any:
+    return integrate.solve_ivp(slope, span, y, "Radau", dense_output=True, **options)
 
 
-def _implicit(slope: Slope, start: Any, y: Any, times: Any, roots: list[Root]) -> Path:
-    states, terms = [y], []
+def _stages(slope: Slope, times: Any, dense: Any) -> list[Root]:
+    return [
+        Root(functools.partial(_collocation, slope, t, h, dense(t)), dense(t + h * RADAU_NODES).T.ravel())
+        for t, h in zip(times, np.diff(times))
+    ]
+
+
+def _implicit(solve: Solve, dense: Any, slope: Slope, times: Any, start: Any, y: Any) -> Path:
+    states, terms, roots = [y], [], solve.aside(_stages, slope, times, dense)
     for (t, end), root in zip(itertools.pairwise([start, *times[1:].tolist()]), roots):
         root.residual = functools.partial(_collocation, slope, t, end - t, y)
         stages = root.solution().reshape(3, -1)
@@ -305,13 +308,16 @@ def _path(solve: Solve, slope: Slope, start: Any, y: Any, times: Any, states: An
         options = {"rtol": tolerance, "atol": tolerance * np.where(scale > 0, 1e-2 * scale, 1), "max_step": longest}
         most = MOST_EXPLICIT_STEPS * 2**refinement + length / longest if given["may_be_stiff"] else 1e6
         if (mesh := solve.aside(_explicit_steps, slope, span, initial, options, most)) is not None:
-            path = _explicit(slope, mesh, start, y)
+            rule: Any = _explicit
         else:
             options |= {"rtol": 100 * tolerance, "atol": 100 * options["atol"], "max_step": min(longest, length / 50)}
-            if (steps := solve.aside(_stiff_steps, slope, span, initial, options)) is None:
+            if not (found := solve.aside(_stiff_steps, slope, span, initial, options)).success:
                 return None
-            mesh, path = steps[0], _implicit(slope, start, y, *steps)
-        if path is not None and plain(lambda: (abs(path(times) - states) <= allowed).all()):
+            mesh, rule = found.t, functools.partial(_implicit, solve, found.sol)
+        path = rule(slope, mesh, start, y)
+        if breaks := breaks_of_partials(slope, path, mesh):
+            path = rule(slope, np.union1d(mesh, breaks)[:: int(path.sign)], start, y)
+        if breaks is not None and path.is_resolved and plain(lambda: (abs(path(times) - states) <= allowed).all()):
             if has_moving_kink(lambda t: slope(t, path(t)), mesh, path):
                 _refuse_kink(solve, "Stop there, with t_span or a terminal event, and go on with the other formula.")
             path.has_jump = solve.aside(_has_jump, slope, path, mesh, scale)
