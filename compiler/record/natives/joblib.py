@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-import joblib  # type: ignore[import-untyped]
+import joblib
 
 from adjoin.compiler.record.python.calls import callee
 from adjoin.compiler.record.python.iteration import iterate
