@@ -32,8 +32,11 @@ from adjoin.compiler.ir.subroutines import Invoke, Subroutine, Versions
 from adjoin.compiler.ir.types import FLOAT, INT, Type
 
 MOST_COUNTS = 4  # of one kind; lines beyond that share them, as do those of an innermost subroutine
-# Below these relative gaps, rounding spoils a first and a higher derivative.
-FIRST_GAP, HIGHER_GAP = 1e-8, 1e-5
+
+
+def least_gap(order: int) -> float:
+    """Below this relative gap, rounding spoils a derivative, since each order divides by the gap once more."""
+    return {1: 1e-8, 2: 1e-5}.get(order, 1e-12 ** (1 / order))
 
 
 @dataclass
@@ -179,7 +182,7 @@ class _Counter(Rewriter):
 
         def of_matrix(stack: list[Value]) -> Value:
             size = _total(b, [count], lambda index: distance(stack, index[0], None), FLOAT)
-            share = constant(FIRST_GAP if self.order == 1 else HIGHER_GAP, FLOAT)
+            share = constant(least_gap(self.order), FLOAT)
             least = b.apply("div", b.apply("mul", share, size), b.cast(count, FLOAT))
 
             def small(i: Value, j: Value | None) -> Value:

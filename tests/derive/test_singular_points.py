@@ -183,6 +183,20 @@ def test_compiled_code_counts_its_events(row):
     check(*row, wrt=(0,), backend="cpu", higher=False)
 
 
+@pytest.mark.parametrize("gap", [1e-2, 1e-4, 2e-5])
+def test_a_fourth_derivative_at_close_eigenvalues_is_right_or_refused(gap):
+    def squared(a):
+        w, v = np.linalg.eigh(a + a.T)
+        return ((v * w**2) @ v.T)[1, 2]
+
+    try:
+        found = differentiate(squared).taylor((np.diag([1.5, 0.8, 0.8 + gap]),), normal(3, 3), 4)
+    except adjoin.AdjoinError as error:
+        assert gap < 1e-3 and "coincide" in str(error)
+    else:
+        np.testing.assert_allclose(found[3:], 0, atol=1e-3)
+
+
 def test_every_mode_takes_the_limit():
     f, x, a = derivable(skips_zeros), np.array([1.0, 0.0, 2.0]), normal(3, 3)
     np.testing.assert_allclose(f.hessian(x, a), 2 * a.T @ a, atol=1e-9)
