@@ -13,6 +13,7 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE / "workloads"), str(HERE / "peers"), str(HERE.parent / "tests" / "corpus")]
 SECONDS, FEWEST_CALLS = 0.7, 5
+JAX_MODULES = ["jax_peer"]
 
 
 def fastest(run, clock=time.perf_counter):
@@ -46,10 +47,10 @@ def timed(run, clock=time.perf_counter):
 
 
 def compile_plain(workload):
-    """The objective under `numba.njit`, with the helpers that it calls; or as it is, if it uses Numba itself."""
+    """The objective under `numba.njit`, with the helpers that it calls; or as it is, if Numba cannot take that."""
     import numba
 
-    for name, value in () if getattr(workload, "USES_NUMBA", False) else vars(workload).items():
+    for name, value in vars(workload).items() if getattr(workload, "NUMBA_COMPILES_IT", True) else ():
         if inspect.isfunction(value) and name != "inputs":
             setattr(workload, name, numba.njit(value))
     return workload.objective
@@ -73,7 +74,9 @@ def variants(tool, name, workload):
         }
     import jax_peer
 
-    forms = jax_peer.VARIANTS.get(name, {})
+    forms = {}
+    for module in JAX_MODULES:
+        forms |= importlib.import_module(module).VARIANTS.get(name, {})
     return {form: lambda inputs, form=form: jax_peer.gradient(forms[form], inputs, workload.WRT) for form in forms}
 
 

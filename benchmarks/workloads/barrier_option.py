@@ -4,7 +4,7 @@ import numpy as np
 from heston_barrier import Heston, price
 
 WRT = ("market",)
-USES_NUMBA = True
+NUMBA_COMPILES_IT = False
 
 
 def objective(market, normals) -> float:

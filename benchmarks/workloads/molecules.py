@@ -4,7 +4,7 @@ import numpy as np
 from lennard_jones_cells import mean_pressure
 
 WRT = ("pos", "vel")
-USES_NUMBA = True
+NUMBA_COMPILES_IT = False
 
 
 def objective(pos, vel, box, steps) -> float:

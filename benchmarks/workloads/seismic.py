@@ -4,7 +4,7 @@ import numpy as np
 from acoustic_waveform_misfit import ricker, waveform_misfit
 
 WRT = ("velocity",)
-USES_NUMBA = True
+NUMBA_COMPILES_IT = False
 
 
 def objective(velocity, wavelet, sources, receivers, data) -> float:
