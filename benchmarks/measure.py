@@ -13,7 +13,7 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE / "workloads"), str(HERE / "peers"), str(HERE.parent / "tests" / "corpus")]
 SECONDS, FEWEST_CALLS = 0.7, 5
-JAX_MODULES = ["jax_peer", "jax_histograms"]
+JAX_MODULES = ["jax_peer", "jax_histograms", "jax_products"]
 
 
 def fastest(run, clock=time.perf_counter):
