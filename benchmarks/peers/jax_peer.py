@@ -226,6 +226,17 @@ def lstm(weight, bias, w_in, w_out, b_out, hidden0, cell0, seq, remat=False):
     return -jnp.mean(seq[1:] * (out - lognorm))
 
 
+def limited_diffusion(field, coefficient, target, remat=False):
+    def smooth(field, coefficient):
+        laplacian = 4.0 * field[1:-1, 1:-1] - (field[2:, 1:-1] + field[:-2, 1:-1] + field[1:-1, 2:] + field[1:-1, :-2])
+        raw_x, raw_y = jnp.diff(laplacian[:, 1:-1], axis=0), jnp.diff(laplacian[1:-1], axis=1)
+        flux_x = jnp.where(raw_x * jnp.diff(field[1:-1, 2:-2], axis=0) > 0, 0.0, raw_x)
+        flux_y = jnp.where(raw_y * jnp.diff(field[2:-2, 1:-1], axis=1) > 0, 0.0, raw_y)
+        return field[2:-2, 2:-2] - coefficient * (jnp.diff(flux_x, axis=0) + jnp.diff(flux_y, axis=1))
+
+    return jnp.sum(((jax.checkpoint(smooth) if remat else smooth)(field, coefficient) - target) ** 2)
+
+
 VARIANTS = {
     "rosenbrock": {"slices": rosenbrock},
     "logsumexp": {"builtin": logsumexp},
@@ -242,6 +253,7 @@ VARIANTS = {
     "mlp": {"matmul": mlp},
     "seidel": {"nested": seidel, "nested-remat": partial(seidel, remat=True), "wavefront": seidel_wavefront},
     "lstm": {"scan": lstm, "remat": partial(lstm, remat=True)},
+    "limited_diffusion": {"slices": limited_diffusion, "remat": partial(limited_diffusion, remat=True)},
 }
 
 

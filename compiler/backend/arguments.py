@@ -115,7 +115,7 @@ class Arguments:
                 lines.append(self.call("unchanged", leaf.origin.path, path, source))
             lines.append(f"{leaf.name} = {self.conversion(leaf, source, path)}")
         if interface.assumed and fallback:
-            differ = " or ".join(condition.replace(" == ", " != ") for condition in interface.assumed)
+            differ = " or ".join(each.replace(" == ", " != ").replace(" >= ", " < ") for each in interface.assumed)
             lines.append(Suite(f"if {differ}:", [f"return {fallback}(*{given})"]))
         sized = [leaf.name for leaf in self.leaves if leaf.type.is_array]
         if interface.small and sized and not self.standalone:

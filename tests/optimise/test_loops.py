@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import check, normal, positive
+from checks import BACKEND, check, normal, positive
 
 from adjoin import differentiate
 
@@ -188,3 +188,20 @@ def test_half_powers(backend):
     value, slope = powers.jvp((x,), np.ones(len(x)))
     np.testing.assert_allclose(value, powers(x), rtol=1e-15)
     np.testing.assert_allclose(slope, [1.5 * x**0.5, -0.5 * x**-1.5, -2.5 * x**-3.5], rtol=1e-15)
+
+
+def windows(x, y, start, stop):
+    total = np.sum(x[start:stop] ** 2) + np.sum(np.sin(x[-2:]))
+    for i in range(len(y)):
+        total += np.sum(x[:i] ** 3) + np.sum(x[i : i + 2] * y[i]) + np.sum(x[i:] * y[i:])
+    return total
+
+
+def test_slices_that_fit_in_the_first_call_may_not_in_a_later_one():
+    f = differentiate(windows, wrt=(0, 1), backend=BACKEND)
+    for sizes, start, stop in [((5, 5), 1, 3), ((5, 5), 1, 9), ((5, 5), -3, -1), ((1, 1), 0, 1), ((4, 1), 6, 2)]:
+        x, y = (normal(size, seed=k) for k, size in enumerate(sizes))
+        value, (d_x, _) = f.value_and_grad(x, y, start, stop)
+        ends = [windows(x * (1 + step), y, start, stop) for step in (1e-6, -1e-6)]
+        assert value == pytest.approx(windows(x, y, start, stop))
+        assert d_x @ x == pytest.approx((ends[0] - ends[1]) / 2e-6)

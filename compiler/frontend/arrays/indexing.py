@@ -52,8 +52,11 @@ def span(t: Tracer, cut: slice, extent: Value) -> tuple[Value, Value, Value]:
         """Clamped on one side only: past the other, the slice is empty anyway."""
         if given is None:
             return b.linear(default)
-        wrapped = b.apply("wrap", t.integer(given), extent)
-        return b.apply(inward, wrapped, b.linear(default))
+        index = t.integer(given)
+        if not t.extents.is_never_negative(affine(index)):
+            index = b.apply("wrap", index, extent)
+        room = affine(index) - default if inward == "max" else default - affine(index)
+        return index if t.extents.is_never_negative(room) else b.apply(inward, index, b.linear(default))
 
     size = affine(extent)
     if backward:

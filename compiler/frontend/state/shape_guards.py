@@ -1,8 +1,8 @@
 """What is taken for granted about the sizes of the arguments.
 
-Whether two extents are equal or one of them is 1 is known only at run time, and code that allows for both is slow.
-Where both follow from the arguments' shapes, a speculative trace assumes that they relate as they do in the example.
-The entry function tests that before anything runs, and other arguments get other code.
+Whether two extents are equal or one of them is 1 is known only at run time, and code that allows for both is slow. So
+is whether a slice reaches past its array. Where the answer follows from the arguments, a speculative trace assumes that
+it is as in the example. The entry function tests that before anything runs, and other arguments get other code.
 """
 
 import sys
@@ -17,6 +17,7 @@ from adjoin.compiler.ir.rewrite import Rewriter, equate
 from adjoin.compiler.ir.types import BOOL, INT
 
 WIDEST_POINT, FEWEST_POINTS = 4, 64
+MOST_BOUNDS = 5  # that are put in place of loop indices, one after another
 SPELLINGS = {"mul": "({} * {})", "max": "({0} if {0} > {1} else {1})", "min": "({0} if {0} < {1} else {1})"}
 SPELLINGS |= {name: f"({{}} {PRIMITIVES[name].spelling} {{}})" for name in "lt le gt ge eq ne and or".split()}
 SPELLINGS["not"] = "(not {})"
@@ -27,6 +28,7 @@ class Extents:
         self.b, self.inputs, self.speculative = builder, inputs, speculative
         inputs.notice = self._notice
         self.equal: dict[Value, Affine] = {}  # each symbol that is taken to be a form of the others
+        self._least: dict[Affine, int] = {}  # forms of symbols, each with what it is taken to be at least
 
     def _notice(self, array: Value, shape: tuple[int, ...]) -> None:
         """Many rows of a few numbers are points or the like. With their width a constant, a row needs no memory."""
@@ -105,9 +107,12 @@ class Extents:
         first, second = self.resolve(first), self.resolve(second)
         if first is second or first.type is not INT:
             return first is second
-        if not (self.speculative or needed) or self.hint(first) is None or self.hint(first) != self.hint(second):
+        if not (self.speculative or needed) or self.hint(first) != self.hint(second):
             return False
+        # Slices such as a[i:] and b[i:] have no length in the example, but the gap between them has.
+        is_moving = self.hint(first) is None
         gap = _unclamped(first) - _unclamped(second)
+        gap = self._resolved(gap) if is_moving else gap
         found = self._evaluate(gap)
         if found is None or found[1] or not gap.terms:
             return gap.constant == 0
@@ -123,8 +128,48 @@ class Extents:
                 interface = self.inputs.interface
                 (interface.fixed if needed else interface.assumed).append(f"{symbol[0]} == {text[0]}")
                 self.equal[atom] = solution
-                return self.resolve(first) is self.resolve(second)
+                return is_moving or self.resolve(first) is self.resolve(second)
         return False
+
+    def _resolved(self, form: Affine) -> Affine:
+        return sum((affine(self.resolve(atom)) * factor for atom, factor in form.terms), Affine((), form.offset))
+
+    def is_never_negative(self, form: Affine) -> bool:
+        """Whether that is known, or is from now on taken to be so in every iteration of the loops around."""
+        form = self._resolved(form)
+        if self.b.proves(form):
+            return True
+        lowest = self._lowest(form, MOST_BOUNDS) if self.speculative else None
+        if lowest is not None and lowest.terms and not self.b.proves(lowest):
+            self._assume(lowest)
+        return lowest is not None
+
+    def _lowest(self, form: Affine, steps: int) -> Affine | None:
+        """A form of the symbols that is not negative in the example. Wherever it is not, neither is this one."""
+        moving = [(atom, factor) for atom, factor in form.terms if self.hint(atom) is None]
+        if not moving:
+            found = self._evaluate(form)
+            return form if found and found[1] >= 0 else None
+        atom, factor = moving[-1]
+        for fact in atom.facts if steps else ():
+            if (own := fact.coefficient(atom)) * factor > 0:
+                lower = self._resolved(form * abs(own) - fact * abs(factor))
+                if (lowest := self._lowest(lower, steps - 1)) is not None:
+                    return lowest
+        return None
+
+    def _assume(self, form: Affine) -> None:
+        """Of the conditions that differ only in a constant, the strictest is kept."""
+        symbols, assumed = form - form.offset, self.inputs.interface.assumed
+        if symbols in self._least:
+            assumed.remove(self._at_least(symbols, self._least[symbols]))
+        self._least[symbols] = max(self._least.get(symbols, -form.offset), -form.offset)
+        assumed.append(self._at_least(symbols, self._least[symbols]))
+
+    def _at_least(self, form: Affine, least: int) -> str:
+        left = Affine(tuple(term for term in form.terms if term[1] > 0))
+        sides = self._evaluate(left), self._evaluate(left - form + least)
+        return " >= ".join(side[0] for side in sides if side)
 
     def exceeds(self, value: Value, number: int) -> bool | None:
         """Whether an integer is known to be larger, or is from now on taken to be as in the example; else None."""
