@@ -21,13 +21,15 @@ import numpy as np
 from adjoin.runtime.entry import instance as instance
 from adjoin.runtime.errors import AdjoinError, Mismatch, TapeTooLarge
 from adjoin.runtime.lending import Loans, is_unchanged
+from adjoin.runtime.placement import host_copy, is_array, is_cupy_array
 from adjoin.runtime.structures import store
 
-# ("none",), ("number", dtype, weak), ("array", dtype, rank, shared), ("tuple", *kinds), ("object", family),
-# ("constant", value), ("callee", module, name), ("end",) of an iteration, or ("unused",).
+# ("none",), ("number", dtype, weak), ("array" or "cupy", dtype, rank, shared), ("tuple", *kinds),
+# ("object", family), ("constant", value), ("callee", module, name), ("end",) of an iteration, or ("unused",).
 Kind = tuple[Any, ...]
 # The result's kind; the position and kind of each lent array or list that was changed; which were kept.
 Outcome = tuple[Kind, tuple[tuple[int, Kind], ...], tuple[int, ...]]
+ARRAYS = "array", "cupy"
 LONGEST_TUPLE = 16
 END = object()
 DIGITS = "digits"  # the family of objects that can spell a real number exactly
@@ -274,15 +276,18 @@ def once(message: Callable[[], Any], *filled: Any) -> Any:
     return result
 
 
-def lend(value: Any, watched: bool = True, name: Hashable = None, order: Any = "K", swapped: bool = False) -> Any:
+def lend(
+    value: Any, watched: bool = True, name: Hashable = None, order: Any = "K", swapped: bool = False, cupy: bool = False
+) -> Any:
     """An array is compiled code's own memory, and a list, a dict or an instance was made just for this call.
 
     One that compiled code cannot reach again need not be `watched`, and the call is welcome to keep it. For one
     `name`, all calls get the same object. `order` and `swapped` say how NumPy would have an array in memory.
+    With `cupy`, the call gets one of CuPy's arrays.
     """
     loans = _session.get().loans
     if isinstance(value, np.ndarray):
-        return loans.array(value, watched, name, order, swapped)
+        return loans.array(value, watched, name, order, swapped, cupy)
     return loans.structure(value, watched, name)
 
 
@@ -414,7 +419,7 @@ def call(
     for each in outcomes:
         for kind, value in zip(kinds_of(each), values if each == outcome else [None] * (1 + len(each[1]))):
             for leaf, part in _leaves(kind, value):
-                if leaf[0] == "array":
+                if leaf[0] in ARRAYS:
                     arrays.append(part)
                     extents += np.shape(part) if each == outcome else [0] * leaf[2]
                 elif leaf[0] == "number":
@@ -446,7 +451,7 @@ def _leaves(kind: Kind, value: Any) -> Iterator[tuple[Kind, Any]]:
     if kind[0] == "tuple":
         for position, each in enumerate(kind[1:]):
             yield from _leaves(each, None if value is None else value[position])
-    elif kind[0] in ("array", "number", "object"):
+    elif kind[0] in (*ARRAYS, "number", "object"):
         yield kind, value
 
 
@@ -473,10 +478,10 @@ def _changed(final: Any, line: str) -> Any:
         and len({type(x) for x in final}) == 1
         and kind_of(final[0])[0] == "number"
     )
-    if not is_numbers and not isinstance(final, np.ndarray):
+    if not is_numbers and not is_array(final):
         reason = f"this call changes a {type(final).__name__} that differentiated code made, and runs uncompiled"
         raise AdjoinError(f"{line}: {reason}.\nHave it return the new value instead.")
-    return np.array(final)
+    return host_copy(final)
 
 
 def _plain(value: Any, line: str) -> Any:
@@ -489,10 +494,12 @@ def _plain(value: Any, line: str) -> Any:
 def _snapshot(session: Session, kind: Kind, value: Any) -> Any:
     if kind[0] == "tuple":
         return tuple(_snapshot(session, *pair) for pair in zip(kind[1:], value))
-    if kind[0] == "array" and kind[3]:
-        snapshot = np.array(value)
+    if kind[0] in ARRAYS and kind[3]:
+        snapshot = host_copy(value)
         session.live[id(snapshot)] = value, snapshot
         return snapshot
+    if kind[0] == "cupy":
+        return host_copy(value)
     return None if kind[0] == "unused" else value
 
 
@@ -509,6 +516,8 @@ def _kind_in(holder: Sequence[Any], position: int, exact: bool, shared: bool = F
     if kind[0] == "array":
         dtype = value.dtype.str if exact and not value.dtype.isnative else kind[1]
         return "array", dtype, value.ndim, shared or _has_shared_base(value, exact)
+    if exact and is_cupy_array(value) and _is_numeric(np.empty(0, value.dtype)):
+        return "cupy", value.dtype.name, value.ndim, shared or _has_shared_base(value, exact)
     if kind[0] == "number" and not exact and isinstance(value, np.integer):
         return "number", "int64", False
     spells = isinstance(value, (str, bytes, bytearray, memoryview, ArrayType, Number))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.placement import host_copy, is_array, is_cupy_array
 from adjoin.runtime.structures import children, is_instance, set_child, span
 
 
@@ -25,7 +26,7 @@ class Loan:
 
     @property
     def is_array(self) -> bool:
-        return isinstance(self.copy, np.ndarray)
+        return is_array(self.copy)
 
 
 class Loans:
@@ -40,12 +41,14 @@ class Loans:
     def begin(self, related: Mapping[int, Any]) -> None:
         self.lent, self._ready = [], _mirrored(related) if related else {}
 
-    def array(self, value: Any, watched: bool, name: Hashable, order: Any, swapped: bool) -> Any:
+    def array(self, value: Any, watched: bool, name: Hashable, order: Any, swapped: bool, cupy: bool) -> Any:
         copy = self._ready.pop(len(self.lent), None)
         if name in self.stand_ins:  # it was kept, and compiled code may not change it after that
             copy = self.stand_ins[name]
         elif copy is None or swapped:
             copy = np.array(value, value.dtype.newbyteorder() if swapped else value.dtype, order=order)
+        if cupy:
+            copy = sys.modules["cupy"].asarray(copy)
         self.lent.append(Loan(copy, value.astype(copy.dtype, copy=False), watched, name))
         return copy
 
@@ -90,7 +93,7 @@ class Loans:
         positions = tuple(position for position in sorted(held_on) if self.lent[position].watched)
         for loan in (self.lent[position] for position in positions):
             if id(loan.copy) not in self.kept:
-                now = np.array(loan.copy) if loan.is_array else _contents(loan.copy)
+                now = host_copy(loan.copy) if loan.is_array else _contents(loan.copy)
                 self.kept[id(loan.copy)] = loan.copy, now, line
             if loan.name is not None:
                 self.stand_ins[loan.name] = loan.copy
@@ -112,13 +115,14 @@ class Loans:
     def check_kept(self) -> None:
         for copy, before, line in self.kept.values():
             if not is_unchanged(copy, before):
-                what = "an array" if isinstance(copy, np.ndarray) else f"a {type(copy).__name__}"
+                what = "an array" if is_array(copy) else f"a {type(copy).__name__}"
                 raise AdjoinError(f"{line}: this call kept {what}, which was changed through it. Pass a copy.")
 
 
 def is_unchanged(copy: Any, before: Any) -> bool:
     """`before` is an array, or the children that a structure had."""
     if isinstance(before, np.ndarray):
+        copy = host_copy(copy) if is_cupy_array(copy) else copy
         return bool(copy.shape == before.shape and copy.tobytes() == before.tobytes())
     after = _contents(copy)
     return list(after) == list(before) and all(after[key] is x for key, x in before.items())

@@ -15,8 +15,12 @@ def is_numba_array(x: object) -> bool:
     return hasattr(type(x), "__cuda_ndarray__")
 
 
+def is_cupy_array(x: object) -> bool:
+    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def is_device_array(x: object) -> bool:
-    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ())) or is_numba_array(x)
+    return is_cupy_array(x) or is_numba_array(x)
 
 
 def is_array(x: object) -> bool:
@@ -55,6 +59,11 @@ def strided(x: Any, corner: Any, shape: tuple[int, ...], strides: tuple[int, ...
 def on_host(x: Any) -> Any:
     """A device array as a NumPy array, or as a scalar if it has no axes; anything else as it is."""
     return _transfer().to_host(x)[()] if is_device_array(x) else x
+
+
+def host_copy(x: Any) -> NDArray[Any]:
+    """Of what NumPy can make an array of, or of one of CuPy's arrays."""
+    return x.get() if is_cupy_array(x) else np.array(x)  # type: ignore[no-any-return]
 
 
 def assign(target: Any, value: Any, add: bool = False) -> None:

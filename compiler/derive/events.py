@@ -103,6 +103,8 @@ class _Finder:
         if op.name != "sign" and op.result not in self.activity:
             return []
         x, y = op.args[0], op.args[-1]
+        if op.name in ("abs", "hypot") and self.order == 1 and self._is_only_squared(op.result):
+            return []
         if op.name in AT_ZERO and not x.type.is_complex or op.name == "sqrt":
             may_be_zero = not any(map(_is_positive, op.args)) and (self.counts_kinks or self.order > 1)
             zeros = [Event(TIE, functools.partial(self._at_zero, op.args))] if may_be_zero else []
@@ -119,6 +121,13 @@ class _Finder:
         if op.name in ("maximum", "minimum") and self.order > 1:  # sharing a tie is right to first order
             return [Event(TIE, lambda r: r.b.apply("ties", r[x], r[y]))]
         return []
+
+    def _is_only_squared(self, size: Value) -> bool:
+        """Then the path's slope at zero is the function's: none."""
+        squares = ("mul", [size, size]), ("powi", [size, constant(2)])
+        return all(
+            isinstance(use, Scalar) and (use.name, list(use.args)) in squares for use in self.users.get(size, ())
+        )
 
     def _pole(self, op: Scalar) -> Value | None:
         """The argument at whose zero the result is infinite, if what follows may make that finite with a slope."""

@@ -149,7 +149,7 @@ def _attribute(name):
     )
 
 
-for _name in "T mT real imag dtype itemsize nbytes ndim shape size strides".split():
+for _name in "T mT real imag base dtype itemsize nbytes ndim shape size strides".split():
     setattr(ndarray, _name, _attribute(_name))
 for _name in METHODS.split():
     setattr(ndarray, _name, _method(getattr(np.ndarray, _name)))

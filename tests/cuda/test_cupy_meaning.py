@@ -8,7 +8,7 @@ from checks import refused
 from numba import cuda
 from numpy.testing import assert_allclose
 
-from adjoin import differentiate
+from adjoin import AdjoinError, differentiate
 
 X = np.array([0.5, 1.0, 2.0])
 
@@ -161,3 +161,50 @@ def test_cupys_scipy_and_keywords(cp):
     special = importlib.import_module("cupyx.scipy.special")
     gradient = differentiate(lambda x: special.erf(cp.asarray(x, order="C")).sum()).grad(cp.asarray(X))
     assert_allclose(gradient.get(), 2 / np.sqrt(np.pi) * np.exp(-X * X))
+
+
+def interpreted(function):
+    """Its source cannot be read, so it is left to the interpreter."""
+    function.__code__ = function.__code__.replace(co_filename="<nowhere>")
+    return function
+
+
+def test_the_interpreter_is_given_each_array_as_its_own_class(cp):
+    @interpreted
+    def side(x):
+        return 2 * isinstance(x, cp.ndarray) + (cp.get_array_module(x) is cp)
+
+    def loss(x, data):
+        return x.sum() * (side(data) + 10 * side(cp.sin(data)) + 100 * side(cp.asnumpy(data)))
+
+    f = differentiate(loss, backend="cuda")
+    assert_allclose(f.grad(cp.asarray(X), cp.asarray(X)).get(), 33)
+    assert_allclose(differentiate(lambda x, data: x.sum() * side(data), backend="cuda").grad(X, X), 0)
+
+
+def test_the_interpreter_may_make_and_change_cupys_arrays(cp):
+    @interpreted
+    def ranks(data, out):
+        out[1:] = cp.cumsum(data)[1:]
+        return cp.argsort(-data), np.arange(3.0)
+
+    def loss(x, data):
+        order, table = ranks(data, out := cp.zeros(3))
+        return cp.sum(x[order] * out) * isinstance(order, cp.ndarray) * isinstance(table, np.ndarray)
+
+    assert_allclose(differentiate(loss).grad(cp.asarray(X), cp.asarray(X)).get(), [3.5, 1.5, 0])
+    overlapping = lambda x, data: x.sum() * ranks(y := data * 2, y[::-1])[1][1]  # noqa: E731
+    with pytest.raises(AdjoinError, match="also given a view"):
+        differentiate(overlapping).grad(cp.asarray(X), cp.asarray(X))
+
+
+def test_the_interpreter_is_not_given_what_may_be_of_either_class(cp):
+    asks, counts = interpreted(lambda x: hasattr(x, "get")), interpreted(lambda x: len(x))
+    x = cp.asarray(X)
+    for loss in (lambda x, y: x.sum() * asks(y.sum()), lambda x, y: x.sum() * asks(np.ones(2))):
+        refused(loss, x, x, match="may ask whether it is given a device array", backend="cuda")
+
+    def cured(x, y):
+        return x.sum() * (counts(np.ones(2)) + asks(float(y.sum())) + 10 * asks(cp.asarray(np.ones(2))))
+
+    assert_allclose(differentiate(cured).grad(x, x).get(), 12)

@@ -19,6 +19,7 @@ from adjoin.compiler.base.code import Code
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import layout
 from adjoin.compiler.frontend.parsing.syntax import descendants
+from adjoin.compiler.frontend.state.array_classes import is_cupys
 from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Array, Bound, Closure, Number, Object, Text, is_static, type_of
 from adjoin.compiler.ir.contents import origin, surely_apart
@@ -35,6 +36,9 @@ SEES_OVERLAP = {"shares_memory", "may_share_memory"}
 # These give the bits of a number as integers or as bytes.
 REINTERPRETS = {"view", "getfield", "frombuffer", "memoryview", "ndarray", "byteswap", "tobytes", "ctypes"}
 SEES_BYTES = {*REINTERPRETS, "tofile", "bytes", "bytearray", "data", "write", "byteorder", "newbyteorder", "isnative"}
+UNREAD = "<unread>"  # code that is reached through a module or an object, whose names are not looked at
+SEES_CLASS = {UNREAD, "isinstance", "type", "__class__", "hasattr", "getattr", "dir", "isscalar", "is_cuda_array"}
+SEES_CLASS |= {"__array_namespace__", "__cuda_array_interface__", "AttributeError", "TypeError", "Exception"}
 ENCODES = {*REINTERPRETS, "as_integer_ratio", "hash", "__hash__", "pack", "pack_into", "hex", "Fraction", "Decimal"}
 
 
@@ -56,6 +60,7 @@ def _mentioned(value: Any, seen: set[int]) -> Iterator[str]:
     if isinstance(value, Closure):
         words = (getattr(node, "value", None) for node in descendants(value.syntax.node))
         yield from (word.strip("'\"") for word in words if isinstance(word, str))
+        yield UNREAD  # the functions that it calls
     elif isinstance(value, type) and not is_trusted(value):
         for member in (member for base in value.__mro__ for member in vars(base).values()):
             yield from _mentioned(member, seen)
@@ -68,12 +73,23 @@ def _mentioned(value: Any, seen: set[int]) -> Iterator[str]:
                 reached.append(cell.cell_contents)
         for each in (*reached, getattr(value, "__wrapped__", None)):
             yield from _mentioned(each, seen)
+    elif is_cupys(value) or is_static(value) and _has_code(value):
+        yield UNREAD
+
+
+def _has_code(value: Any) -> bool:
+    """Whether it is a module or an object of the user's, or a module of CuPy's."""
+    if isinstance(value, types.ModuleType):
+        return not is_trusted(value) or value.__name__.startswith("cupy")
+    return not isinstance(value, type) and not is_trusted(type(value))
 
 
 def _in_code(code: types.CodeType) -> Iterator[str]:
     for last, each in itertools.pairwise(dis.get_instructions(code)):
         if isinstance(each.argval, types.CodeType):
             yield from _in_code(each.argval)
+        elif each.opname in ("IMPORT_NAME", "MATCH_CLASS"):
+            yield UNREAD
         elif each.opname == "LOAD_GLOBAL" and each.argval == "id":
             yield ID
         elif each.opname in ("LOAD_ATTR", "LOAD_METHOD") and last.argval not in ("self", "cls"):

@@ -281,8 +281,9 @@ def _copied(t: Tracer, array: Any, target: Any = None) -> Any:
 
 
 def _to_host(t: Tracer, array: Any, target: Any = None) -> Any:
-    t.cuda.classes.add(np.ndarray)
-    return _copied(t, array, target)
+    if target is not None:
+        return _copied(t, array, target)
+    return array_classes.note_class(t, _copied(t, array), np.ndarray)
 
 
 def _of_numba(t: Tracer, array: Any) -> Any:
@@ -309,13 +310,15 @@ def _as_device_array(
     array = calls.call(t, np.asarray, a, dtype, order, copy=copy)
     if isinstance(a, Array) and array_classes.of_array(t, a) == {array_classes.cupy_class()}:
         return array
+    leaf, cupys = t.inputs.leaves.get(origin(array.ir)), array_classes.cupy_class()
     if is_number(a):
-        return array_classes.note_view(t, a, array)
-    leaf = t.inputs.leaves.get(origin(array.ir))
+        return array_classes.note_class(t, array_classes.note_view(t, a, array), cupys)
     if array is not a or leaf is not None and is_device_array(leaf.example):
         return array
-    reason = "whether this is a copy depends on where the array is"
-    return _copied(t, array) if leaf else calls.call(t, core.maybe_shared, _copied(t, array), array, reason)
+    moved = _copied(t, array)
+    if leaf is None and t.cuda.known.get(origin(array.ir)) is not np.ndarray:
+        moved = calls.call(t, core.maybe_shared, moved, array, "whether this is a copy depends on where the array is")
+    return array_classes.note_class(t, moved, cupys)
 
 
 native_method(np.ndarray, "copy_to_host")(lambda t, array, ary=None, stream=0: _to_host(t, array, ary))
@@ -362,13 +365,13 @@ PORTS |= {f"cupyx.scipy.{part}": f"scipy.{part}" for part in ("special", "linalg
 
 
 def for_the_interpreter(t: Tracer, function: Any, args: Sequence[Any], failure: Unsupported | None) -> Any:
-    """The interpreter is given arrays on the host, which CuPy's functions do not take."""
+    """NumPy's or SciPy's function for CuPy's, where there is one: it takes an array of any class, as a copy."""
     if not array_classes.is_cupys(function) or not any(isinstance(each, (Array, Number)) for each in args):
         return function
     twin = t.cuda.twins.get(id(function))
-    if twin is None or isinstance(twin, Native):
+    if isinstance(twin, Native):
         raise failure or Unsupported(f"adjoin has no rule for CuPy's {kind_of(function)}")
-    return twin
+    return twin or function
 
 
 def member(t: Tracer, owner: Any, name: str) -> Any:

@@ -20,11 +20,12 @@ from adjoin.compiler.base.errors import Site, Unsupported
 from adjoin.compiler.frontend.arrays import exposure, indexing
 from adjoin.compiler.frontend.arrays.view_or_copy import Shared
 from adjoin.compiler.frontend.python import text
-from adjoin.compiler.frontend.state import control, result_kinds
+from adjoin.compiler.frontend.state import array_classes, control, result_kinds
 from adjoin.compiler.frontend.state.result_kinds import (
     ArrayResult,
     CalleeResult,
     ConstantResult,
+    CupyResult,
     EndResult,
     Kind,
     NoneResult,
@@ -40,6 +41,7 @@ from adjoin.compiler.frontend.state.values import (
     COMMUNICATOR,
     AbstractValue,
     Array,
+    Bound,
     Choice,
     Closure,
     Key,
@@ -54,6 +56,7 @@ from adjoin.compiler.frontend.state.values import (
     parts,
     type_of,
 )
+from adjoin.compiler.ir.contents import origin
 from adjoin.compiler.ir.nodes import TRUE, ZERO, Call, Callee, Copied, Foreign, Value, constant
 from adjoin.compiler.ir.types import FLOAT, INT, Type, scalar_type
 from adjoin.runtime import interpreted
@@ -66,6 +69,22 @@ RULE_CURE = (
     "If no derivative is meant to pass through it, give it adjoin.stop_gradient(x)."
 )
 LOOKUPS = "contains", "is", "eq", "ne", "hash", "getitem", "get", "index", "count", "add", "discard", "remove"
+STORES = "assign", "append", "extend", "insert", "setitem", "setattr", "write"
+
+
+def _may_tell_sides(value: AbstractValue) -> bool:
+    """Whether it has code that may treat a device array otherwise than a host array, as most libraries' does not."""
+    if isinstance(value, Bound):
+        return _may_tell_sides(value.function)
+    if isinstance(value, Opaque):
+        return value.family == ""
+    if isinstance(value, Object):
+        return not is_trusted(value.cls)
+    if not callable(value) or isinstance(value, np.ufunc):
+        return isinstance(value, Closure)
+    if array_classes.is_cupys(value) or getattr(value, "__name__", "") in exposure.SEES_CLASS:
+        return True
+    return not is_trusted(value) and not inspect.isbuiltin(value)
 
 
 def _is_for_its_writes(code: Code, values: Sequence[AbstractValue], family: str, outcomes: Sequence[Outcome]) -> bool:
@@ -149,6 +168,11 @@ def interpret(
         family = ""
     if family != "log":
         spelling.names, spelling.looks_up = exposure.names_used(code, values), label in LOOKUPS
+        spelling.keeps_classes = family in ("", "native") and any(map(_may_tell_sides, values))
+        if label in STORES:
+            spelling.names -= exposure.SEES_CLASS
+        elif isinstance(values[0], Opaque) and label not in LOOKUPS:
+            spelling.names.add(exposure.UNREAD)
         remembers = users or family == "" and any(isinstance(x, (Opaque, Closure)) for x in values)
         spelling.place = place if remembers and not pure else ""
     expression = spelling.fill(code, values)
@@ -192,7 +216,9 @@ def interpret(
     def arrive(which: int) -> Any:
         outcome = outcomes[which]
         result, *finals = (_built(t, kind, iter(own), token) for kind, own in zip(outcome.kinds, slots[which]))
+        _note_classes(t, outcome.result, result, spelling)
         for (position, _), final in zip(outcome.written, finals):
+            _require_apart(t, spelling.lent[position], spelling.lent)
             _write_back(t, spelling.lent[position], final)
         for position in outcome.kept:
             _keep(t, spelling.lent[position])
@@ -277,6 +303,19 @@ def _built(t: Tracer, kind: Kind, slots: Iterator[Any], token: Value) -> Any:
     return None
 
 
+def _note_classes(t: Tracer, kind: Kind, result: Any, spelling: "text.Spelling") -> None:
+    if isinstance(kind, TupleResult):
+        for pair in zip(kind.items, result):
+            _note_classes(t, *pair, spelling)
+    elif isinstance(kind, CupyResult):
+        array_classes.note_class(t, result, array_classes.cupy_class())
+    elif isinstance(kind, ArrayResult) and spelling.keeps_classes and t.cuda.twins:
+        arrays = [each for each in spelling.lent if isinstance(each, Array)]
+        if all(len(array_classes.of_array(t, each)) == 1 for each in arrays):  # or it has followed a copy to the host
+            array_classes.note_class(t, result, np.ndarray)
+        t.cuda.classes.add(np.ndarray)
+
+
 def _keep(t: Tracer, lent: Any) -> None:
     """The interpreter holds on to a copy, which would not see a change."""
     if isinstance(lent, Closure):
@@ -285,6 +324,13 @@ def _keep(t: Tracer, lent: Any) -> None:
         t.state[lent] = {**t.state.get(lent, {}), Key.KEPT: True}
     else:
         t.b.add(Copied("this call keeps the array", kept=True), [t.b.alloc([0], lent.dtype), lent.ir, TRUE])
+
+
+def _require_apart(t: Tracer, written: Any, lent: Sequence[Any]) -> None:
+    """The copies that come from a device do not overlap as their originals do."""
+    if t.settings.stages.device and isinstance(written, Array):
+        if any(isinstance(x, Array) and x is not written and origin(x.ir) is origin(written.ir) for x in lent):
+            t.fail(AdjoinError, "this call writes to a device array that it is also given a view of. Pass a copy.")
 
 
 def _write_back(t: Tracer, target: Any, final: Array) -> None:

@@ -11,7 +11,7 @@ from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.base.spelling import literal
 from adjoin.compiler.frontend.arrays import exposure
 from adjoin.compiler.frontend.python import closures, containers, identity, sets
-from adjoin.compiler.frontend.state import dict_order, structured, widening
+from adjoin.compiler.frontend.state import array_classes, dict_order, structured, widening
 from adjoin.compiler.frontend.state.standins import is_model
 from adjoin.compiler.frontend.state.templates import Hole
 from adjoin.compiler.frontend.state.tracer import Tracer
@@ -127,6 +127,7 @@ class Spelling:
         self.place = ""  # of the call, if it may remember the objects that it is given
         self.names = set[str]()  # as `exposure.names_used` gives them
         self.looks_up = False  # whether it only looks for an object in a container
+        self.keeps_classes = False  # whether CuPy's arrays stay CuPy's, as for the user's own code
         self.sources: dict[int, Code] = {}  # the parameter of each array, by its position in `lent`
         self._around = list[Object | Closure]()
 
@@ -148,12 +149,17 @@ class Spelling:
         if isinstance(value, Array):
             self.sources[len(self.lent)] = code
             options.append(exposure.options(self.t, value, self.names, bool(self._around)))
+            options.append(", cupy=True" * self._is_cupys(value))
         elif isinstance(value, Object) and not (self.watches and _is_reachable(self.t, value)):
             options.append(", watched=False")
         if (name := self._name(value)) is not None:
             options += [", name=", name]
         self.lent.append(value)
         return concatenate("interpreted.lend(", code, *options, ")")
+
+    def _is_cupys(self, value: Array | Number) -> bool:
+        may_ask = not self.names.isdisjoint(exposure.SEES_CLASS)
+        return self.keeps_classes and array_classes.is_lent_as_cupys(self.t, value, may_ask)
 
     def _name(self, value: Any) -> Code | str | None:
         """Code for what tells this object from others in all calls of a run, where a call could ask."""
@@ -189,6 +195,7 @@ class Spelling:
             case Number(weak=True):
                 return f"{type(value.ir.type.dtype.type(0).item()).__name__}({self._param(self.t.scalar(value))})"
             case Number():  # uncompiled code has Python's numbers for NumPy's
+                self._is_cupys(value)  # refuses one that may be an array with no axes
                 return f"np.{value.ir.type.dtype.type.__name__}({self._param(value.ir)})"
             case Array():
                 param = self._param(value.ir)
@@ -198,7 +205,10 @@ class Spelling:
             case Given():
                 return self.spell(t.inputs.handle_of_text(value))
             case Text():
-                return concatenate("(", self.fill(_code_of(t, value), value.values), ")")
+                keeps, self.keeps_classes = self.keeps_classes, False  # the call gets only the text
+                code = concatenate("(", self.fill(_code_of(t, value), value.values), ")")
+                self.keeps_classes = keeps
+                return code
             case Maybe() if not isinstance(value.value, (Array, Object)) or not self.lends:
                 return template("({} if {} else None)").fill([self.spell(value.value), self._param(value.present)])
             case Choice() if all(isinstance(option, str) for option in value.options):

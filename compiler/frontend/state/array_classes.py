@@ -1,7 +1,7 @@
 """Whether an array is NumPy's, CuPy's or Numba's, and what CuPy does otherwise than NumPy.
 
-The class of an input is known. Any other array may be of each class that the function has met so far, and code that
-could tell those apart is refused.
+The class of an input is known, and so is that of an array that was moved. Any other array may be of each class that the
+function has met so far, and code that could tell those apart is refused.
 
 Where NumPy gives a number, CuPy gives an array with no axes. An element is traced as that view. Any other stays a
 number, so `+=` gives a new one, and is refused if something else may hold the old one.
@@ -64,12 +64,42 @@ def _met(t: Tracer) -> set[type]:
 
 def of_array(t: Tracer, array: Array) -> set[type]:
     """The classes that it may be of."""
-    if not _applies(t):
-        return {np.ndarray}
+    return _classes(t, array) if _applies(t) else {np.ndarray}
+
+
+def _classes(t: Tracer, array: Array) -> set[type]:
     classes, leaf = _met(t), t.inputs.leaves.get(origin(array.ir))
-    if leaf is None:
-        return classes or {np.ndarray}
-    return {type(leaf.example) if type(leaf.example) in classes else np.ndarray}
+    if leaf is not None:
+        return {type(leaf.example) if type(leaf.example) in classes else np.ndarray}
+    known = t.cuda.known.get(origin(array.ir))
+    return {known} if known else classes or {np.ndarray}
+
+
+def note_class(t: Tracer, array: Array, cls: type) -> Array:
+    """Of a new array."""
+    t.cuda.classes.add(cls)
+    t.cuda.known[origin(array.ir)] = cls
+    return array
+
+
+def is_lent_as_cupys(t: Tracer, value: Array | Number, may_ask: bool) -> bool:
+    """Whether the user's code in the interpreter gets a CuPy array for this, and not a copy on the host.
+
+    Where the class is in doubt, or cannot be given, code that `may_ask` for it is refused.
+    """
+    if not t.cuda.twins or in_numba(t):
+        return False
+    if isinstance(value, Array):
+        classes = _classes(t, value)
+        if classes == {cupy_class()} and not t.frame.library:
+            return True
+        is_in_doubt, cure = classes != {np.ndarray}, "Pass it cupy.asarray(x) or cupy.asnumpy(x)."
+    else:
+        is_in_doubt, cure = may_be_array(t, value), "Pass it cupy.asarray(x) or float(x)."
+    if is_in_doubt and may_ask:
+        reason = "this call may ask whether it is given a device array, which is not known here"
+        raise refusal(t.site, reason, cure)
+    return False
 
 
 def agreed(t: Tracer, ask: Callable[[type], T], classes: Iterable[type]) -> T:

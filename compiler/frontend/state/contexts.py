@@ -93,6 +93,7 @@ class CudaContext:
     twins: Mapping[int, object] = field(default_factory=dict)
     thread: Thread | None = None
     classes: set[type] = field(default_factory=set)  # of the arrays that the code has made
+    known: dict[Value, type] = field(default_factory=dict)  # of those that were put on one side in so many words
     shared: set[Hashable] = field(default_factory=set)  # the places whose number another has held too
 
 

@@ -24,6 +24,11 @@ class ArrayResult:
 
 
 @dataclass(frozen=True)
+class CupyResult(ArrayResult):
+    pass
+
+
+@dataclass(frozen=True)
 class ObjectResult:
     family: str = ""  # as `interpreted.family` gives it
 
@@ -69,6 +74,7 @@ Kind = Leaf | TupleResult | CalleeResult | ConstantResult | NoneResult | EndResu
 _CLASSES: dict[str, type[Kind]] = {
     "number": NumberResult,
     "array": ArrayResult,
+    "cupy": CupyResult,
     "object": ObjectResult,
     "tuple": TupleResult,
     "callee": CalleeResult,
