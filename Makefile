@@ -9,9 +9,10 @@ NUMBA ?= 20
 CALLS ?= 20
 FUNCTIONS ?=
 GPU := .venv/$(CUDA)
+IDLE := .venv/idle-gpu
 TORCH := .venv/torch
 
-.PHONY: demo test fuzz fuzz-programs fuzz-functions test-gpu test-torch lint format bench
+.PHONY: demo test fuzz fuzz-programs fuzz-functions test-gpu test-idle-gpu test-torch lint format bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -46,6 +47,15 @@ $(GPU)/.installed: pyproject.toml
 
 test-gpu: $(GPU)/.installed
 	NUMBA_ENABLE_CUDASIM=0 $(GPU)/bin/pytest tests/cuda
+
+$(IDLE)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(IDLE)
+	$(IDLE)/bin/pip install --quiet --editable ".[test-idle-gpu]"
+	touch $@
+
+# The host's side of CUDA code, the whole corpus included, on real CuPy with no GPU. It needs gcc, on Linux x86-64.
+test-idle-gpu: $(IDLE)/.installed
+	PYTHONPATH=tests/idle_gpu $(IDLE)/bin/pytest -p idle_gpu --numprocesses 2 tests/idle_gpu
 
 $(TORCH)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(TORCH)

@@ -1,7 +1,7 @@
 """Assembles Jacobians from batches of directions, a few at a time so that memory stays bounded.
 
 The inputs count as one long vector, and so do the outputs. A batch of directions for one of them has its shape and a
-last axis of lanes.
+last axis of lanes. Of the inputs and outputs themselves, only the shapes and types are read.
 """
 
 import itertools
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adjoin.runtime.errors import AdjoinError
+from adjoin.runtime.placement import on_host
 from adjoin.runtime.sparsity.assembly import Sparsity as Sparsity
 
 Array = NDArray[Any]
@@ -34,29 +35,31 @@ def dense(
     at_once: bool = False,
     rows: int = WIDEST,
     holomorphic: bool = False,
+    xp: Any = np,
 ) -> tuple[Any, list[list[Any]]]:
     """The extras, and the block for each output and input. With `at_once`, `forward` is called just once.
 
     `rows` is how many numbers the outputs have, if that is known. A `holomorphic` Jacobian is found along the real
-    axes, and one more direction checks it.
+    axes, and one more direction checks it. The directions and the blocks are arrays of `xp`, which may be CuPy.
     """
     columns = _size(inputs)
     if forward and reverse and columns > WIDEST:
-        rows = sum(math.prod(each.shape[:-1]) for each in forward(1, *_directions(inputs, np.zeros((columns, 1))))[1])
+        _, tangents = forward(1, *_directions(inputs, xp.zeros((columns, 1)), xp))
+        rows = sum(math.prod(each.shape[:-1]) for each in tangents)
     if reverse and (not forward or columns > max(rows, WIDEST)):
-        return _by_rows(inputs, reverse, _width(rows))
+        return _by_rows(inputs, reverse, _width(rows), xp)
     assert forward is not None
     blocks: list[Array] = []
     probe = _probe(inputs) if holomorphic else None
-    for start, (extras, tangents) in _sweeps(inputs, columns, forward, at_once, probe):  # noqa: B007
-        blocks = blocks or [np.empty((*each.shape[:-1], columns), each.dtype) for each in tangents]
+    for start, (extras, tangents) in _sweeps(inputs, columns, forward, at_once, probe, xp):  # noqa: B007
+        blocks = blocks or [xp.empty((*each.shape[:-1], columns), each.dtype) for each in tangents]
         for block, tangent in zip(blocks, tangents):
             block[..., start : start + tangent.shape[-1]] = tangent[..., : columns - start]
     if probe is not None:
-        for block, tangent in zip(blocks, tangents):
+        for block, tangent in zip(map(on_host, blocks), map(on_host, tangents)):
             dtype = min(block.dtype, *map(np.result_type, inputs), key=lambda each: np.finfo(each).bits)
             require_holomorphic(tangent[..., columns - start], block @ probe, abs(block) @ abs(probe), dtype)
-    return extras, [[_block(part, block.shape[:-1], x) for part, x in _split(block, inputs)] for block in blocks]
+    return extras, [[_block(part, block.shape[:-1], x, xp) for part, x in _split(block, inputs)] for block in blocks]
 
 
 def _probe(inputs: Sequence[Any]) -> Array:
@@ -80,16 +83,16 @@ def require_holomorphic(found: Array, expected: Array, scale: Array, dtype: Any)
         raise AdjoinError(NOT_HOLOMORPHIC)
 
 
-def _by_rows(inputs: Sequence[Any], reverse: Reverse, width: int) -> tuple[Any, list[list[Any]]]:
+def _by_rows(inputs: Sequence[Any], reverse: Reverse, width: int, xp: Any) -> tuple[Any, list[list[Any]]]:
     extras, outputs, pullback = reverse(width)
     rows = _size(outputs)
-    blocks = [np.empty((rows, np.size(x)), np.result_type(x)) for x in inputs]
+    blocks = [xp.empty((rows, np.size(x)), np.result_type(x)) for x in inputs]
     for start in range(0, rows, width):
-        found = pullback(*_directions(outputs, _units(rows, start, width)))
+        found = pullback(*_directions(outputs, xp.eye(rows, width, -start), xp))
         for block, gradient in zip(blocks, found):
             block[start : start + width] = gradient.reshape(-1, width).T[: rows - start]
     parts = [
-        [_block(part.T, np.shape(y), x) for part, y in _split(block.T, outputs)] for block, x in zip(blocks, inputs)
+        [_block(part.T, np.shape(y), x, xp) for part, y in _split(block.T, outputs)] for block, x in zip(blocks, inputs)
     ]
     return extras, [[column[k] for column in parts] for k in range(len(outputs))]
 
@@ -103,39 +106,35 @@ def _width(count: int) -> int:
     return -(-count // -(-count // WIDEST)) if count else 1
 
 
-def _units(count: int, start: int, width: int) -> Array:
-    return np.eye(count, width, -start)
-
-
 def _split(matrix: Array, leaves: Sequence[Any]) -> Iterator[tuple[Array, Any]]:
     """The part of the last axis that belongs to each leaf, with that leaf."""
     ends = [0, *itertools.accumulate(int(np.size(each)) for each in leaves)]
     return ((matrix[..., start:stop], leaf) for start, stop, leaf in zip(ends, ends[1:], leaves))
 
 
-def _directions(leaves: Sequence[Any], matrix: Array) -> list[Array]:
+def _directions(leaves: Sequence[Any], matrix: Array, xp: Any = np) -> list[Array]:
     parts = _split(matrix.T, leaves)
     numbers = [(part.T if np.iscomplexobj(x) else part.T.real, x) for part, x in parts]
-    return [np.asarray(part, np.result_type(x), order="C").reshape(*np.shape(x), part.shape[1]) for part, x in numbers]
+    return [xp.asarray(part, np.result_type(x), order="C").reshape(*np.shape(x), part.shape[1]) for part, x in numbers]
 
 
-def _block(numbers: Array, shape: tuple[int, ...], argument: Any) -> Any:
+def _block(numbers: Array, shape: tuple[int, ...], argument: Any, xp: Any) -> Any:
     """Like a gradient, it has the precision of its argument."""
-    dtype = np.result_type(argument, np.complex64) if np.iscomplexobj(numbers) else np.result_type(argument)
-    return np.asarray(numbers, dtype, order="C").reshape(shape + np.shape(argument))[()]
+    dtype = np.result_type(argument, np.complex64) if numbers.dtype.kind == "c" else np.result_type(argument)
+    return xp.asarray(numbers, dtype, order="C").reshape(shape + np.shape(argument))[()]
 
 
 def _sweeps(
-    inputs: Sequence[Any], count: int, forward: Forward, at_once: bool, last: Array | None = None
+    inputs: Sequence[Any], count: int, forward: Forward, at_once: bool, last: Array | None, xp: Any
 ) -> Iterator[tuple[int, tuple[Any, Sequence[Array]]]]:
     """One lane for each of `count` columns, and then one for the direction `last`. Gives each batch's first lane."""
     total = count + (last is not None)
     width = max(total, 1) if at_once else _width(total)
     for start in range(0, max(total, 1), width):
-        matrix = _units(count, start, width).astype(float if last is None else last.dtype, copy=False)
+        matrix = xp.eye(count, width, -start, float if last is None else last.dtype)
         if last is not None and count < start + width:
-            matrix[:, count - start] = last
-        yield start, forward(width, *_directions(inputs, matrix))
+            matrix[:, count - start] = xp.asarray(last)
+        yield start, forward(width, *_directions(inputs, matrix, xp))
 
 
 def sparse(

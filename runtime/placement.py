@@ -63,7 +63,7 @@ def on_host(x: Any) -> Any:
 
 def host_copy(x: Any) -> NDArray[Any]:
     """Of what NumPy can make an array of, or of one of CuPy's arrays."""
-    return x.get() if is_cupy_array(x) else np.array(x)  # type: ignore[no-any-return]
+    return x.get() if is_cupy_array(x) else np.array(x)
 
 
 def assign(target: Any, value: Any, add: bool = False) -> None:

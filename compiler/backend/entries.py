@@ -16,6 +16,7 @@ from adjoin.compiler.backend.derivative import Derivative, Kernel
 from adjoin.compiler.backend.expressions import tuple_text
 from adjoin.compiler.backend.finish import finish
 from adjoin.compiler.backend.functions import write_functions
+from adjoin.compiler.backend.graphs import GRAPHS
 from adjoin.compiler.backend.literals import constant_text, structure_text
 from adjoin.compiler.backend.module import Line, Module, Suite, quoted, render
 from adjoin.compiler.backend.origins import can_raise
@@ -111,7 +112,7 @@ class _Entry(Arguments):
         decorators = sweep_decorators(
             self.module, self.request, self.derivative, taken, stem, len(functions), self.unmasked
         )
-        names = write_functions(self.module, functions, wishes, decorators)
+        names = write_functions(self.module, functions, wishes, decorators, GRAPHS not in self.request.disabled)
         return list(map(Kernel, names, functions, [taken, []]))
 
     def drop_unused(self, function: Function, kept: Sequence[int | None]) -> list[int]:
@@ -372,12 +373,17 @@ class _Entry(Arguments):
         if variations:
             aux = tuple_text([aux, *(values[each.which] for each in variations.values())])
 
+        moves = module.device and bool(sparsity or self.request.sparsity)  # a sparse result is SciPy's, on the host
+
         def sent(names: Sequence[str]) -> list[str]:
-            """Blocks are assembled on the host."""
-            return [f"{module.use('to_device')}({name})" if module.device else name for name in names]
+            return [f"{module.use('to_device')}({name})" if moves else name for name in names]
+
+        def form(name: str, type: Type) -> str:
+            """What has a value's shape and type."""
+            return self.call("form", name, str(type.rank)) if module.device else name
 
         def returned(names: Sequence[str]) -> str:
-            return tuple_text(f"{module.use('to_host')}({name})" if module.device else name for name in names)
+            return tuple_text(f"{module.use('to_host')}({name})" if moves else name for name in names)
 
         lines, sweeps = list[Line](), [fresh("forward") if self.forward else "None"]
         if self.forward:
@@ -392,7 +398,7 @@ class _Entry(Arguments):
 
             body, pullback = self.taped([width], values, define)
             sweeps.append(fresh("reverse"))
-            outputs = tuple_text(self.on_host(values[slot.position], slot.type) for slot in slots(rows))
+            outputs = tuple_text(form(values[slot.position], slot.type) for slot in slots(rows))
             body.append(f"return {aux}, {outputs}, {pullback}")
             lines += ["", Suite(f"def {sweeps[1]}({width}):", body)]
         if self.pattern:
@@ -402,7 +408,7 @@ class _Entry(Arguments):
             parts = (constant_text(module, x) for x in (pattern.shape, pattern.indptr, pattern.indices, pattern.matrix))
             sparsity = module.constant("SPARSITY", f"{module.use('jacobians.Sparsity')}({', '.join(parts)})")
         args = [
-            tuple_text(self.on_host(self.leaves[k].name, self.leaves[k].type) for k in derivative.active),
+            tuple_text(form(self.leaves[k].name, self.leaves[k].type) for k in derivative.active),
             *sweeps,
             *filter(None, [sparsity]),
         ]
@@ -410,6 +416,8 @@ class _Entry(Arguments):
             args.append("at_once=True")
         if self.request.holomorphic:
             args.append("holomorphic=True")
+        if module.device and not sparsity:
+            args.append(f"xp={self.call('array_module')}")
         if second and sparsity:
             args.append("symmetric=True")
         if not self.forward and not any(slot.type.rank for slot in slots(rows)):

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.backend.arrange import arrange
 from adjoin.compiler.backend.finish import finish
+from adjoin.compiler.backend.graphs import is_replayable
 from adjoin.compiler.backend.module import Line, Module, Suite, check_nesting, render
 from adjoin.compiler.backend.origins import raising, speaks_for_a_line
 from adjoin.compiler.backend.outline import exact_ops, independent_loops, joined, outlined_loops, repeated_forms, sums
@@ -42,9 +43,16 @@ OPTIONS = "combine", "reach", "copied", "exact", "disjoint", "True"  # words tha
 
 
 def write_functions(
-    module: Module, functions: list[Function], wishes: Sequence[str], decorators: Sequence[str] = ()
+    module: Module,
+    functions: list[Function],
+    wishes: Sequence[str],
+    decorators: Sequence[str] = (),
+    graphs: bool = False,
 ) -> list[str]:
-    """Add the functions to the module, and give their names. The tape is the last parameter of one that uses it."""
+    """Add the functions to the module, and give their names. The tape is the last parameter of one that uses it.
+
+    With `graphs`, a whole sweep may run as a CUDA graph.
+    """
     functions = offload(functions, joined(functions)) if module.device else functions
     memory, names = joined(functions), []
     module.repeated = repeated_forms([*functions, *(x.function for each in functions for x in subroutines(each))])
@@ -54,6 +62,8 @@ def write_functions(
         writer, body = Writer(module, function, memory), function.body
         names.append(module.names.fresh(wish))
         lines = writer.define(names[-1], "compiled", body.params, body.ops, body.yields)
+        if graphs and module.device and len(functions) == 1 and is_replayable(function):
+            lines.insert(0, f"@{module.use('replayed')}")
         module.functions.append([*decorators[position : position + 1], *lines])
     return names
 

@@ -8,14 +8,15 @@ from adjoin.runtime.device.toolkit import SIMULATED, cuda
 
 # isort: split
 from adjoin.runtime import interpreted, jacobians, progress, schedules, singular, sweeps
-from adjoin.runtime.codegen.arrays import clear, copy_to, reshape
+from adjoin.runtime.codegen.arrays import reshape
 from adjoin.runtime.device import entry
 from adjoin.runtime.device.atomics import add_complex
 from adjoin.runtime.device.fourier import fft, ifft, irfft, rfft
+from adjoin.runtime.device.graphs import replayed
 from adjoin.runtime.device.kernels import blocks_for, grid, kernel, launch
 from adjoin.runtime.device.linalg import geev, geqrf, gesdd, getrf, getrs, matmul, potrf, syevd, trsm
 from adjoin.runtime.device.maths import *  # noqa: F403
-from adjoin.runtime.device.memory import empty, nothing, reserve, reserve_zeros, view, zeros
+from adjoin.runtime.device.memory import clear, copy_to, empty, nothing, reserve, reserve_zeros, view, zeros
 from adjoin.runtime.device.reductions import block_add, block_and, block_max, block_min, block_mul, block_or, total
 from adjoin.runtime.device.transfer import cell, fetch, to_device, to_host
 from adjoin.runtime.errors import AdjoinError

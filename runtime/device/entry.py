@@ -50,6 +50,17 @@ def number(x: Any) -> Any:
     return fetch(x) if is_array(x) else np.asarray(x)[()]
 
 
+def form(x: Any, rank: int) -> Any:
+    """Zeros on the host with the shape and type of a value, which is not fetched. A number may be in a cell."""
+    zero = np.zeros((), x.dtype if is_array(x) else np.result_type(x))
+    return np.broadcast_to(zero, x.shape if rank else ())
+
+
+def array_module() -> Any:
+    """CuPy, or NumPy in the simulator."""
+    return current().xp
+
+
 @dataclass(frozen=True)
 class Home:
     """Gives results as the kind of array that the arguments were."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from adjoin.runtime.device.machine import current
+from adjoin.runtime.device.machine import current, queue
 from adjoin.runtime.device.simulator import Extents
 from adjoin.runtime.device.toolkit import cuda
 from adjoin.runtime.errors import AdjoinError
@@ -26,12 +26,12 @@ def _extents(size: int | Sequence[int]) -> Extents:
 def launch(kernel: Any, blocks: int | Sequence[int], threads: int | Sequence[int], *args: Any, shared: int = 0) -> None:
     """Queue a kernel on CuPy's current stream. `shared` is each block's dynamic shared memory, in bytes."""
     if type(blocks) is type(threads) is int and blocks > 0 and 0 < threads <= MOST_THREADS:  # as nearly all are
-        return current().run(kernel, (blocks, 1, 1), (threads, 1, 1), int(shared), args)
+        return queue(current().run, kernel, (blocks, 1, 1), (threads, 1, 1), int(shared), args)
     outer, inner = _extents(blocks), _extents(threads)
     if min(outer) < 0 or min(inner) < 1 or inner[0] * inner[1] * inner[2] > MOST_THREADS:
         raise AdjoinError(f"cannot launch {blocks} blocks of {threads} threads: a block has 1 to {MOST_THREADS}")
     if 0 not in outer:
-        current().run(kernel, outer, inner, int(shared), args)
+        queue(current().run, kernel, outer, inner, int(shared), args)
 
 
 def blocks_for(n: int) -> tuple[int, int]:

@@ -3,13 +3,12 @@
 import functools
 import importlib
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from adjoin.runtime.device import small_systems
+from adjoin.runtime.device import large_systems, small_systems
 from adjoin.runtime.device.kernels import grid, launch
 from adjoin.runtime.device.machine import allocating, current
 from adjoin.runtime.device.transfer import to_device, to_host
@@ -42,12 +41,8 @@ def _flipped(stack: Any) -> Any:
     return stack.swapaxes(-1, -2)
 
 
-def _matrices(stack: Any) -> Any:
-    return np.ndindex(stack.shape[:-2]) if stack.size else ()
-
-
-def _are_many_and_small(stack: Any) -> bool:
-    return bool(stack.size) and math.prod(stack.shape[:-2]) > 1 and stack.shape[-1] <= small_systems.LARGEST
+def _are_small(stack: Any) -> bool:
+    return bool(stack.shape[-1] <= (small_systems.LARGEST if len(stack) > 1 else small_systems.LARGEST_ALONE))
 
 
 def _in_a_row(stack: Any, axes: int = 2) -> Any:
@@ -62,30 +57,28 @@ def matmul(a: Any, b: Any, out: Any) -> None:
 
 @_routine
 def getrf(a: Any, lu: Any, pivots: Any) -> bool:
-    if _are_many_and_small(a):
-        factors, rows = _in_a_row(_flipped(a)), _in_a_row(pivots, 1)
+    if not a.size:
+        return False
+    factors, rows = _in_a_row(_flipped(a)), _in_a_row(pivots, 1)
+    if _are_small(factors):
         launch(small_systems.factor, *grid(len(factors)), factors, rows.view(np.int32))
-        lu[...], pivots[...] = factors.reshape(lu.shape), rows.reshape(pivots.shape)
     else:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Singular matrix")
-            for i in _matrices(a):
-                lu[i].T[...], rows = _scipy().lu_factor(a[i], check_finite=False)
-                pivots[i].view(np.int32)[: len(rows)] = rows + 1
-    return bool(a.size and (lu.diagonal(0, -2, -1) == 0).any())
+        rows.view(np.int32)[:, : a.shape[-1]] = large_systems.factor(factors)
+    lu[...], pivots[...] = factors.reshape(lu.shape), rows.reshape(pivots.shape)
+    return bool((lu.diagonal(0, -2, -1) == 0).any())
 
 
 @_routine
 def getrs(a: Any, b: Any, transposed: bool, lu: Any, pivots: Any, x: Any) -> None:
-    if _are_many_and_small(x):
-        solve = small_systems.solve_transposed if transposed else small_systems.solve
-        rows, solutions = _in_a_row(pivots, 1).view(np.int32), _in_a_row(b)
-        launch(solve, *grid(math.prod(x.shape[:-1])), _in_a_row(lu), rows, solutions)
-        x[...] = solutions.reshape(x.shape)
+    if not x.size:
         return
-    for i in _matrices(x):
-        rows = pivots[i].copy().view(np.int32)[: x.shape[-1]] - 1
-        x[i].T[...] = _scipy().lu_solve((lu[i].T, rows), b[i].T, trans=int(transposed), check_finite=False)
+    factors, rows, solutions = _in_a_row(lu), _in_a_row(pivots, 1).view(np.int32), _in_a_row(b)
+    if _are_small(factors):
+        solve = small_systems.solve_transposed if transposed else small_systems.solve
+        launch(solve, *grid(math.prod(x.shape[:-1])), factors, rows, solutions)
+    else:
+        large_systems.solve(factors, rows[:, : x.shape[-1]].copy(), solutions, bool(transposed))
+    x[...] = solutions.reshape(x.shape)
 
 
 @_routine

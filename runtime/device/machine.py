@@ -18,11 +18,55 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+Step = tuple[
+    Callable[..., None], tuple[Any, ...]
+]  # a function that queues work on the current stream, and its arguments
+MOST_STEPS = 50_000
+
+
+class Recording:
+    """The work that a call gives the device, and what it reads back after that. It keeps all the arrays alive."""
+
+    def __init__(self, room: int) -> None:
+        self.steps: list[Step] = []
+        self.reads: list[tuple[Any, bytes]] = []
+        self.size, self._room = 0, room  # in bytes
+        self.is_whole = True
+
+    def add(self, step: Step) -> None:
+        if self.reads or len(self.steps) >= MOST_STEPS:
+            self.give_up()
+        elif self.is_whole:
+            self.steps.append(step)
+
+    def allocate(self, size: int) -> None:
+        self.size += -(-size // 512) * 512  # CuPy's pool rounds so
+        if self.size > self._room:
+            self.give_up()
+
+    def give_up(self) -> None:
+        self.steps, self.is_whole = [], False
+
+
 class _OfThread(threading.local):
+    recording: Recording | None = None
+
+
+thread = _OfThread()
+
+
+def queue(work: Callable[..., None], *args: Any) -> None:
+    """For work that allocates nothing and does not wait, so that a CUDA graph may hold it."""
+    work(*args)
+    if (recording := thread.recording) is not None:
+        recording.add((work, args))
+
+
+class _Ready(threading.local):
     """A launch fills its parameters in place, so each thread of the host has its own."""
 
     def __init__(self) -> None:
-        self.ready: dict[Hashable, tuple[int, parameters.Parameters, Any]] = {}
+        self.kernels: dict[Hashable, tuple[int, parameters.Parameters, Any]] = {}
 
 
 class Gpu:
@@ -38,18 +82,41 @@ class Gpu:
         except RuntimeError as error:
             raise AdjoinError(f'there is no GPU to run on: {error}\nUse backend="cpu". {SIMULATE}') from None
         self.blocks, self.threads = 8 * int(processors), 256
-        self._thread = _OfThread()
+        self.memory = int(self.xp.cuda.Device().mem_info[1])
+        self._ready = _Ready()
 
     def run(self, kernel: Any, blocks: Extents, threads: Extents, shared: int, args: Sequence[Any]) -> None:
         theirs = self.xp.cuda
         kinds, numbers = parameters.flattened(args)
         key = kernel, kinds, threads, theirs.runtime.getDevice()
-        if (ready := self._thread.ready.get(key)) is None:
+        if (ready := self._ready.kernels.get(key)) is None:
             function = parameters.compiled(kernel, kinds, math.prod(threads))
-            ready = self._thread.ready[key] = int(function.handle), parameters.Parameters(kinds), function
+            ready = self._ready.kernels[key] = int(function.handle), parameters.Parameters(kinds), function
         handle, given, _ = ready  # the function keeps its module loaded
         given.layout.pack_into(given.slots, 0, *numbers)
         theirs.driver.launchKernel(handle, *blocks, *threads, shared, theirs.get_current_stream().ptr, given.address, 0)
+
+    def clear(self, memory: Any) -> None:
+        """`memory` is in C order, as for `copy`."""
+        memory.data.memset_async(0, memory.nbytes)
+
+    def copy(self, source: Any, target: Any) -> None:
+        target.data.copy_from_device_async(source.data, target.nbytes)
+
+    def view(self, base: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+        return self.xp.ndarray(shape, base.dtype, base.data + offset, strides)
+
+    def captured(self, steps: Sequence[Step]) -> Any:
+        """A graph of these steps, which have all run before, so that none has anything to compile or load."""
+        # The default stream cannot be captured, and one that does not block leaves it free for other threads.
+        with self.xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for work, args in steps:
+                    work(*args)
+            finally:
+                graph = stream.end_capture()
+        return graph
 
     def download(self, memory: Any) -> Any:
         return self.xp.asnumpy(memory)
@@ -78,6 +145,12 @@ class Simulator:
 
     def run(self, kernel: Any, blocks: Extents, threads: Extents, shared: int, args: Sequence[Any]) -> None:
         simulate(kernel, blocks, threads, shared, args)
+
+    def clear(self, memory: Any) -> None:
+        memory.fill(0)
+
+    def copy(self, source: Any, target: Any) -> None:
+        target[...] = source
 
     def download(self, memory: Any) -> Any:
         return memory.copy()

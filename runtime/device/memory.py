@@ -1,23 +1,51 @@
 """`runtime.codegen.arrays` and the tape's arena, on device memory. CuPy's pool keeps freed memory for the next call."""
 
+from operator import mul
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from adjoin.runtime.codegen import arrays
 from adjoin.runtime.codegen.arrays import Shape
-from adjoin.runtime.device.machine import allocating, current
+from adjoin.runtime.device.machine import Gpu, allocating, current, queue, thread
 from adjoin.runtime.tape import Tape, counted
 
 
 @allocating
 def empty(shape: Shape, dtype: DTypeLike = np.float64) -> Any:
-    return current().xp.empty(shape, dtype)
+    array = current().xp.empty(shape, dtype)
+    if (recording := thread.recording) is not None:
+        recording.allocate(array.nbytes)
+    return array
 
 
-@allocating
 def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> Any:
-    return current().xp.zeros(shape, dtype)
+    array = empty(shape, dtype)
+    clear(array)
+    return array
+
+
+def clear(array: Any) -> None:
+    if type(array) is np.ndarray or array._c_contiguous:
+        queue(current().clear, array)
+    else:
+        _assign(array, 0)
+
+
+def copy_to(source: Any, target: Any) -> None:
+    """Both are of one shape and type, and they do not overlap."""
+    if type(target) is np.ndarray or source._c_contiguous and target._c_contiguous:
+        queue(current().copy, source, target)
+    else:
+        _assign(target, source)
+
+
+def _assign(target: Any, source: Any) -> None:
+    """With a kernel of CuPy's, which a recording does not see."""
+    target[...] = source
+    if (recording := thread.recording) is not None:
+        recording.give_up()
 
 
 def nothing(shape: Shape, dtype: DTypeLike = np.float64) -> Any:
@@ -38,6 +66,8 @@ def view(base: Any, origin: Shape, shape: Shape, *moves: Shape) -> Any:
     """The view that starts at `base[origin]`; one step along its axis k adds `moves[k]` to the index in `base`."""
     if 0 in shape:
         return empty(shape, base.dtype)
-    corner = base[(*(slice(start, None) for start in origin), ...)]
-    strides = [int(sum(step * stride for step, stride in zip(move, base.strides))) for move in moves]
-    return current().xp.lib.stride_tricks.as_strided(corner, shape, strides)
+    machine, strides = current(), base.strides
+    if not isinstance(machine, Gpu):
+        return arrays.view(base, origin, shape, *moves)
+    steps = [sum(map(mul, move, strides)) for move in moves]
+    return machine.view(base, int(sum(map(mul, origin, strides))), shape, steps)

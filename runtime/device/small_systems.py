@@ -6,7 +6,7 @@ from adjoin.runtime.device.kernels import kernel
 from adjoin.runtime.device.maths import absolute, divide
 from adjoin.runtime.device.toolkit import cuda
 
-LARGEST = 32  # rows; cuSOLVER takes larger matrices one by one
+LARGEST, LARGEST_ALONE = 32, 8  # rows of a matrix in a stack, and of a single one
 
 
 @kernel

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adjoin.runtime.device.machine import allocating, current
+from adjoin.runtime.device.machine import allocating, current, thread
+from adjoin.runtime.device.memory import copy_to, empty
 from adjoin.runtime.placement import is_device_array, is_numba_array
 
 
@@ -31,13 +32,23 @@ def to_host(array: Any) -> NDArray[Any]:
 
 def fetch(cell: Any) -> Any:
     """The NumPy scalar in an array of one element."""
-    return cell.flat[0] if type(cell) is np.ndarray else to_host(cell).flat[0]
+    if type(cell) is np.ndarray:
+        return cell.flat[0]
+    found = to_host(cell)
+    if (recording := thread.recording) is not None:
+        recording.reads.append((cell, found.tobytes()))
+    return found.flat[0]
 
 
 @allocating
 def cell(value: Any) -> Any:
     """An array of shape (1,) that holds a host number."""
-    return current().xp.full((1,), value, np.result_type(value))
+    filled = current().xp.full((1,), value, np.result_type(value))
+    if thread.recording is None:
+        return filled
+    copy = empty((1,), filled.dtype)  # a graph has no step that fills, so it copies from one that nothing changes
+    copy_to(filled, copy)
+    return copy
 
 
 @allocating

@@ -5,10 +5,11 @@ arrays with no axes for scalars. It also counts the calls that would make the ho
 """
 
 import contextlib
+import ctypes
 import functools
+import math
 import threading
 import types
-import warnings
 
 import numpy as np
 import scipy.linalg
@@ -18,7 +19,9 @@ from adjoin.runtime.device import cuda, machine
 
 SYNCS = types.SimpleNamespace(count=0)
 STATE = threading.local()
-DEVICE = types.SimpleNamespace(id=0, attributes={"MultiProcessorCount": 132})
+DEVICE = types.SimpleNamespace(id=0, attributes={"MultiProcessorCount": 132}, mem_info=(2**36, 2**36))
+DEVICE.cublas_handle = DEVICE.cusolver_handle = 0
+STREAM = types.SimpleNamespace(ptr=0, is_capturing=lambda: False)
 MODULES = {}
 
 UFUNCS = """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil conj conjugate copysign cos
@@ -267,21 +270,37 @@ def irfft(a, n=None, axis=-1, norm=None):
     return empty_like(result) if np.take(a._data.imag, [k for k in own if k < a.shape[axis]], axis).any() else result
 
 
-def lu_factor(a, overwrite_a=False, check_finite=True):
-    SYNCS.count += 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        lu, pivots = scipy.linalg.lu_factor(a._data, check_finite=check_finite)
-    if not lu.diagonal().all():
-        warnings.warn("Diagonal number 1 is exactly zero. Singular matrix.", RuntimeWarning, stacklevel=2)
-    return wrapped((lu, pivots.astype(np.intc)))
+def _at(address, dtype, *shape):
+    """The array in Fortran's order that a library is given the address of."""
+    memory = (ctypes.c_char * (math.prod(shape) * np.dtype(dtype).itemsize)).from_address(int(address))
+    return np.ndarray(shape, dtype, memory, order="F")
 
 
-def lu_solve(lu_and_piv, b, trans=0, overwrite_b=False, check_finite=True):
-    SYNCS.count += 1
-    if lu_and_piv[1].dtype != np.intc:
-        raise TypeError("cuSOLVER reads the pivots as 32-bit integers")
-    return on_device(scipy.linalg.lu_solve, lu_and_piv, b, trans, check_finite=check_finite)
+def getrf(dtype, handle, m, n, a, lda, workspace, pivots, info):
+    matrix = _at(a, dtype, lda, n)[:m]
+    matrix[...], rows, _at(info, np.int32, 1)[0] = scipy.linalg.get_lapack_funcs("getrf", [matrix])(matrix)
+    _at(pivots, np.int32, min(m, n))[...] = rows + 1
+
+
+def getrs(dtype, handle, trans, n, count, a, lda, pivots, b, ldb, info):
+    x, rows = _at(b, dtype, ldb, count)[:n], _at(pivots, np.int32, n) - 1
+    x[...] = scipy.linalg.get_lapack_funcs("getrs", [x])(_at(a, dtype, lda, n)[:n], rows, x, trans=trans)[0]
+
+
+def getrf_batched(dtype, handle, n, matrices, lda, pivots, info, batch):
+    for k, a in enumerate(_at(matrices, np.uintp, batch)):
+        getrf(dtype, handle, n, n, a, lda, None, pivots + 4 * n * k, info + 4 * k)
+
+
+def getrs_batched(dtype, handle, trans, n, count, matrices, lda, pivots, sides, ldb, info, batch):
+    for k, (a, b) in enumerate(zip(_at(matrices, np.uintp, batch), _at(sides, np.uintp, batch))):
+        getrs(dtype, handle, trans, n, count, a, lda, pivots + 4 * n * k, b, ldb, info)
+
+
+def _typed(**routines):
+    """Each routine under its name for each type."""
+    types = zip("sdcz", "fdFD")
+    return {f"{letter}{name}": functools.partial(f, dtype) for letter, dtype in types for name, f in routines.items()}
 
 
 def solve_triangular(a, b, trans=0, lower=False):
@@ -298,13 +317,17 @@ _own["get_array_module"] = get_array_module
 _module("cupy", np, f"{UFUNCS} {FUNCTIONS}", **_own, **{name: getattr(np, name) for name in SHARED.split()})
 _module("cupy.linalg", np.linalg, LINALG, cholesky=cholesky)
 _module("cupy.fft", np.fft, FFT, irfft=irfft)
-_module("cupy.cuda", Device=lambda: DEVICE, get_current_stream=lambda: types.SimpleNamespace(ptr=0))
+_module("cupy.cuda", Device=lambda: DEVICE, get_current_stream=lambda: STREAM)
+_module(
+    "cupy.cuda.cublas", CUBLAS_OP_N=0, CUBLAS_OP_T=1, **_typed(getrfBatched=getrf_batched, getrsBatched=getrs_batched)
+)
+_module("cupy.cuda.cusolver", **_typed(getrf=getrf, getrs=getrs, getrf_bufferSize=lambda *args: 1))
 _module("cupy.cuda.runtime", getDevice=lambda: DEVICE.id)
 _module("cupy.lib")
 _module("cupy.lib.stride_tricks", as_strided=as_strided)
 _module("cupyx", errstate=errstate)
 _module("cupyx.scipy")
-_module("cupyx.scipy.linalg", lu_factor=lu_factor, lu_solve=lu_solve, solve_triangular=solve_triangular)
+_module("cupyx.scipy.linalg", solve_triangular=solve_triangular)
 _module("cupyx.scipy.special", scipy.special, SPECIAL)
 
 
@@ -317,6 +340,20 @@ class Machine(machine.Gpu):
 
     def run(self, kernel, blocks, threads, shared, args):
         machine.simulate(kernel, blocks, threads, shared, unwrapped(args))
+
+    def clear(self, memory):
+        memory.fill(0)
+
+    def copy(self, source, target):
+        assert (source.shape, source.dtype) == (target.shape, target.dtype)
+        target[...] = source
+
+    def view(self, base, offset, shape, strides):
+        corner = np.lib.stride_tricks.as_strided(base._data, (2,), (offset,))[1:]
+        return as_strided(ndarray(corner), shape, strides)
+
+    def captured(self, steps):
+        return types.SimpleNamespace(launch=lambda: [work(*args) for work, args in steps])
 
     def as_numba(self, memory):
         return cuda.devicearray.FakeCUDAArray(unwrapped(memory))

@@ -196,8 +196,21 @@ def test_a_shadow_on_the_device_is_added_to(cp):
     assert_allclose(d_x.get(), 4 * X)
 
 
-def test_a_hessian_stays_on_the_device(cp):
-    assert_allclose(adjoin.hessian(lambda x: cp.sum(x**3))(cp.asarray(X)).get(), np.diag(6 * X))
+def test_a_hessian_stays_on_the_device(cp, syncs):
+    found = adjoin.hessian(lambda x: cp.sum(x**3))(cp.asarray(X))
+    assert syncs.count == 0
+    assert_allclose(found.get(), np.diag(6 * X))
+
+
+def test_a_jacobian_is_assembled_on_the_device(cp, syncs):
+    f = differentiate(lambda x, k: (x[:2] * k, x[-1] * k), (0, 1)).jacobian
+    for n in (3, 20):  # by columns, and by rows
+        x = normal(n)
+        (first, second), (third, fourth) = f(cp.asarray(x), 2.0)
+        assert syncs.count == 0
+        for found, expected in zip((first, second, third, fourth), (2 * np.eye(2, n), x[:2], 2 * np.eye(n)[-1], x[-1])):
+            assert_allclose(found.get(), expected)
+        syncs.count = 0
 
 
 def test_errors_and_prints_arrive(cp, capsys):

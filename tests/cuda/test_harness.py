@@ -1,12 +1,10 @@
 """The harness must catch what the simulator alone lets through."""
 
 import importlib
-import inspect
 import math
 
 import numpy as np
 import pytest
-import standin
 
 from adjoin.runtime.device import SIMULATED, cuda, kernel, launch, sin, to_device, to_host, zeros
 
@@ -134,16 +132,3 @@ def test_the_stand_in_counts_waits_and_refuses_host_arguments(cp, syncs):
     assert syncs.count == 5
     with pytest.raises(TypeError, match="numpy.ndarray"):
         launch(shift, 1, 1, np.ones(1), cp.zeros(1), True)
-
-
-@pytest.mark.skipif(SIMULATED, reason="it needs CuPy and the libraries that CuPy loads")
-def test_the_stand_in_has_nothing_that_cupy_lacks():
-    for name, module in standin.MODULES.items():
-        real = importlib.import_module(name)
-        for member, own in vars(module).items():
-            assert member.startswith("_") or hasattr(real, member), f"{name}.{member}"
-            if inspect.isfunction(own) and own is getattr(standin, member, None):
-                ours, theirs = (list(inspect.signature(each).parameters) for each in (own, getattr(real, member)))
-                assert ours == theirs[: len(ours)] or member == "errstate" and set(ours) <= set(theirs), member
-    public = {name for name in vars(standin.ndarray) if not name.startswith("_")}
-    assert public <= set(dir(importlib.import_module("cupy").ndarray))

@@ -1,10 +1,7 @@
 """Launches, grids and reductions."""
 
-import ctypes
 import functools
 import operator
-import struct
-import types
 import warnings
 
 import numpy as np
@@ -101,37 +98,6 @@ def test_an_error_in_one_thread_ends_the_others():
         launch(overrun, 1, 4, zeros((2,)))
     launch(overrun, 1, 4, x := zeros((4,)))
     assert x.tolist() == [4] * 4
-
-
-@simulated
-def test_a_gpu_launch_has_numbas_parameters_and_few_enough_registers(cp, monkeypatch):
-    class Dispatcher:
-        targetoptions, overloads = {}, {}
-
-        def compile(self, signature):
-            compiled.append((list(map(str, signature)), self.targetoptions.get("launch_bounds")))
-            return types.SimpleNamespace(
-                library=types.SimpleNamespace(get_cufunc=lambda: types.SimpleNamespace(handle=5))
-            )
-
-    def driver(*call):
-        pointers = (ctypes.c_void_p * len(codes)).from_address(call[-2])
-        values = [
-            struct.unpack(code, ctypes.string_at(at, struct.calcsize(code)))[0] for code, at in zip(codes, pointers)
-        ]
-        calls.append((call[:-2], values))
-
-    compiled, calls, codes, dispatcher = [], [], "qqqqQqq?qffd", Dispatcher()
-    monkeypatch.setattr(machine, "_current", machine.Gpu())
-    monkeypatch.setattr(cp.cuda, "get_current_stream", lambda: types.SimpleNamespace(ptr=77))
-    monkeypatch.setattr(cp.cuda, "driver", types.SimpleNamespace(launchKernel=driver), raising=False)
-    x = zeros((3,))
-    for threads in (256, 256, 600):
-        launch(dispatcher, 2, threads, x[::-1], np.True_, -4, np.complex64(1 + 2j), 0.1)
-    signature = ["array(float64, 1d, A)", "bool", "int64", "complex64", "float64"]
-    assert compiled == [(signature, None), (signature, 1024)]
-    values = [0, 0, 3, 8, x.data.ptr + 16, 3, -8, True, -4, 1, 2, 0.1]
-    assert calls == [((5, 2, 1, 1, threads, 1, 1, 0, 77), values) for threads in (256, 256, 600)]
 
 
 @kernel

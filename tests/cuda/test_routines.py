@@ -103,3 +103,16 @@ def test_fourier_transforms_are_not_scaled(axis):
         _, after, _, out = on_device(name, a, axis, np.zeros_like(expected))
         np.testing.assert_allclose(out, expected, atol=1e-10, err_msg=name)
         np.testing.assert_array_equal(after, a)
+
+
+@KINDS
+@pytest.mark.parametrize("stack, n", [((), 9), ((2,), 33), ((2,), 400)], ids=str)
+def test_large_systems(stack, n, dtype):
+    a, b = random(*stack, n, n, dtype=dtype), random(*stack, 2, n, dtype=dtype)
+    _, _, lu, pivots = on_device("getrf", a, np.zeros_like(a), np.zeros(a.shape[:-1], np.int64))
+    for transposed in (False, True):
+        x = on_device("getrs", a, b, transposed, lu, pivots, np.zeros_like(b))[-1]
+        np.testing.assert_allclose(x @ (a if transposed else a.mT), b, atol=1e-8)
+    a[..., 1] = 0
+    failed, _, lu, _ = on_device("getrf", a, lu, pivots)
+    assert failed is True and not lu.diagonal(0, -2, -1).all(-1).any() and np.isfinite(lu).all()

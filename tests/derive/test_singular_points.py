@@ -370,3 +370,9 @@ def test_a_jump_nearby_does_not_hide_a_search(count):
 
     with pytest.raises(adjoin.AdjoinError, match="this search"):
         differentiate(f, backend="python").grad(np.array([7.0, count]))
+
+
+def test_the_square_of_a_modulus_is_watched_only_above_the_first_order():
+    f, x = adjoin.differentiate(lambda x: np.sum(np.abs(x) ** 2), backend="python"), np.zeros(2)
+    assert "Watch" not in f.source("grad", x) and not f.grad(x).any()
+    np.testing.assert_allclose(f.hvp((x,), np.ones(2)), 2)

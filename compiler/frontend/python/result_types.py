@@ -77,7 +77,7 @@ def _may_tell_sides(value: AbstractValue) -> bool:
     if isinstance(value, Bound):
         return _may_tell_sides(value.function)
     if isinstance(value, Opaque):
-        return value.family == ""
+        return bool(value.family == "")
     if isinstance(value, Object):
         return not is_trusted(value.cls)
     if not callable(value) or isinstance(value, np.ufunc):
