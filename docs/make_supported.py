@@ -38,8 +38,8 @@ where the back end allows.
 - A keyword that is not listed is refused, never ignored. Some values of a listed keyword may be refused too.
 - A ufunc that NumPy would compute in float16 is refused. `np.vectorize` with `otypes=[object]` gives float64.
 - NumPy's warnings, such as that of an empty mean, are not given inside a loop or on CUDA.
-- Every sort is stable, whatever `kind` says. `partition` and `argpartition` sort the whole axis, and
-  `unique_values` sorts too.
+- Every sort is stable, whatever `kind` says, and `unique_values` sorts too. On each side of `kth`, `partition` and
+  `argpartition` may leave another order than NumPy's.
 - In a full `svd` or `qr`, the columns that only complete a basis have NaN derivatives, except a single real one.
 - Special functions refuse complex arguments. `polygamma` and the hypergeometric ones refuse a parameter that carries a
   derivative.

@@ -42,6 +42,9 @@ from adjoin.runtime.maths.mathlib import (
     zeta,
 )
 from adjoin.runtime.njit.jittable import Direct, jittable
+from adjoin.runtime.ordering.masks import true_places
+from adjoin.runtime.ordering.search import search_places
+from adjoin.runtime.ordering.sort import sort_order
 from adjoin.runtime.sparsity import patterns
 from adjoin.runtime.tape import box, mark, pop, push, release, reserve, reserve_zeros, rewind, unbox
 

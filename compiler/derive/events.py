@@ -39,6 +39,7 @@ from adjoin.compiler.ir.nodes import (
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.subroutines import Invoke
 from adjoin.compiler.ir.types import BOOL
+from adjoin.runtime.ordering import SORT_ORDER
 from adjoin.runtime.singular import GAP, SEARCH, TIE, TINY
 
 ORDERINGS = "lt", "le", "gt", "ge"
@@ -94,6 +95,9 @@ class _Finder:
         self.counts_kinks = not any(isinstance(op, Call) and op.callee.message for op in function.body.walk())
 
     def events(self, op: Scalar | Call) -> list[Event]:
+        if isinstance(op, Call) and op.callee.name == SORT_ORDER:  # whose result tells of a tie
+            is_watched = self.counts_kinks and self.activity.varies(op.args[0])
+            return [Event(TIE, lambda r: r[op.result])] if is_watched else []
         if isinstance(op, Call):
             return [Event(GAP)] if self._divides_by_gaps(op) else []
         if not any(map(self.activity.varies, op.args)):
@@ -372,7 +376,7 @@ class _Finder:
                 edges.append((op.value, op.array))
             elif isinstance(op, Map):
                 edges.append((op.body.yields[0], op.result))
-            elif isinstance(op, Invoke):
+            elif isinstance(op, Call):
                 edges += [(arg, target) for arg in op.inputs for target in (*op.filled, *op.results)]
             elif isinstance(op, If):
                 chosen = [*op.results, *(each.array for each in op.walk() if isinstance(each, Store))]

@@ -40,6 +40,7 @@ from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import INT
 from adjoin.compiler.optimise.dead import remove_dead
 from adjoin.compiler.parallel.parallelise import keeps_promise
+from adjoin.runtime import ordering
 
 DEEPEST = 1  # inside more loops than this, one is taken to be short unless it is a `prange`
 USUAL_TRIPS = 16  # of a loop whose length is not known ahead
@@ -128,7 +129,7 @@ class _Spreader(Rewriter):
             own = all(loop.body.defines(x) for x in self.memory.writes(op))
             steady = all(map(loop.body.defines, self.memory.reads(op) & self.memory.writes(loop)))
             return (
-                op.callee.name in ("matmul", "chain_matmul")
+                op.callee.name in ("matmul", "chain_matmul", *ordering.ROUTINES)
                 and not op.callee.body
                 and loop.role is not None
                 and own

@@ -32,6 +32,7 @@ def keeps_promise(loop: Loop, memory: Memory, handed_on: list[tuple[Value, Value
     for op in loop.walk():
         edges += [(arg, new) for arg in op.args for new in (*op.results, *(op.body.params if op.blocks else ()))]
         edges += [(op.value, op.array)] if isinstance(op, Store) and loop.body.defines(op.array) else []
+        edges += [(arg, new) for arg in op.inputs for new in op.filled] if isinstance(op, Call) else []
     moving = reach([loop.index], edges)
 
     def singles_out(condition: Value, truth: bool) -> bool:

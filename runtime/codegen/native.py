@@ -52,6 +52,12 @@ def native(result: Callable[..., Any], codegen: Codegen, allocates: bool = True)
     return register
 
 
+def compiled_as(routine: Any) -> Callable[[F], F]:
+    """Compiled code calls a routine in place of the function, which only the interpreter runs."""
+    definition = getattr(routine, NATIVE)
+    return native(definition.result, definition.codegen)
+
+
 def call_c(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Call the C function or LLVM intrinsic of that name."""
     prototype = ir.FunctionType(result, [arg.type for arg in args])

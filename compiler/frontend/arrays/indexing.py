@@ -1,10 +1,12 @@
 """Subscripts of arrays. Integers and slices make views; the library's `gather` and `scatter` take index arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from adjoin.compiler.analysis.alias import written_arrays
 from adjoin.compiler.base.errors import Unsupported
 from adjoin.compiler.frontend.arrays import arithmetic, layout
 from adjoin.compiler.frontend.state import array_classes
@@ -12,10 +14,14 @@ from adjoin.compiler.frontend.state.tracer import Tracer
 from adjoin.compiler.frontend.state.values import Array, Range, is_list, is_number, number, type_of
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Index, identity
-from adjoin.compiler.ir.nodes import ONE, ZERO, Value, View, constant
+from adjoin.compiler.ir.contents import surely_apart
+from adjoin.compiler.ir.nodes import ONE, ZERO, Barrier, Call, Launch, Recur, Value, View, constant
 from adjoin.compiler.ir.types import BOOL
 from adjoin.compiler.library.base import common
 from adjoin.compiler.library.numpy import selection
+from adjoin.runtime.ordering import TRUE_PLACES
+
+RECENT = 200  # operations, among which a mask's earlier use is looked for
 
 
 @dataclass
@@ -26,6 +32,7 @@ class _Subscript:
     axes: list[int] = field(default_factory=list)
     arrays: list[Any] = field(default_factory=list)
     apart: bool = False
+    masked: bool = False  # whether one mask gave all of the arrays
     element: bool = False  # whether a result without axes is a number
 
 
@@ -87,7 +94,11 @@ def _components(t: Tracer, array: Array, index: Any) -> list[Any]:
 
 
 def _resolve(t: Tracer, array: Array, index: Any) -> _Subscript:
-    b, items, extents = t.b, _components(t, array, index), t.shape(array)
+    if _mask(array, index) and array.ndim > 1 and array.ir.type.contiguous and index.ir.type.contiguous:
+        _check_mask(t, index, t.shape(array))
+        size = [t.b.product(t.shape(array))]
+        array, index = Array(t.b.reshape(array.ir, size)), Array(t.b.reshape(index.ir, size))
+    items, extents = _components(t, array, index), t.shape(array)
     advanced = any(isinstance(item, Array) for item in items)
     origin, shape, moves = list[Index](), list[Index](), list[tuple[int, ...]]()
     result, places = _Subscript(array), list[int]()
@@ -111,10 +122,8 @@ def _resolve(t: Tracer, array: Array, index: Any) -> _Subscript:
             start, count, step = span(t, item, extents[len(origin)])
             keep(start, count, t.static(number(step, True)))
         elif isinstance(item, Array) and item.dtype == bool:
-            for own, extent in zip(t.shape(item), extents[len(origin) :]):
-                if not t.extents.are_equal(own, extent):
-                    t.check(IndexError, "boolean index did not match indexed array", b.apply("ne", own, extent))
-            for each in t.call(np.nonzero, item):
+            _check_mask(t, item, extents[len(origin) :])
+            for each in _listed_before(t, item) or t.call(np.nonzero, item):
                 pick(each, place)
         elif isinstance(item, Array) and item.dtype.kind not in "iu":
             t.fail(IndexError, "arrays used as indices must be of integer or boolean type")
@@ -122,8 +131,29 @@ def _resolve(t: Tracer, array: Array, index: Any) -> _Subscript:
             pick(item, place) if advanced else origin.append(position(t, item, extents[len(origin)]))
     result.view = layout.make_view(t, array, origin, shape, moves)
     result.apart = bool(places) and len(set(places)) != places[-1] - places[0] + 1
+    result.masked = len(set(places)) == 1 and type_of(items[places[0]]).element is BOOL
     result.element = (advanced or not shape) and not any(item is ... for item in items)
     return result
+
+
+def _check_mask(t: Tracer, mask: Array, extents: Sequence[Value]) -> None:
+    for own, extent in zip(t.shape(mask), extents):
+        if not t.extents.are_equal(own, extent):
+            t.check(IndexError, "boolean index did not match indexed array", t.b.apply("ne", own, extent))
+
+
+def _listed_before(t: Tracer, mask: Array) -> list[Array]:
+    """Where a vector is true, if this block has found that and it still holds. Then `x[m]` and `y[m]` have one size."""
+    written = list[Value]()
+    for op in reversed(t.b.block.ops[-RECENT:]):
+        if isinstance(op, Call) and op.callee.name == TRUE_PLACES and op.args[0] is mask.ir:
+            holds = all(surely_apart(array, each) for array in op.args for each in written)
+            return [Array(op.args[1])] if holds else []
+        for inner in op.walk():
+            if isinstance(inner, (Recur, Barrier, Launch)) or isinstance(inner, Call) and not inner.callee.recipe:
+                return []
+            written += written_arrays(inner)
+    return []
 
 
 def _mask(array: Array, index: Any) -> bool:
@@ -133,7 +163,7 @@ def _mask(array: Array, index: Any) -> bool:
 def get(t: Tracer, array: Array, index: Any) -> Any:
     found = _resolve(t, array, index)
     if found.axes:
-        picked = t.call(selection.gather, found.view, tuple(found.axes), tuple(found.arrays), found.apart)
+        picked = t.call(selection.gather, found.view, tuple(found.axes), tuple(found.arrays), found.apart, found.masked)
         if found.element and not picked.ndim:
             return number(t.b.load(picked.ir, []), False)
         # NumPy puts the indexed axes outermost in memory, wherever they stand in the result.
@@ -152,7 +182,8 @@ def put(t: Tracer, array: Array, index: Any, value: Any, combine: Any = None) ->
         return
     found = _resolve(t, array, index)
     if found.axes:
-        t.call(selection.scatter, found.view, tuple(found.axes), tuple(found.arrays), found.apart, value, combine)
+        axes, arrays = tuple(found.axes), tuple(found.arrays)
+        t.call(selection.scatter, found.view, axes, arrays, found.apart, found.masked, value, combine)
     else:
         assign(t, found.view, value if combine is None else t.call(combine, found.view, value))
 

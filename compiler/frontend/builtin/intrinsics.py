@@ -36,6 +36,7 @@ from adjoin.compiler.ir.nodes import ZERO, Call, Callee, Copied, Value, View, co
 from adjoin.compiler.ir.types import scalar_type
 from adjoin.compiler.library.base import core
 from adjoin.compiler.passes.stages import Stages
+from adjoin.runtime.ordering import SORT_ORDER
 
 
 def _integers(t: Tracer, values: Any) -> list[Value]:
@@ -283,6 +284,9 @@ def invoke(t: Tracer, routine: core.Routine, inputs: Any, outputs: Any, **traits
         rules = routine.jvp, routine.vjp, routine.series
         callee.recipe = repr((routine.name, routine.host, [rule and rule.__qualname__ for rule in rules]))
     args = [each.ir if isinstance(each, Array) else t.scalar(each) for each in (*inputs, *outputs)]
+    if t.b.hides_comparisons and routine.name == SORT_ORDER and args[0].type.inexact:
+        rows = args[0]
+        args[0] = t.b.map(rows.shape, lambda index: t.b.apply("stop", t.b.load(rows, index)))
     op = t.b.add(Call(callee, len(outputs)), args, map(scalar_type, routine.returns))
     return tuple(number(result, False) for result in op.results)
 

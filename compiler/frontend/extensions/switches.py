@@ -8,9 +8,10 @@ long as no switch flips.
 import zlib
 
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.nodes import Block, Check, Function, Loop, Op, Scalar, Value, constant, filler
+from adjoin.compiler.ir.nodes import Block, Call, Check, Function, Loop, Op, Scalar, Value, constant, filler
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import FLOAT
+from adjoin.runtime.ordering import SEARCH_PLACES, SORT_ORDER
 
 STEPS = "lt", "le", "gt", "ge", "signbit", "sign", "floor", "ceil", "trunc", "rint", "floordiv", "whole"
 CUTS = "mod", "fmod", "copysign", "arctan2"
@@ -29,7 +30,13 @@ def piece_number(function: Function, has_kinks: bool) -> Function | None:
         return op.name in names or op.name == "cast" and op.result.type.dtype.kind in "iu"
 
     switches: list[Op] = [op for op in function.body.walk() if isinstance(op, Scalar) and is_switch(op)]
+    switches += filter(_compares_reals, function.body.walk())
     return _Numbering(switches).run(function) if switches else None
+
+
+def _compares_reals(op: Op) -> bool:
+    """Whether it is a search or a sort, each of whose positions is a switch."""
+    return isinstance(op, Call) and op.callee.name in (SEARCH_PLACES, SORT_ORDER) and op.args[0].type.inexact
 
 
 class _Numbering(Rewriter):
@@ -45,17 +52,23 @@ class _Numbering(Rewriter):
     def visit(self, op: Op) -> None:
         super().visit(op)
         if isinstance(op, Scalar) and op in self.weights:
-            outcome = self.b.cast(self._outcome(op), FLOAT)
-            self.b.store(self.total, [], self.b.apply("mul", self._weight(op), outcome), add=True)
+            self._count(op, self._outcome(op), [])
+        elif op in self.weights:
+            places = self[op.args[-1]]
+            self.b.nest(places.shape, lambda index: self._count(op, self.b.load(places, index), index), parallel=False)
 
-    def _weight(self, op: Op) -> Value:
+    def _count(self, op: Op, outcome: Value, index: list[Value]) -> None:
+        term = self.b.apply("mul", self._weight(op, index), self.b.cast(outcome, FLOAT))
+        self.b.store(self.total, [], term, add=True)
+
+    def _weight(self, op: Op, index: list[Value]) -> Value:
         """It differs from one element of an array to the next, so that two which flip opposite ways do not cancel."""
         b, weight = self.b, constant(self.weights[op], FLOAT)
         loops = [block.owner for block in op.block.outward() if isinstance(block.owner, Loop)]
         total: Value = weight
-        for depth, loop in enumerate(loops):
+        for depth, position in enumerate([*index[::-1], *(self[loop.index] for loop in loops)]):
             stride = constant(1 + 101 * depth, FLOAT)
-            total = b.apply("add", total, b.apply("mul", stride, b.cast(self[loop.index], FLOAT)))
+            total = b.apply("add", total, b.apply("mul", stride, b.cast(position, FLOAT)))
         return total
 
     def _outcome(self, op: Scalar) -> Value:

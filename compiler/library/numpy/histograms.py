@@ -5,9 +5,21 @@ from typing import Any
 import numpy as np
 
 from adjoin.compiler.library.base.common import settled, whole
-from adjoin.compiler.library.base.core import Index, allocate, at, dtype_of, is_sized, put, refuse, same_extent, static
+from adjoin.compiler.library.base.core import (
+    Index,
+    allocate,
+    at,
+    dtype_of,
+    elementwise,
+    indices,
+    is_sized,
+    put,
+    refuse,
+    same_extent,
+    static,
+)
 from adjoin.compiler.library.base.registry import implements
-from adjoin.compiler.library.numpy.signals import interval_of, vector
+from adjoin.compiler.library.numpy.signals import vector
 
 
 @implements(np.bincount)
@@ -15,12 +27,14 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     x = vector(x)
     if x.dtype.kind in "fc" or weights is not None and np.iscomplexobj(weights):
         raise TypeError("bincount takes integers, and real weights")
-    if minlength < 0 or np.any(x < 0):
+    least, largest = np.int64(0), np.int64(-1)
+    for index in indices(x.shape):
+        least, largest = np.minimum(least, np.int64(at(x, index))), np.maximum(largest, np.int64(at(x, index)))
+    if minlength < 0 or least < 0:
         raise ValueError("neither the elements nor minlength may be negative")
     if weights is not None:
         weights = vector(weights)
         same_extent(len(weights), len(x), "The weights and list don't have the same length")
-    largest = np.max(x.astype(np.int64), initial=-1)
     if largest >= 2**59:
         raise ValueError("array is too big")
     counts = allocate((max(int(largest) + 1, whole(minlength), 0),), np.int64 if weights is None else np.float64, True)
@@ -50,16 +64,26 @@ def _edges(values: Any, bins: Any, limits: Any) -> Any:
     return np.linspace(low - margin, high + margin, whole(bins) + 1, dtype=dtype)
 
 
+def _bins(values: Any, edges: Any) -> Any:
+    """The bin of each value. One more bin at each end takes what is outside, so that counting needs no branch."""
+    dtype, last = np.result_type(edges, values), len(edges) - 1
+    if dtype.kind != "f":
+        return np.where(values == at(edges, (last,)), last, np.searchsorted(edges, values, "right"))
+    starts = elementwise(settled, edges, dtype=dtype)
+    end = at(starts, (last,))
+    put(starts, (last,), np.nextafter(end, dtype.type(np.inf)) if end < np.inf else np.nan)  # a NaN sorts last
+    return np.searchsorted(starts, values, "right")
+
+
 def _counted(columns: Index, edges: Index, weights: Any, density: Any, dtype: Any) -> Any:
     """`columns` has each coordinate of the points. The last bin is closed, and the others are open on the right."""
     for each in columns[1:] if weights is None else (*columns[1:], weights):
         same_extent(len(each), len(columns[0]), "the coordinates and the weights must have the same length")
-    counts = allocate(tuple([max(len(each) - 1, 0) for each in edges]), dtype, True)
-    for k in range(len(columns[0]) if counts.size else 0):
-        point = tuple([settled(at(column, (k,))) for column in columns])
-        if all([settled(at(each, (0,))) <= x <= settled(at(each, (len(each) - 1,))) for x, each in zip(point, edges)]):
-            place = tuple([interval_of(x, each) for x, each in zip(point, edges)])
-            put(counts, place, 1 if weights is None else at(weights, (k,)), True)
+    bins = tuple([_bins(column, each) for column, each in zip(columns, edges)])
+    padded = allocate(tuple([len(each) + 1 for each in edges]), dtype, True)
+    for k in range(len(columns[0])):
+        put(padded, tuple([int(at(each, (k,))) for each in bins]), 1 if weights is None else at(weights, (k,)), True)
+    counts = padded[(slice(1, -1),) * len(edges)].copy()
     if not static(density):
         return counts
     result = counts / np.sum(counts)

@@ -7,17 +7,24 @@ import numpy as np
 from adjoin.compiler.library.base.common import axis_index, deliver, merged, only, others, picked, replaced
 from adjoin.compiler.library.base.core import (
     Index,
+    Routine,
     allocate,
     at,
     build,
     indices,
+    invoke,
     is_sized,
+    on_device,
     primitive,
     put,
     same_extent,
     stretched,
+    unit_axis,
 )
 from adjoin.compiler.library.base.registry import implements
+from adjoin.runtime import ordering
+
+TRUE_PLACES = Routine(ordering.TRUE_PLACES)
 
 
 def index_array(items: Any) -> Any:
@@ -33,8 +40,13 @@ def along(a: Any, axis: Any) -> Any:
     return a, axis_index(axis, a.ndim)
 
 
-def _checked(a: Any, axes: Index, arrays: Index) -> Any:
-    """The common shape of the index arrays, and a function from an index of that shape to positions in `a`."""
+def _checked(a: Any, axes: Index, arrays: Index, masked: bool) -> Any:
+    """The common shape of the index arrays, and a function from an index of that shape to positions in `a`.
+
+    If they are all from one mask, they are in range and of one length.
+    """
+    if masked:
+        return arrays[0].shape, lambda index: tuple([int(at(each, index)) for each in arrays])
     arrays = tuple([np.asarray(each) for each in arrays])
     for axis, each in zip(axes, arrays):
         for index in indices(each.shape):
@@ -51,28 +63,28 @@ def _checked(a: Any, axes: Index, arrays: Index) -> Any:
     )
 
 
-def _selected(a: Any, axes: Index, arrays: Index, apart: bool) -> Any:
+def _selected(a: Any, axes: Index, arrays: Index, apart: bool, masked: bool) -> Any:
     """The shape of the selection, and a function from its index to that of `a`."""
-    shape, positions = _checked(a, axes, arrays)
+    shape, positions = _checked(a, axes, arrays, masked)
     rest = picked(a.shape, others(a.ndim, axes))
     start = 0 if apart else axes[0]
     stop = start + len(shape)
     return rest[:start] + shape + rest[start:], lambda i: merged(axes, positions(i[start:stop]), i[:start] + i[stop:])
 
 
-def gather(a: Any, axes: Index, arrays: Index, apart: bool) -> Any:
-    shape, source = _selected(a, axes, arrays, apart)
+def gather(a: Any, axes: Index, arrays: Index, apart: bool, masked: bool = False) -> Any:
+    shape, source = _selected(a, axes, arrays, apart, masked)
     return build(shape, lambda index: at(a, source(index)), a.dtype)
 
 
-def scatter(a: Any, axes: Index, arrays: Index, apart: bool, value: Any, combine: Any) -> None:
+def scatter(a: Any, axes: Index, arrays: Index, apart: bool, masked: bool, value: Any, combine: Any) -> None:
     """Where an element is named twice, the last value stays. Indices and values are read before anything is written."""
-    shape, target = _selected(a, axes, tuple([np.array(each) for each in arrays]), apart)
+    shape, target = _selected(a, axes, arrays if masked else tuple([np.array(each) for each in arrays]), apart, masked)
     values = np.array(value)
     if values.ndim > len(shape):
         values = np.squeeze(values, tuple(range(values.ndim - len(shape))))
     values = stretched(values, shape)
-    for index in np.ndindex(shape):
+    for index in indices(shape) if masked else np.ndindex(shape):
         place = target(index)
         if combine is np.add:
             put(a, place, at(values, index), True)
@@ -89,15 +101,17 @@ def fill_where(a: Any, mask: Any, value: Any) -> None:
 
 @implements(np.nonzero, method="nonzero")
 def nonzero(a: Any) -> Any:
-    a = np.array(a, bool, ndmin=1)
-    found = allocate((a.ndim, max(int(np.sum(a)), 0)), np.int64)
-    count = 0
-    for index in np.ndindex(a.shape):
-        if at(a, index):
-            for axis, position in enumerate(index):
-                put(found, (axis, count), position)
-            count += 1
-    return tuple([found[axis] for axis in range(a.ndim)])
+    a = np.array(a, bool, copy=None, ndmin=1)
+    return unravelled(flatnonzero(a), a.shape)
+
+
+def unravelled(places: Any, shape: Index) -> Any:
+    """As `np.unravel_index`, for places that are in range."""
+    found: Index = ()
+    for extent in shape[:0:-1]:
+        outer = places // max(extent, 1)
+        places, found = outer, (places - outer * extent, *found)
+    return places, *found
 
 
 @implements(np.argwhere)
@@ -107,7 +121,18 @@ def argwhere(a: Any) -> Any:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    return nonzero(along(a, None)[0])[0]
+    mask = along(np.asarray(a, bool), None)[0]
+    mask = mask if unit_axis(mask) == 0 else mask.copy()
+    places = allocate((max(int(np.sum(mask)), 0),), np.int64)
+    if not on_device():
+        invoke(TRUE_PLACES, (mask,), (places,))
+        return places
+    count = 0
+    for k in range(len(mask)):
+        if at(mask, (k,)):
+            put(places, (count,), k)
+            count += 1
+    return places
 
 
 @implements(np.count_nonzero)

@@ -93,15 +93,6 @@ def kaiser(M: Any, beta: Any) -> Any:
     return np.i0(beta * _window(M, lambda x: np.sqrt(1 - x * x))) / np.i0(float(beta))
 
 
-def interval_of(x: Any, knots: Any) -> Any:
-    """The last interval that starts at or before x, or else the first. It is in range whatever the knots' order."""
-    low, high = 0, len(knots) - 1
-    while high - low > 1:
-        middle = (low + high) >> 1
-        low, high = (middle, high) if settled(at(knots, (middle,))) <= settled(x) else (low, middle)
-    return low
-
-
 def _periodic(xp: Any, fp: Any, period: Any) -> Any:
     """The table within one period, and one more knot at each end."""
     xp, count = xp % period, len(xp)
@@ -126,12 +117,12 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         xp, fp = _periodic(xp, fp, abs(period))
     last = len(xp) - 1
 
-    def one(point: Any) -> Any:
+    def one(point: Any, place: Any) -> Any:
         if settled(point) > settled(at(xp, (last,))):
             return at(fp, (last,)) if right is None else convert(right, dtype)
         if settled(point) < settled(at(xp, (0,))):
             return at(fp, (0,)) if left is None else convert(left, dtype)
-        low = interval_of(point, xp)
+        low = max(min(int(place), last) - 1, 0)
         high = min(low + 1, last)
         x0, x1, f0, f1 = at(xp, (low,)), at(xp, (high,)), at(fp, (low,)), at(fp, (high,))
         weight = (point - x0) / (x1 - x0)
@@ -140,4 +131,4 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
             return f1 if point == x1 or last == 0 else f0 if point == x0 else f0 + f1 + weight
         return value
 
-    return elementwise(one, x, dtype=dtype)
+    return elementwise(one, x, np.searchsorted(xp, x, "right"), dtype=dtype)

@@ -1,16 +1,33 @@
 """Sorting, searching in sorted arrays, and sets.
 
-Every sort is stable, which is one of the orders that NumPy's other kinds and its partitions may give.
+Every sort is stable, which is one of the orders that NumPy's other kinds may give.
 """
 
 from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.base.common import axis_index, inserted, only, replaced, settled
-from adjoin.compiler.library.base.core import Index, allocate, at, build, dtype_of, elementwise, indices, put, static
+from adjoin.compiler.library.base.common import axis_index, inserted, only, replaced, settled, size_of
+from adjoin.compiler.library.base.core import (
+    Index,
+    Routine,
+    allocate,
+    at,
+    build,
+    dtype_of,
+    elementwise,
+    indices,
+    invoke,
+    on_device,
+    put,
+    reshaped,
+    static,
+)
 from adjoin.compiler.library.base.registry import implements
 from adjoin.compiler.library.numpy.selection import along, confined
+from adjoin.runtime import ordering
+
+SEARCH_PLACES, SORT_ORDER = Routine(ordering.SEARCH_PLACES), Routine(ordering.SORT_ORDER, returns=(np.bool_,))
 
 
 def precedes(x: Any, y: Any) -> Any:
@@ -49,18 +66,38 @@ def _order(shape: Index, axis: int, before: Any) -> Any:
     return result
 
 
+def has_routines(dtype: Any) -> Any:
+    """Whether the runtime sorts and searches these numbers. Otherwise the loops here do."""
+    return dtype.kind != "c" and not on_device()
+
+
+def order_at(a: Any, axis: int, ranks: Any = None) -> Any:
+    """The stable order along an axis. With a vector of `ranks`, it need only partition at those."""
+    if not has_routines(a.dtype):
+        return _order(a.shape, axis, lambda i, j: precedes(at(a, i), at(a, j)))
+    moved = np.moveaxis(a, axis, -1)
+    shape = size_of(moved.shape[:-1]), a.shape[axis]
+    rows = moved if a.ndim == 2 else reshaped(moved if a.ndim == 1 else moved.copy(), shape)
+    order = allocate(shape, np.int64)
+    invoke(SORT_ORDER, (rows, allocate((0,), np.int64) if ranks is None else ranks), (order,))
+    order = reshaped(order, moved.shape)
+    return order if axis == a.ndim - 1 else np.moveaxis(order, -1, axis).copy()
+
+
+def _arranged(a: Any, axis: int, order: Any) -> Any:
+    return build(order.shape, lambda index: at(a, replaced(index, axis, at(order, index))), a.dtype)
+
+
 @implements(np.argsort, method="argsort", c_ordered=True)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     only("kind", kind, None, "quicksort", "mergesort", "heapsort", "stable")
-    a, axis = along(np.atleast_1d(a), axis)
-    return _order(a.shape, axis, lambda i, j: precedes(at(a, i), at(a, j)))
+    return order_at(*along(np.atleast_1d(a), axis))
 
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = along(a, axis)
-    order = argsort(a, axis, kind, stable=stable)
-    return build(a.shape, lambda index: at(a, replaced(index, axis, at(order, index))), a.dtype)
+    return _arranged(a, axis, argsort(a, axis, kind, stable=stable))
 
 
 @implements(method="sort")
@@ -68,28 +105,25 @@ def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
     a[...] = sort(a, axis_index(axis, a.ndim), kind, stable=stable)
 
 
-def _partitioned(arrange: Any, a: Any, kth: Any, axis: Any, kind: Any) -> Any:
+@implements(np.argpartition, method="argpartition", c_ordered=True)
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     only("kind", kind, "introselect")
     a, axis = along(a, axis)
     places = confined(kth, 0, "raise")
     if a.size and np.any((places < -a.shape[axis]) | (places >= a.shape[axis])):
         raise ValueError("kth is out of bounds")
-    return arrange(a, axis)
+    return order_at(a, axis, np.where(places < 0, places + a.shape[axis], places).flatten())
 
 
 @implements(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
-    return _partitioned(sort, a, kth, axis, kind)
+    a, axis = along(a, axis)
+    return _arranged(a, axis, argpartition(a, kth, axis, kind))
 
 
 @implements(method="partition")
 def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> None:
     a[...] = partition(a, kth, axis_index(axis, a.ndim), kind)
-
-
-@implements(np.argpartition, method="argpartition", c_ordered=True)
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
-    return _partitioned(argsort, a, kth, axis, kind)
 
 
 def _by_keys(keys: Any, shape: Index, axis: int) -> Any:
@@ -113,7 +147,13 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
     for key in keys:
         if key.shape != shape:
             raise ValueError("all keys need to be the same shape")
-    return _by_keys(keys, shape, axis_index(axis, len(shape)))
+    axis = axis_index(axis, len(shape))
+    if on_device():
+        return _by_keys(keys, shape, axis)
+    order = order_at(keys[0], axis)
+    for key in keys[1:]:  # a stable sort leaves its ties in the order of the keys before
+        order = _arranged(order, axis, order_at(_arranged(key, axis, order), axis))
+    return order
 
 
 @implements(np.searchsorted, method="searchsorted", c_ordered=True)
@@ -121,6 +161,13 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     if side not in ("left", "right") or np.ndim(a) != 1:
         raise ValueError("searchsorted needs a one-dimensional array, and a side that is 'left' or 'right'")
     table = np.asarray(a) if sorter is None else np.take(a, sorter)
+    keys = np.asarray(v)
+    dtype = np.result_type(table, keys)
+    if keys.ndim and has_routines(dtype):
+        dtype = np.int64 if np.can_cast(dtype, np.int64) else dtype
+        places, flat = allocate((keys.size,), np.int64), along(np.asarray(keys, dtype), None)[0]
+        invoke(SEARCH_PLACES, (np.asarray(table, dtype), flat, static(side) == "right"), (places,))
+        return reshaped(places, keys.shape)
 
     def place(x: Any) -> Any:
         low, high = 0, len(table)
@@ -131,7 +178,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
             low, high = (middle + 1, high) if beyond else (low, middle)
         return np.int64(low)
 
-    return elementwise(lambda x: place(settled(x)), np.asarray(v))
+    return elementwise(lambda x: place(settled(x)), keys)
 
 
 @implements(np.digitize, c_ordered=True)

@@ -18,6 +18,7 @@ from adjoin.compiler.library.base.core import (
 )
 from adjoin.compiler.library.base.registry import implements
 from adjoin.compiler.library.numpy.reductions import as_rows, count_of, with_axes
+from adjoin.compiler.library.numpy.sorting import order_at
 from adjoin.runtime.errors import AdjoinError
 
 # Quantile q of n sorted values lies at the position q (n + 1 - alpha - beta) + alpha - 1.
@@ -148,11 +149,21 @@ def _position(q: Any, count: Any, method: str) -> Any:
     return (np.floor if method == "lower" else np.ceil if method == "higher" else np.rint)(exact)
 
 
-def _order_statistic(pick: Any, lead: Index, a: Any, axis: Any, keepdims: Any, skip_nan: Any, dtype: Any) -> Any:
-    """`pick(index, count, element)` of each sorted part of `a`, for each index of the leading shape."""
+def _order_statistic(
+    rank: Any, pick: Any, lead: Index, a: Any, axis: Any, keepdims: Any, skip_nan: Any, dtype: Any
+) -> Any:
+    """`pick(index, count, element)` of each sorted part of `a`, for each index of the leading shape.
+
+    It reads only the element at `rank(index, count)` and the next.
+    """
     axes = axis_tuple(axis, a.ndim)
-    rows = np.sort(as_rows(a, axes))
+    rows = as_rows(a, axes)
     width = rows.shape[-1]
+    ranks = None
+    if not skip_nan:  # the last is wanted too, since it shows a NaN
+        pairs = build((*lead, 2), lambda index: rank(index[:-1], width) + index[-1], np.int64)
+        ranks = np.append(pairs, width - 1)
+    order = order_at(rows, rows.ndim - 1, ranks)
     counts = np.asarray(np.sum(~np.isnan(rows), -1)) if skip_nan else None
     if counts is not None:
         caution(counts == 0, "All-NaN slice encountered")
@@ -160,9 +171,13 @@ def _order_statistic(pick: Any, lead: Index, a: Any, axis: Any, keepdims: Any, s
     def one(index: Index) -> Any:
         row = index[len(lead) :]
         count = width if counts is None else int(at(counts, row))
-        if dtype.kind in "fc" and (count == 0 or np.isnan(at(rows, (*row, count - 1)))):
+
+        def element(k: Any) -> Any:
+            return at(rows, (*row, order[(*row, k)]))
+
+        if dtype.kind in "fc" and (count == 0 or np.isnan(element(count - 1))):
             return dtype.type(np.nan)
-        return convert(pick(index[: len(lead)], count, lambda k: rows[(*row, k)]), dtype)
+        return convert(pick(index[: len(lead)], count, element), dtype)
 
     shape = lead + rows.shape[:-1]
     result = build(shape, one, dtype) if shape else one(())
@@ -170,13 +185,16 @@ def _order_statistic(pick: Any, lead: Index, a: Any, axis: Any, keepdims: Any, s
 
 
 def _median(a: Any, axis: Any, keepdims: Any, skip_nan: Any) -> Any:
+    def rank(index: Index, count: Any) -> Any:
+        return (count - 1) // 2
+
     def pick(index: Index, count: Any, element: Any) -> Any:
-        return 0.5 * element((count - 1) // 2) + 0.5 * element(count // 2)
+        return 0.5 * element(rank(index, count)) + 0.5 * element(count // 2)
 
     a = np.asarray(a)
     if not skip_nan:
         caution(count_of(a, axis) == 0, "Mean of empty slice")
-    return _order_statistic(pick, (), a, axis, keepdims, skip_nan, np.result_type(a, 1.0))
+    return _order_statistic(rank, pick, (), a, axis, keepdims, skip_nan, np.result_type(a, 1.0))
 
 
 @implements(np.median)
@@ -214,15 +232,21 @@ def _quantile_function(unit: Any, skip_nan: Any) -> Any:
         if not np.all((fractions >= 0) & (fractions <= 1)):
             raise ValueError("quantiles must be in the range [0, 1], and percentiles in [0, 100]")
 
+        def place(index: Index, count: Any) -> Any:
+            return max(_position(at(fractions, index), count, method), 0.0)
+
+        def rank(index: Index, count: Any) -> Any:
+            return min(int(np.floor(place(index, count))), count - 1)
+
         def pick(index: Index, count: Any, element: Any) -> Any:
-            position = max(_position(at(fractions, index), count, method), 0.0)
-            below = min(int(np.floor(position)), count - 1)
+            position, below = place(index, count), rank(index, count)
             if method in CHOOSING:
                 return element(below)
             low, high, part = element(below), element(min(below + 1, count - 1)), position - below
             return low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
 
-        return deliver(_order_statistic(pick, fractions.shape, a, axis, keepdims, skip_nan, dtype), out, "same_kind")
+        result = _order_statistic(rank, pick, fractions.shape, a, axis, keepdims, skip_nan, dtype)
+        return deliver(result, out, "same_kind")
 
     return quantile
 
