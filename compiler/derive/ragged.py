@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from adjoin.compiler.analysis.parallel_loops import is_known_before, loops_around
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder, Index
-from adjoin.compiler.ir.nodes import ONE, ZERO, Block, Loop, Store, Value
+from adjoin.compiler.ir.nodes import ONE, Block, Loop, Store, Value
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -41,7 +41,7 @@ def most_runs(outer: Rewriter, kernel: Loop, blocks: Sequence[Block]) -> dict[Bl
     trial = _Counting(b, loops, counts)
     trial.values = outer.values | {array: b.copy(outer[array]) for array in written_arrays(kernel)}
     trial.step(kernel)
-    return {block: _largest(b, count, [], ZERO) for block, count in counts.items()}
+    return {block: b.largest(count) for block, count in counts.items()}
 
 
 def counter(copier: Rewriter, loops: Sequence[Loop]) -> Value:
@@ -49,12 +49,6 @@ def counter(copier: Rewriter, loops: Sequence[Loop]) -> Value:
     array = b.alloc([b.count(copier[loop.start], copier[loop.stop]) for loop in loops], ONE.type.dtype, zeroed=True)
     array.name = "runs"
     return array
-
-
-def _largest(b: Builder, array: Value, index: list[Value], so_far: Value) -> Value:
-    if len(index) == len(array.shape):
-        return b.apply("max", so_far, b.load(array, index))
-    return b.loop(0, array.shape[len(index)], [so_far], lambda i, most: [_largest(b, array, [*index, i], most[0])])[0]
 
 
 class _Counting(Rewriter):

@@ -470,6 +470,23 @@ class Builder:
     def clear(self, array: Value) -> None:
         self.nest(array.shape, lambda index: self.store(array, index, filler(array.type.element)))
 
+    def largest(self, counts: Value) -> Value:
+        """Of an array of integers that are not negative."""
+
+        def level(index: list[Value], most: Value) -> list[Value]:
+            if len(index) == len(counts.shape):
+                return [self.apply("max", most, self.load(counts, index))]
+            return self.loop(0, counts.shape[len(index)], [most], lambda i, so_far: level([*index, i], so_far[0]))
+
+        return level([], ZERO)[0]
+
+    @contextmanager
+    def where(self, condition: Value) -> Iterator[None]:
+        """Build an `if` that has no `else` and no results."""
+        with self.arm(condition, True) as block:
+            yield
+        self.join(condition, block, Block(self.block))
+
     @contextmanager
     def arm(self, condition: Value, truth: bool) -> Iterator[Block]:
         """Build one block of an `if`; `join` takes both."""

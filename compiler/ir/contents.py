@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from adjoin.compiler.ir.affine import Facts, differ
+from adjoin.compiler.ir.cooperation import Atomic
 from adjoin.compiler.ir.nodes import (
     Access,
     Alloc,
@@ -93,7 +94,7 @@ class Contents:
             return
         written = set[Value]()
         for inner in op.walk():
-            if isinstance(inner, (Recur, Barrier, Launch)):
+            if isinstance(inner, (Recur, Barrier, Atomic, Launch)):
                 self._values.clear()
             written.update(
                 [inner.array] if isinstance(inner, Store) else inner.filled if isinstance(inner, Call) else ()

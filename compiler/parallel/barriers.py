@@ -6,7 +6,7 @@ the block, and what a thread keeps from one phase to the next is in an array, it
 derivative needs no rule for one: it runs the phases backward.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.affine import affine
@@ -35,18 +35,21 @@ from adjoin.compiler.ir.nodes import (
 )
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import INT
-from adjoin.compiler.parallel.tiles import has_barrier, may_change, needs_barriers, without_tile
+from adjoin.compiler.parallel.lockstep import in_lockstep
+from adjoin.compiler.parallel.thread_code import ThreadCode, has_barrier, steering
+from adjoin.compiler.parallel.tiles import needs_barriers, without_tile
 
 MOST_UNROLLED = 12
 Guard = tuple[Value, bool]  # a condition that not all threads meet, and the truth that it must have
 
 
-def spread(b: Builder, thread: Block, grid: Sequence[Value], block: Sequence[Value]) -> None:
-    """The parameters of `thread` are the block's index in x, y and z, the thread's, and then the shared arrays."""
-    for k in reversed(range(6, len(thread.params))):
-        thread = without_tile(b, thread, thread.params[k], _Phases(b, thread, block).own, [*grid, *block])
-    if thread.params[6:] or needs_barriers(thread):
-        return _nest(b, grid, Role.BLOCKS, _Phases(b, thread, block).run_block)
+def spread(b: Builder, code: ThreadCode) -> None:
+    for k in reversed(range(len(code.shared))):
+        code = without_tile(b, code, code.shared[k], _Phases(b, code).own)
+    if code.shared or needs_barriers(code):
+        code, uneven = in_lockstep(b, code, _Phases(b, code).own)
+        return _nest(b, code.grid, Role.BLOCKS, _Phases(b, code, uneven).run_block)
+    thread, grid, block = code.body, code.grid, code.size
     for op in [op for op in thread.walk() if isinstance(op, Barrier)]:
         op.block.ops.remove(op)
 
@@ -86,16 +89,17 @@ def _steering(thread: Block) -> set[Value]:
             for initial, param, following, result in op.carried():
                 edges += [(param, initial), (param, following), (result, param)]
             if has_barrier(op):
-                ends += [op.start, op.stop, *op.body.yields[len(op.results) :]]
+                ends += steering(op)
     return reach(ends, edges)
 
 
 class _Phases(Rewriter):
-    """`self.values` has the values that are the same for all threads."""
+    """`self.values` has what is the same for all threads. An `uneven` loop goes on while any thread would."""
 
-    def __init__(self, b: Builder, thread: Block, extents: Sequence[Value]) -> None:
+    def __init__(self, b: Builder, code: ThreadCode, uneven: Container[Op] = ()) -> None:
         super().__init__(b)
-        self.thread, self.extents = thread, extents
+        thread, extents = code.body, code.size
+        self.code, self.thread, self.extents, self.uneven = code, thread, extents, uneven
         self.axes = [axis for axis in (2, 1, 0) if not axis or extents[axis] is not ONE]
         self.steering = _steering(thread)
         self.own = set(thread.params[3:6])  # the values that differ from thread to thread
@@ -116,7 +120,9 @@ class _Phases(Rewriter):
                     self.own_ops.add(op)
                     self.own.update(op.results)
             elif isinstance(op, Loop):
-                self._classify(op.body, guarded)
+                if is_uneven := op not in self.uneven and not self.own.isdisjoint(steering(op)):
+                    self.own.update([*op.body.params, *op.results])
+                self._classify(op.body, guarded or is_uneven)
                 for initial, param, following, result in op.carried():
                     if initial in self.own or following in self.own:
                         self.own.update([param, result])
@@ -129,7 +135,7 @@ class _Phases(Rewriter):
         """What is not runs once for the block, ahead of its phase. A load that a loop's range needs does, if it can."""
         if isinstance(op, Load):
             steers = op.result in self.steering
-            if guarded and not steers or may_change(self.thread, phase if steers else self.thread.ops, op):
+            if guarded and not steers or self.code.may_change(phase if steers else self.thread.ops, op):
                 return True
         if isinstance(op, Dim):
             return False
@@ -171,7 +177,7 @@ class _Phases(Rewriter):
 
     def _loop(self, op: Loop, guards: list[Guard]) -> None:
         go = op.body.yields[len(op.results) :]
-        if not self.own.isdisjoint([op.start, op.stop, *go]):
+        if op not in self.uneven and not self.own.isdisjoint(steering(op)):
             reason = "this loop holds a barrier, and may run more often in some threads of a block than in others"
             raise refusal(op.site, reason, "Give it the same range in all of them, and guard its body with `if`.")
         shared = [each for each in op.carried() if each[1] not in self.own]
@@ -179,11 +185,11 @@ class _Phases(Rewriter):
 
         def body(index: Value, values: list[Value]) -> list[Value]:
             self.bind([op.index, *(param for _, param, _, _ in shared)], [index, *values])
-            return [*self._sequence(op.body, guards, op.body.params[1:]), *self.all(go)]
+            following = self._sequence(op.body, guards, op.body.params[1:])
+            return [*following, *(self._any([*guards, (x, True)]) if x in self.own else self[x] for x in go)]
 
-        results = (
-            self._unrolled(body, self.all(initial for initial, *_ in shared)) if op.stop is FOREVER and go else None
-        )
+        may_unroll = op.stop is FOREVER and go and op not in self.uneven
+        results = self._unrolled(body, self.all(initial for initial, *_ in shared)) if may_unroll else None
         if results is None:
             self.b.site, carries = op.site, [self.carry(initial, param) for initial, param, _, _ in shared]
             results = self.b.loop(self[op.start], self[op.stop], carries, body, op)

@@ -290,8 +290,22 @@ class Kernel(Rewriter):
             self._in_turn(store) if self.in_step else store()
         elif self.team and self.in_step and (nest := next((nest for nest in self.team.nests if nest[0] is op), None)):
             self._share_out(nest)
+        elif self.in_step and self._is_for_one_thread(op):
+            self._in_turn(functools.partial(self._alone, op))
         else:
             super().visit(op)
+
+    def _is_for_one_thread(self, op: Op) -> bool:
+        """Whether it is a loop that only writes, and would otherwise have two barriers for each store."""
+        if not isinstance(op, Loop) or op.results or self.team is None:
+            return False
+        nested = set(op.walk())
+        return any(isinstance(x, Store) for x in nested) and nested.isdisjoint(nest[0] for nest in self.team.nests)
+
+    def _alone(self, op: Op) -> None:
+        self.in_step = False
+        self.visit(op)
+        self.in_step = True
 
     def _share_out(self, nest: list[Loop]) -> None:
         b, loop = self.b, nest[0]

@@ -282,7 +282,7 @@ class _Offload(Rewriter):
         else:
             self._report_before_writing(op)
         given = [x if there or not x.type.is_array else call(b, "to_host", [x], x.type.dense)[0] for x in args]
-        new = Call(Callee(callee.name) if there else callee, op.outputs)
+        new = Call(Callee(callee.name, words=callee.words) if there else callee, op.outputs)
         self.bind(op.results, b.add(new, given, [result.type for result in op.results]).results)
         for array, copy in zip(args[len(op.inputs) :] * (not there), given[len(op.inputs) :]):
             call(b, "copy_to", [*call(b, "to_device", [copy], copy.type), array], outputs=1)

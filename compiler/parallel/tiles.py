@@ -2,22 +2,20 @@
 
 Each tile overwrites the last, so the reverse sweep of a tiled product or sum over pairs would need every element that
 was read on its tape. Where the code that fills an element can be run again by the thread that reads it, it is.
-Works on the code of one thread, with parameters as `spread` takes them.
+Works on the code of one thread.
 """
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.contents import is_buffer, origin, surely_apart
+from adjoin.compiler.ir.contents import is_buffer, origin
 from adjoin.compiler.ir.nodes import (
     FALSE,
     TRUE,
-    ZERO,
     Access,
     Barrier,
-    Block,
     Const,
     Dim,
     If,
@@ -30,62 +28,39 @@ from adjoin.compiler.ir.nodes import (
     filler,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
+from adjoin.compiler.parallel.thread_code import ThreadCode, ThreadRewriter, has_barrier
 
 
-def has_barrier(op: Op) -> bool:
-    return any(isinstance(each, Barrier) for each in op.walk())
-
-
-def may_change(thread: Block, ops: Iterable[Op], load: Load) -> bool:
-    """Whether these operations of a thread may store to the array that it loads from."""
-
-    def overlaps(array: Value) -> bool:
-        pair = origin(array), origin(load.array)
-        if any(x in thread.params for x in pair):  # only an array that the thread chooses can be a shared one too
-            chosen = (thread.defines(x) and x not in thread.params and not is_buffer(x) for x in pair)
-            return pair[0] is pair[1] or any(chosen)
-        return not surely_apart(*pair)
-
-    return any(isinstance(each, Store) and overlaps(each.array) for op in ops for each in op.walk())
-
-
-def needs_barriers(thread: Block) -> bool:
+def needs_barriers(code: ThreadCode) -> bool:
     """Not if the threads only read ahead of their last barrier, and read there nothing that they write after it."""
-    ops = list(thread.walk())
+    thread, ops = code.body, list(code.body.walk())
     last = max((k for k, op in enumerate(ops) if isinstance(op, Barrier)), default=0)
     loops = (op for op in ops if isinstance(op, Loop) and has_barrier(op))
     ahead = (op for op in (*ops[:last], *(each for loop in loops for each in loop.walk())) if isinstance(op, Access))
     return any(
-        not isinstance(op, Load) or may_change(thread, thread.ops, op)
+        not isinstance(op, Load) or code.may_change(thread.ops, op)
         for op in ahead
         if not (thread.defines(op.array) and is_buffer(op.array))
     )
 
 
-def without_tile(b: Builder, thread: Block, tile: Value, own: set[Value], extents: Sequence[Value]) -> Block:
-    """A copy of the thread, or the thread itself if it needs the tile. `own` has what differs from thread to thread."""
+def without_tile(b: Builder, code: ThreadCode, tile: Value, own: set[Value]) -> ThreadCode:
+    """A copy of the code, or the code itself if it needs the tile. `own` has what differs from thread to thread."""
     with contextlib.suppress(_Needed):
-        rewriter = _Untiled(b, thread, tile, own, extents)
-        with b.inside(repeats=True) as copy:
-            rewriter.bind(thread.params[:6], [b.index(ZERO, extent) for extent in extents])
-            for array in (each for each in thread.params[6:] if each is not tile):
-                copy.params.append(new := Value(array.type, copy))
-                new.shape = array.shape
-                rewriter.bind([array], [new])
-            rewriter.block(thread)
-        return copy
-    return thread
+        return _Untiled(b, code, tile, own).rewritten(dropped=tile)
+    return code
 
 
 class _Needed(Exception):
     """What the tile holds cannot be told from the code that fills it."""
 
 
-class _Untiled(Rewriter):
-    def __init__(self, b: Builder, thread: Block, tile: Value, own: set[Value], extents: Sequence[Value]) -> None:
-        super().__init__(b)
-        self.thread, self.tile, self.own = thread, tile, own
-        self.lanes = dict(zip(thread.params[3:6], extents[3:]))
+class _Untiled(ThreadRewriter):
+    def __init__(self, b: Builder, code: ThreadCode, tile: Value, own: set[Value]) -> None:
+        super().__init__(b, code)
+        self.thread = thread = code.body
+        self.tile, self.own = tile, own
+        self.lanes = dict(zip(code.thread_index, code.size))
         uses = [op for op in thread.walk() if any(origin(x) is tile for x in op.operands() if x.type.is_array)]
         self.stores = [op for op in uses if isinstance(op, Store)]
         if not self.stores or not all(isinstance(op, (Access, View, Dim)) for op in uses):
@@ -186,7 +161,7 @@ class _Untiled(Rewriter):
 
     def _can_repeat(self, op: Op) -> bool:
         if isinstance(op, Load):
-            return not may_change(self.thread, self.thread.ops, op)
+            return not self.code.may_change(self.thread.ops, op)
         return op.pure or isinstance(op, (If, Loop))
 
 

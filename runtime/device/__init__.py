@@ -15,6 +15,7 @@ from adjoin.runtime.device.fourier import fft, ifft, irfft, rfft
 from adjoin.runtime.device.graphs import replayed
 from adjoin.runtime.device.kernels import blocks_for, grid, kernel, launch
 from adjoin.runtime.device.linalg import geev, geqrf, gesdd, getrf, getrs, matmul, potrf, syevd, trsm
+from adjoin.runtime.device.logs import apply_extremes, apply_in_order
 from adjoin.runtime.device.maths import *  # noqa: F403
 from adjoin.runtime.device.memory import clear, copy_to, empty, nothing, reserve, reserve_zeros, view, zeros
 from adjoin.runtime.device.reductions import block_add, block_and, block_max, block_min, block_mul, block_or, total

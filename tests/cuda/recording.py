@@ -139,6 +139,14 @@ class Recorder:
                 _assert_close(one, other, before, "the two orders of the threads")
         return ascending
 
+    def run_plain(self, kernel, blocks, threads, shared, args):
+        """As `simulate`, but from the compiled code, since the simulator has no warps."""
+        snapshot = Snapshot.take(blocks, threads, shared, args)
+        _, (ascending, _) = self._worker.submit(kernel, tuple(map(_type, args)), snapshot, True).result()
+        for before, after in zip(args, ascending):
+            if is_array(before):
+                before[...] = after
+
     def libdevice(self):
         """The symbols, such as `__nv_sinf`, that the kernels launched so far call."""
         self.verify()

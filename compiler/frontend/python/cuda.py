@@ -30,7 +30,6 @@ from adjoin.compiler.frontend.state.values import (
     UNBOUND,
     Array,
     Bound,
-    Conflict,
     Kernel,
     Number,
     as_dtype,
@@ -42,15 +41,17 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.contents import origin
+from adjoin.compiler.ir.cooperation import MOST_THREADS, WARP_SIZE
 from adjoin.compiler.ir.nodes import ONE, ZERO, Barrier, Call, Check, Recursion, Value, constant
-from adjoin.compiler.ir.types import INT, array_type
+from adjoin.compiler.ir.types import INT
 from adjoin.compiler.library.base import core
-from adjoin.compiler.parallel.barriers import spread
+from adjoin.compiler.parallel.launches import launch
+from adjoin.compiler.parallel.thread_code import ThreadCode, declare_shared, rank_in_block
 from adjoin.compiler.signature.interface import Origin
 from adjoin.runtime.maths.overrides import LIBDEVICE
 from adjoin.runtime.placement import is_device_array
 
-MOST_THREADS, FORALL_THREADS, WARP_SIZE = 1024, 128, 32
+FORALL_THREADS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +132,7 @@ def _launch(t: Tracer, function: Any, grid: Any, block: Any, shared: Any, /, *ar
         check.block.ops.remove(check)
     t.state = state
     t.move_to(site)
-    spread(b, body, grid, size)
+    launch(b, ThreadCode(body, grid, size), t.settings.stages.device)
 
 
 def _forall(t: Tracer, function: Any, ntasks: Any, tpb: Any = 0, stream: Any = 0, sharedmem: Any = 0) -> Any:
@@ -151,18 +152,23 @@ def _forall(t: Tracer, function: Any, ntasks: Any, tpb: Any = 0, stream: Any = 0
 # Inside a kernel
 
 
-def _thread(t: Tracer) -> Thread:
+def running_thread(t: Tracer) -> Thread:
     if t.cuda.thread is None:
         raise Unsupported("this has a meaning only inside a kernel", "Launch one: kernel[blocks, threads](...).")
     return t.cuda.thread
 
 
 def _position(t: Tracer, name: str, axis: int) -> Any:
-    thread = _thread(t)
+    thread = running_thread(t)
     places = {"blockIdx": thread.block.params[:3], "threadIdx": thread.block.params[3:6]}
     extents = {"blockIdx": thread.grid, "gridDim": thread.grid, "threadIdx": thread.size, "blockDim": thread.size}
     extent = extents[name][axis]
     return number(extent if name not in places else ZERO if extent is ONE else places[name][axis], True)
+
+
+def lane(t: Tracer) -> Value:
+    thread = running_thread(t)
+    return t.b.apply("mod", rank_in_block(t.b, thread.block.params[3:6], thread.size), constant(WARP_SIZE))
 
 
 def _per_axis(t: Tracer, axes: Any, element: Callable[[int], Value]) -> Any:
@@ -181,21 +187,19 @@ def _grid(t: Tracer, ndim: Any) -> Any:
 
 
 def _grid_size(t: Tracer, ndim: Any) -> Any:
-    return _per_axis(t, ndim, lambda axis: t.b.apply("mul", _thread(t).grid[axis], _thread(t).size[axis]))
+    return _per_axis(t, ndim, lambda axis: t.b.apply("mul", running_thread(t).grid[axis], running_thread(t).size[axis]))
 
 
 def _fixed_shape(t: Tracer, shape: Any) -> list[Value]:
-    _thread(t)
+    running_thread(t)
     return [constant(extent) for extent in t.static((shape,) if is_number(shape) else shape)]
 
 
 def _shared_array(t: Tracer, shape: Any, dtype: Any) -> Array:
-    extents, thread, element = _fixed_shape(t, shape), _thread(t), as_dtype(dtype)
+    extents, thread, element = _fixed_shape(t, shape), running_thread(t), as_dtype(dtype)
 
     def declared(extents: list[Value]) -> Array:
-        thread.block.params.append(array := Value(array_type(element, len(extents)), thread.block))
-        array.shape = tuple(extents)
-        return Array(array)
+        return Array(declare_shared(thread.block, extents, element))
 
     if extents != [ZERO]:
         return declared(extents)
@@ -210,19 +214,8 @@ def _local_array(t: Tracer, shape: Any, dtype: Any) -> Array:
 
 
 def _barrier(t: Tracer) -> None:
-    _thread(t)
+    running_thread(t)
     t.b.add(Barrier(), [])
-
-
-def _atomic_add(t: Tracer, array: Array, index: Any, value: Any, sign: int = 1) -> Any:
-    _thread(t)
-    place = [
-        indexing.position(t, *pair)
-        for pair in zip(index if isinstance(index, tuple) else [index], t.shape(array), strict=True)
-    ]
-    term = t.scalar(value, array.ir.type.element)
-    t.b.store(array.ir, place, term if sign > 0 else t.b.apply("neg", term), add=True)
-    return Conflict("what an atomic operation returns depends on the order of the threads", "Do not use it.")
 
 
 def _libdevice(t: Tracer, name: str, *args: Any) -> Any:
@@ -333,8 +326,6 @@ NUMBA: dict[str, Callable[..., Any]] = {
     "shared.array": _shared_array,
     "local.array": _local_array,
     "const.array_like": lambda t, ary: calls.call(t, np.asarray, ary),
-    "atomic.add": lambda t, ary, idx, val: _atomic_add(t, ary, idx, val),
-    "atomic.sub": lambda t, ary, idx, val: _atomic_add(t, ary, idx, val, -1),
     "fma": _fma,
     "selp": lambda t, test, a, b: calls.call(t, core.primitive, "select", test, a, b),
     "cbrt": lambda t, x: calls.call(t, math.cbrt, x),
@@ -352,8 +343,18 @@ NUMBA: dict[str, Callable[..., Any]] = {
     },
 }
 POSITIONS = "threadIdx", "blockIdx", "blockDim", "gridDim"
-NAMESPACES = {path: Namespace(path) for path in (*POSITIONS, *{x.partition(".")[0] for x in NUMBA if "." in x})}
-NATIVES = {path: Native(function) for path, function in NUMBA.items()}
+NAMESPACES = {path: Namespace(path) for path in POSITIONS}
+NATIVES: dict[str, Native] = {}
+
+
+def provide(functions: dict[str, Callable[..., Any]]) -> None:
+    """Gives a meaning to functions of numba.cuda, by their paths there."""
+    NATIVES.update((path, Native(function)) for path, function in functions.items())
+    owners = (path.partition(".")[0] for path in functions if "." in path)
+    NAMESPACES.update((owner, Namespace(owner)) for owner in owners)
+
+
+provide(NUMBA)
 CUPY = {
     "asarray": Native(_as_device_array),
     "asnumpy": Native(lambda t, a, stream=None, *, out=None, blocking=True: _to_host(t, a, out)),
@@ -387,6 +388,8 @@ def member(t: Tracer, owner: Any, name: str) -> Any:
         return _position(t, path[:-2], "xyz".index(name))
     if path == "warpsize":
         return WARP_SIZE
+    if path == "laneid":
+        return number(lane(t), True)
     if path not in NAMESPACES and path not in NATIVES:
         raise Unsupported(f"adjoin has no rule for cuda.{path}", "docs/cuda.md lists what kernels may use.")
     return NAMESPACES.get(path) or NATIVES[path]

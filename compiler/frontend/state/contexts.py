@@ -77,7 +77,7 @@ class ExceptionContext:
 
 @dataclass
 class Thread:
-    """The kernel that is being traced. The parameters of `block` are as `spread` takes them."""
+    """The kernel that is being traced. The parameters of `block` are those of a `ThreadCode`."""
 
     block: Block
     grid: list[Value]

@@ -1,0 +1,280 @@
+"""Warp operations and atomics, against finite differences of the code that Numba compiles for the plain kernels."""
+
+import inspect
+import math
+
+import numpy as np
+import pytest
+from checks import normal, positive
+from launching import check_launch, races  # noqa: F401
+from numba import cuda, float64, int32
+
+from adjoin import AdjoinError, Duplicated, Forward, Reverse, autodiff, differentiate
+from adjoin.runtime.device import SIMULATED
+
+FULL = 0xFFFFFFFF
+
+
+def launches(*rows, **options):
+    @pytest.mark.parametrize("row", rows, ids=[row[0].py_func.__name__ for row in rows])
+    def test(row, kernels):
+        check_launch(*row, run=kernels.run_plain, **options)
+
+    return test
+
+
+# Warps
+
+
+@cuda.jit(device=True)
+def warp_sum(value):
+    offset = cuda.warpsize // 2
+    while offset > 0:
+        value += cuda.shfl_down_sync(FULL, value, offset)
+        offset //= 2
+    return value
+
+
+@cuda.jit
+def block_norm(x, out):
+    partial = cuda.shared.array(32, float64)
+    warp, i = cuda.threadIdx.x // cuda.warpsize, cuda.grid(1)
+    value = warp_sum(x[i] ** 2 if i < x.size else 0.0)
+    if cuda.laneid == 0:
+        partial[warp] = value
+    cuda.syncthreads()
+    if warp == 0:
+        value = warp_sum(partial[cuda.laneid] if cuda.laneid < cuda.blockDim.x // 32 else 0.0)
+        if cuda.laneid == 0:
+            cuda.atomic.add(out, 0, math.sqrt(value))
+
+
+@cuda.jit
+def short_warps(x, out):
+    """Two axes, and a last warp of three lanes, which drop what they read from beyond it."""
+    rank = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x
+    value = x[rank]
+    below = cuda.shfl_up_sync(FULL, value, 2)
+    value *= below if cuda.laneid >= 2 else cuda.shfl_sync(3, value, 33)
+    above = cuda.shfl_down_sync(FULL, value, 1)
+    out[rank] = value * above if rank + 1 < x.size else value
+
+
+@cuda.jit
+def rows_by_half_warps(starts, x, out):
+    """Groups of four lanes, each with its own mask and its own number of steps."""
+    group, lane = cuda.threadIdx.x // 4, cuda.threadIdx.x % 4
+    mask, total = 0xF << 4 * group, 1.0
+    for k in range(starts[group], starts[group + 1]):
+        total = math.sin(total + x[k, lane]) * cuda.shfl_xor_sync(mask, total, 1 + k % 3)
+    out[group, lane] = total
+
+
+@cuda.jit
+def votes(x, out):
+    i = cuda.grid(1)
+    mask = cuda.ballot_sync(FULL, x[i] > 0)
+    out[i, 0] = x[i] * cuda.popc(mask & cuda.lanemask_lt()) + cuda.popc(mask + 0) + mask / 2**31
+    if x[i] > 0:
+        out[i, 1] = cuda.shfl_sync(mask, x[i], cuda.ffs(cuda.activemask()) - 1) * x[i]
+        out[i, 2] = cuda.all_sync(mask, x[i] > 1) + 2 * cuda.any_sync(mask, x[i] > 1) + 4 * cuda.eq_sync(mask, i < 32)
+
+
+@cuda.jit
+def until_all_agree(x):
+    tile = cuda.shared.array(4, float64)
+    lane, value = cuda.laneid, x[cuda.grid(1)]
+    if lane == 3:
+        return
+    while cuda.any_sync(7, value < 3.0):
+        tile[lane] = value
+        cuda.syncwarp(7)
+        value += 0.5 * tile[(lane + 1) % 3] ** 2
+        cuda.syncwarp(7)
+    x[cuda.grid(1)] = value
+
+
+@cuda.jit
+def block_votes(x):
+    i = cuda.grid(1)
+    while cuda.syncthreads_or(int32(x[i] < 2.0)):
+        x[i] = x[i] ** 2 + 0.1 * cuda.syncthreads_count(int32(x[i] < 1.0)) + 1 - cuda.syncthreads_and(i)
+
+
+ROWS = rows_by_half_warps, (1, 12), np.array([0, 3, 3, 4]), normal(4, 4), normal(3, 4)
+test_warps = launches(
+    (block_norm, (1, 64), normal(40), normal(1)),
+    (short_warps, (1, (5, 7)), normal(35), normal(35, seed=1)),
+    (votes, (1, 34), np.append(normal(31), [2.0, 1.5, 3.0]), normal(34, 3)),
+    (until_all_agree, (2, 4), positive(8)),
+    (block_votes, (2, 3), positive(6)),
+)
+test_warps_in_both_modes = launches(ROWS, modes=(Forward, Reverse))
+
+
+@cuda.jit
+def reads_no_lane(x, out):
+    out[cuda.laneid] = cuda.shfl_down_sync(FULL, x[cuda.laneid], 1)
+
+
+def test_what_cuda_leaves_undefined_is_nan():
+    out, d_out = np.zeros(3), np.zeros(3)
+    autodiff(Forward, reads_no_lane[1, 3], Duplicated(np.arange(3.0), np.ones(3)), Duplicated(out, d_out))
+    np.testing.assert_array_equal([out, d_out], [[1, 2, np.nan], [1, 1, np.nan]])
+
+
+# Atomics
+
+
+@cuda.jit
+def bounds_by_label(labels, x, bounds):
+    for i in range(cuda.grid(1), x.size, cuda.gridsize(1)):
+        cuda.atomic.min(bounds, (labels[i], 0), math.sin(x[i]))
+        cuda.atomic.max(bounds, (labels[i], 1), x[i] ** 2)
+
+
+@cuda.jit
+def block_maximum(x, out):
+    best = cuda.shared.array(1, float64)
+    if cuda.threadIdx.x == 0:
+        best[0] = -math.inf
+    cuda.syncthreads()
+    cuda.atomic.max(best, 0, x[cuda.grid(1)])
+    cuda.syncthreads()
+    cuda.atomic.max(out, 0, best[0] ** 3)  # all threads of the block tie
+    x[cuda.grid(1)] = math.exp(x[cuda.grid(1)] - best[0])
+
+
+@cuda.jit
+def compact(x, count, out):
+    for i in range(cuda.grid(1), x.size, cuda.gridsize(1)):
+        x[i] *= 1.5
+        if x[i] > 0:
+            slot = cuda.atomic.add(count, 0, 1)
+            if slot < out.size:
+                out[slot] = x[i] ** 2
+
+
+@cuda.jit
+def compact_by_block(x, count, out):
+    own, base = cuda.shared.array(1, int32), cuda.shared.array(1, int32)
+    i, slot = cuda.grid(1), 0
+    if cuda.threadIdx.x == 0:
+        own[0] = 0
+    cuda.syncthreads()
+    if x[i] > 0:
+        slot = cuda.atomic.add(own, 0, 1)
+    cuda.syncthreads()
+    if cuda.threadIdx.x == 0:
+        base[0] = cuda.atomic.sub(count, 0, own[0])
+    cuda.syncthreads()
+    if x[i] > 0:
+        out[base[0] - 1 - slot] = x[i] ** 2
+
+
+@cuda.jit
+def cell_lists(x, heads, out):
+    i = cuda.grid(1)
+    previous = cuda.atomic.exch(heads, int(x[i] > 0), i)
+    out[i] = x[i] * x[previous] if previous >= 0 else x[i]
+
+
+@cuda.jit
+def running_totals(x, totals, out):
+    i = cuda.grid(1)
+    out[i] = cuda.atomic.add(totals, 0, x[i]) * cuda.atomic.max(totals, 1, x[i])
+
+
+@cuda.jit
+def work_queue(x, taken, out):
+    i = cuda.atomic.add(taken, 0, 1)
+    while i < x.size:
+        out[i] = x[i] ** 2
+        i = cuda.atomic.add(taken, 0, 1)
+
+
+BOUNDS = bounds_by_label, (2, 2), np.arange(7) % 3, normal(7), np.array([[9.0, -9.0], [-9.0, 9.0], [9, 0], [1, 2]])
+COMPACT = compact, (2, 2), normal(9), np.zeros(1, np.int32), normal(3)
+test_extremes = launches(BOUNDS, (block_maximum, (2, 3), normal(6), np.full(1, -9.0)), modes=(Forward, Reverse))
+# A GPU runs the plain kernels in an order of its own.
+test_results_of_atomics = pytest.mark.skipif(not SIMULATED, reason="needs the threads in order")(
+    launches(
+        COMPACT,
+        (compact_by_block, (2, 3), normal(6), np.full(1, 6), normal(6, seed=1)),
+        (cell_lists, (2, 3), normal(6), np.full(2, -1), normal(6, seed=1)),
+        (running_totals, (2, 2), normal(4), normal(2, seed=1), normal(4)),
+        (work_queue, (2, 2), normal(3), np.zeros(1, np.int64), normal(3)),
+    )
+)
+test_as_loops = launches(ROWS, BOUNDS, backend="python")
+
+
+def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp, kernels):
+    @differentiate
+    def kept(x):
+        count, out = cp.zeros(1, np.uint32), cp.zeros(x.size)
+        compact[3, 2](x.copy(), count, out)
+        return out, count
+
+    x = np.array([1.0, -1.0, 2.0, 3.0, -1.0, 4.0])
+    (out, count), pullback = kept.vjp(cp.asarray(x))
+    np.testing.assert_array_equal(out.get(), 2.25 * np.array([1, 4, 9, 16, 0, 0]))
+    assert count.get() == 4
+    np.testing.assert_array_equal(pullback((cp.arange(1.0, 7.0), None)).get(), 4.5 * x * [1, 0, 2, 3, 0, 4])
+    assert all(each.threads != (1, 1, 1) for each in kernels.launches)
+
+
+@cuda.jit
+def largest(x, out):
+    cuda.atomic.max(out, 0, x[cuda.grid(1)])
+
+
+def test_ties_share_and_nans_are_passed_over():
+    x, d_x, out, d_out = np.array([2.0, np.nan, 2.0, 1.0]), np.zeros(4), np.full(1, 2.0), np.full(1, 3.0)
+    autodiff(Reverse, largest[2, 2], Duplicated(x, d_x), Duplicated(out, d_out))
+    np.testing.assert_array_equal([*d_x, *d_out, *out], [1, 0, 1, 0, 1, 2])
+
+
+# Refusals
+
+
+@cuda.jit
+def on_two_lines(x):
+    if cuda.laneid == 0:
+        x[0] = cuda.shfl_sync(3, x[0], 1)
+    else:
+        x[1] = cuda.shfl_sync(3, x[1], 0)
+
+
+@cuda.jit
+def not_in_the_mask(x):
+    cuda.syncwarp()
+    x[cuda.laneid] = cuda.shfl_sync(1, x[cuda.laneid], 0)
+
+
+@cuda.jit
+def waiting(x):
+    while cuda.atomic.add(x, 0, 0) < 1:
+        x[1] *= 2
+
+
+@cuda.jit
+def exchanges_floats(x):
+    cuda.atomic.exch(x, 0, x[1])
+
+
+@pytest.mark.parametrize(
+    "kernel, line, reason",
+    [
+        (on_two_lines, "x[1] =", "named it in vain"),
+        (not_in_the_mask, "shfl_sync", "does not name it"),
+        (waiting, "while", "waits for another thread"),
+        (exchanges_floats, "atomic.exch", "Numba has no atomic.exch"),
+    ],
+    ids=lambda each: each.py_func.__name__ if hasattr(each, "py_func") else "",
+)
+def test_refusals(kernel, line, reason):
+    with pytest.raises(AdjoinError, match=reason) as caught:
+        autodiff(Reverse, kernel[1, 2], Duplicated(normal(4), normal(4)))
+    lines, first = inspect.getsourcelines(kernel.py_func)
+    assert f"atomics.py:{first + next(k for k, x in enumerate(lines) if line in x)}" in str(caught.value)
