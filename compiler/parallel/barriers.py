@@ -34,13 +34,13 @@ from adjoin.compiler.ir.nodes import (
     constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
-from adjoin.compiler.ir.types import INT
 from adjoin.compiler.parallel.lockstep import in_lockstep
 from adjoin.compiler.parallel.thread_code import ThreadCode, has_barrier, steering
 from adjoin.compiler.parallel.tiles import needs_barriers, without_tile
 
 MOST_UNROLLED = 12
 Guard = tuple[Value, bool]  # a condition that not all threads meet, and the truth that it must have
+Step = Callable[[list[Value], list[Value]], list[Value]]  # from a place and carried values to the next ones
 
 
 def spread(b: Builder, code: ThreadCode) -> None:
@@ -63,21 +63,23 @@ def spread(b: Builder, code: ThreadCode) -> None:
 
 
 def _nest(b: Builder, extents: Sequence[Value], role: Role, body: Callable[[list[Value]], None]) -> None:
+    _carrying_nest(b, extents, role, [], lambda place, _: body(place) or [])
+
+
+def _carrying_nest(b: Builder, extents: Sequence[Value], role: Role, initial: list[Value], body: Step) -> list[Value]:
     """x is innermost, as it is among the threads of a warp."""
     site = b.site
 
-    def level(indices: list[Value]) -> list[Value]:
+    def level(indices: list[Value], carried: list[Value]) -> list[Value]:
         axis = len(extents) - 1 - len(indices)
         if axis < 0:
-            body(indices)
-            b.site = site
-        elif axis and extents[axis] is ONE:
-            level([ZERO, *indices])
-        else:
-            b.loop(0, extents[axis], [], lambda i, _: level([i, *indices]), Loop(role=role))
-        return []
+            carried, b.site = body(indices, carried), site
+            return carried
+        if axis and extents[axis] is ONE:
+            return level([ZERO, *indices], carried)
+        return b.loop(0, extents[axis], carried, lambda i, values: level([i, *indices], values), Loop(role=role))
 
-    level([])
+    return level([], initial)
 
 
 def _steering(thread: Block) -> set[Value]:
@@ -212,9 +214,10 @@ class _Phases(Rewriter):
         for result in (each for each in op.results if each in self.own):
             self._home(result)
         if op.args[0] in self.own:
+            common = self.steering - self.own
             for arm, truth in zip(op.blocks, (True, False)):
                 inner = [*guards, (op.args[0], truth)]
-                loads = any(isinstance(each, Load) and each.result in self.steering for each in arm.walk())
+                loads = any(isinstance(x, Load) and x.result in common for x in arm.walk())
                 # What the block loads for all its threads may be out of range if none of them gets here.
                 self.b.branch(self._any(inner) if loads else TRUE, lambda: self._sequence(arm, inner, op.results))
             return
@@ -222,9 +225,12 @@ class _Phases(Rewriter):
         self.bind([x for x in op.results if x not in self.own], self.b.branch(self[op.args[0]], first, second))
 
     def _any(self, guards: list[Guard]) -> Value:
-        count = self.b.alloc([1], INT.dtype, zeroed=True)
-        self._phase([], guards, [], count)
-        return self.b.apply("ne", self.b.load(count, [0]), ZERO)
+        """Whether any thread of the block meets the guards."""
+
+        def thread(place: list[Value], found: list[Value]) -> list[Value]:
+            return [self.b.apply("or", found[0], _Thread(self, place, set()).meets(guards))]
+
+        return _carrying_nest(self.b, self.extents, Role.THREADS, [FALSE], thread)[0]
 
     def _home(self, value: Value) -> Value:
         if value not in self.homes:
@@ -241,10 +247,8 @@ class _Phases(Rewriter):
             return True
         return isinstance(op, (Scalar, Linear)) and all(not x.type.inexact and self._is_cheap(x) for x in op.args)
 
-    def _phase(
-        self, ops: Sequence[Op], guards: list[Guard], moves: list[tuple[Value, Value]], count: Value | None = None
-    ) -> None:
-        """Each thread that meets the guards runs `ops`, puts the `moves` in their homes, and adds one to `count`."""
+    def _phase(self, ops: Sequence[Op], guards: list[Guard], moves: list[tuple[Value, Value]]) -> None:
+        """Each thread that meets the guards runs `ops`, and puts the `moves` in their homes."""
         b, inside = self.b, {each for op in ops for each in op.walk()}
         moves = [(source, target) for source, target in moves if target in self.own]
         later = {x for op in self.thread.walk() if op not in inside for x in op.operands()}
@@ -253,34 +257,44 @@ class _Phases(Rewriter):
             raise refusal(ops[0].site, "an array is chosen across a barrier", "Use one array.")
         stores = [(x, self._home(target)) for x, target in (*zip(lasting, lasting), *moves)]
 
-        def thread(place: list[Value]) -> None:
-            copier, here = Rewriter(b), [place[axis] for axis in self.axes]
-            copier.values = self.values | dict(zip(self.thread.params[3:6], place))
+        def run(place: list[Value]) -> None:
+            thread = _Thread(self, place, inside)
+            b.branch(thread.meets(guards), lambda: thread.work(ops, stores))
 
-            def need(value: Value) -> Value:
-                if value in self.own and value not in copier.values and value.op not in inside:
-                    if (home := self.homes.get(value)) is None:
-                        assert value.op is not None
-                        copier.bind([value], copier.copy(value.op, [need(arg) for arg in value.op.args]))
-                    elif value.type.is_array:
-                        origin_, moves_ = [*here, *[ZERO] * len(value.shape)], identity(len(home.shape))[len(here) :]
-                        copier.bind([value], [b.view(home, origin_, home.shape[len(here) :], moves_)])
-                    else:
-                        copier.bind([value], [b.load(home, here)])
-                return copier[value]
+        if ops or stores:
+            _nest(b, self.extents, Role.THREADS, run)
 
-            def work() -> list[Value]:
-                for op in ops:
-                    for value in op.captures():
-                        need(value)
-                    copier.step(op)
-                for value, home in [(need(source), home) for source, home in stores]:
-                    b.store(home, here, value)
-                if count is not None:
-                    b.store(count, [0], ONE, add=True)
-                return []
 
-            b.branch(b.all_of(need(x) if truth else b.apply("not", need(x)) for x, truth in guards), work)
+class _Thread(Rewriter):
+    """One thread in the phase that holds the operations `inside`."""
 
-        if ops or stores or count is not None:
-            _nest(b, self.extents, Role.THREADS, thread)
+    def __init__(self, phases: _Phases, place: list[Value], inside: set[Op]) -> None:
+        super().__init__(phases.b)
+        self.phases, self.inside, self.here = phases, inside, [place[axis] for axis in phases.axes]
+        self.values = phases.values | dict(zip(phases.code.thread_index, place))
+
+    def need(self, value: Value) -> Value:
+        """A value of an earlier phase comes from its home, or is computed again."""
+        b, here = self.b, self.here
+        if value in self.phases.own and value not in self.values and value.op not in self.inside:
+            if (home := self.phases.homes.get(value)) is None:
+                assert value.op is not None
+                self.bind([value], self.copy(value.op, [self.need(arg) for arg in value.op.args]))
+            elif value.type.is_array:
+                origin, moves = [*here, *[ZERO] * len(value.shape)], identity(len(home.shape))[len(here) :]
+                self.bind([value], [b.view(home, origin, home.shape[len(here) :], moves)])
+            else:
+                self.bind([value], [b.load(home, here)])
+        return self[value]
+
+    def meets(self, guards: list[Guard]) -> Value:
+        return self.b.all_of(self.need(x) if truth else self.b.apply("not", self.need(x)) for x, truth in guards)
+
+    def work(self, ops: Sequence[Op], stores: Sequence[tuple[Value, Value]]) -> list[Value]:
+        for op in ops:
+            for value in op.captures():
+                self.need(value)
+            self.step(op)
+        for value, home in [(self.need(source), home) for source, home in stores]:
+            self.b.store(home, self.here, value)
+        return []

@@ -1,14 +1,17 @@
 """Builds one kernel: a parallel nest on a grid of threads, or other operations on a single thread.
 
 A nest becomes one loop that the threads stride over. The blocks of a hand-written kernel stay blocks: every thread
-runs the code between the inner nests, which they share out, each followed by a barrier. An addition is atomic unless
-no other thread can reach its element. A kernel cannot raise, so a check that fails leaves its number in a flag.
+runs the code between the inner nests, which they share out, with a barrier wherever two may meet in memory. An addition
+is atomic unless no other thread can reach its element. A kernel cannot raise, so a check that fails leaves its number
+in a flag.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.parallel_loops import is_known_before, reduction
@@ -18,14 +21,16 @@ from adjoin.compiler.ir.builder import Builder, identity
 from adjoin.compiler.ir.nodes import (
     ONE,
     ZERO,
+    Access,
     Alloc,
     Barrier,
+    Block,
     Call,
     Callee,
     Check,
+    Description,
     Exit,
     Launch,
-    Load,
     Loop,
     Op,
     Place,
@@ -41,6 +46,13 @@ from adjoin.compiler.ir.types import BOOL, INT, Type
 from adjoin.compiler.parallel.nests import Team, collapsed, conflicts
 
 MOST_LOCAL, MOST_SHARED = 2048, 40 * 1024  # bytes; block reductions need the rest of the 48 KB that a block has
+
+
+class Touch(NamedTuple):
+    """A read or a write of an array that other threads of the block may touch too."""
+
+    array: Value
+    writes: bool
 
 
 def call(
@@ -89,6 +101,9 @@ class Kernel(Rewriter):
         self.flat: dict[Value, Value] = {}
         self.team: Team | None = None
         self.block_size: Value = ONE
+        self.thread: Value = ZERO  # its index in the block
+        self.written: list[Value] = []  # the arrays that the kernel stores to
+        self.unsettled: list[Touch] = []  # since the last barrier
 
     # Launches
 
@@ -119,7 +134,8 @@ class Kernel(Rewriter):
         parts = [b.alloc([blocks], result.type.dtype) for result in loop.results]
 
         def body() -> None:
-            self.in_step = by_blocks
+            self.in_step, self.thread = by_blocks, self._place("cuda.threadIdx.x")
+            self.thread.name = Description("thread")
             found = self._strided(nest, Role.BLOCKS if by_blocks else Role.GRID, names)
             block = self._place("cuda.blockIdx.x")
             for part, name, initial, own in zip(parts, names, self.all(loop.args[2:]), found):
@@ -142,8 +158,7 @@ class Kernel(Rewriter):
         for array in {op.array for op in inside if isinstance(op, Store) and op.add and not op.indices}:
             if is_known_before(array, ops[0]):
                 self.flat[array] = b.reshape(self.outside(array), [1])
-        written = {op.array for op in inside if isinstance(op, Store)}
-        self.reads_in_step = any(isinstance(op, Load) and op.array in written and self._is_in_step(op) for op in inside)
+        self.written = list(dict.fromkeys(op.array for op in inside if isinstance(op, Store)))
         defined = {result for op in ops for result in op.results}
         with b.inside(repeats=True) as block:
             if self.failures.flag is not None:
@@ -171,7 +186,7 @@ class Kernel(Rewriter):
             work()
             return []
 
-        self.b.branch(self.b.apply("eq", self._place("cuda.threadIdx.x"), ZERO), then)
+        self.b.branch(self.b.apply("eq", self.thread, ZERO), then)
 
     def _is_in_step(self, op: Op) -> bool:
         return self.team is not None and not self.team.nest_around(op)
@@ -202,7 +217,7 @@ class Kernel(Rewriter):
         space, dropped = self.spaces.get(op, ("", 0))
         if op in self.scratch:
             base = self.scratch[op]
-            owner = [self.iteration, self._place("cuda.threadIdx.x")][: len(base.shape) - len(shape)]
+            owner = [self.iteration, self.thread][: len(base.shape) - len(shape)]
             array = whole = b.view(base, [*[0] * len(shape), *owner], shape, identity(len(base.shape))[: len(shape)])
         else:
             base = b.alloc(shape[dropped:] or [1], dtype, space=space)
@@ -211,6 +226,7 @@ class Kernel(Rewriter):
             whole = base
         if op.zeroed and self.in_step and not dropped:
             self._clear_together(whole)
+            self.unsettled.append(Touch(op.result, True))
         elif op.zeroed:
             b.clear(whole)
         return array
@@ -222,20 +238,38 @@ class Kernel(Rewriter):
             b.store(array, _digits(b, flat, array.shape), filler(array.type.element))
             return []
 
-        self._barrier()
         b.loop(0, b.product(array.shape), [], clear, Loop(role=Role.THREADS, strided=True), always=True)
-        self._barrier()
 
-    def _barrier(self) -> None:
-        last = next((op for op in reversed(self.b.block.ops) if not op.pure and not isinstance(op, Alloc)), None)
-        if not isinstance(last, Barrier):
+    # Barriers
+
+    def _touches(self, region: Op) -> list[Touch]:
+        """An array that is only read, or that each thread has to itself, needs no barrier."""
+
+        def is_common(array: Value) -> bool:
+            is_own = self.spaces.get(array.op, ("", 0))[0] == "local" or not self._is_of_block(array)
+            return not is_own and any(self.memory.may_alias(array, other) for other in self.written)
+
+        touches = dict.fromkeys(
+            Touch(op.array, isinstance(op, Store)) for op in region.walk() if isinstance(op, Access)
+        )
+        cleared = (op.result for op in region.walk() if isinstance(op, Alloc) and op.zeroed)
+        return [each for each in (*touches, *(Touch(array, True) for array in cleared)) if is_common(each.array)]
+
+    def _is_of_block(self, array: Value) -> bool:
+        return array.op is None or self._is_in_step(array.op)
+
+    def _settle(self) -> None:
+        if self.unsettled:
             self.b.add(Barrier(), [])
+        self.unsettled = []
 
-    def _in_turn(self, work: Callable[[], object]) -> None:
-        """One thread writes for all, when none is still reading."""
-        self._barrier()
-        self._as_leader(work)
-        self._barrier()
+    def block(self, block: Block) -> list[Value]:
+        """The next iteration, or the code after a branch, starts with nothing unsettled."""
+        before, self.unsettled = self.unsettled, []
+        results = super().block(block)
+        self._settle()
+        self.unsettled = before
+        return results
 
     # Operations
 
@@ -261,7 +295,10 @@ class Kernel(Rewriter):
 
         self.shared_out += nest
         initial = [_neutral(name, result.type) for name, result in zip(names, nest[0].results)]
-        results = b.loop(0, b.product(counts), initial, body, Loop(role=role, strided=True), always=True)
+        if role is Role.THREADS and self.team and self.team.has_one_each(nest):
+            results = body(self.thread, initial)
+        else:
+            results = b.loop(0, b.product(counts), initial, body, Loop(role=role, strided=True), always=True)
         del self.shared_out[-len(nest) :]
         return results
 
@@ -284,19 +321,32 @@ class Kernel(Rewriter):
             base, exponent = self[op.args[0]], affine(op.args[1]).offset
             power = b.power(base, abs(exponent))
             self.bind(op.results, [power if exponent > 0 else b.apply("div", constant(1, base.type), power)])
+        elif self.in_step and (isinstance(op, Access) or op.blocks):
+            self._together(op)
         elif isinstance(op, Store):
             atomic = op.add and conflicts(op, self.shared_out, self.memory)
-            store = functools.partial(b.store, self[op.array], self.all(op.indices), self[op.value], op.add, atomic)
-            self._in_turn(store) if self.in_step else store()
-        elif self.team and self.in_step and (nest := next((nest for nest in self.team.nests if nest[0] is op), None)):
-            self._share_out(nest)
-        elif self.in_step and self._is_for_one_thread(op):
-            self._in_turn(functools.partial(self._alone, op))
+            b.store(self[op.array], self.all(op.indices), self[op.value], op.add, atomic)
         else:
             super().visit(op)
 
+    def _together(self, op: Op) -> None:
+        """All threads of the block have come to this operation."""
+        assert self.team is not None
+        touches = self._touches(op)
+        pairs = itertools.product(touches, self.unsettled)
+        if any((x.writes or y.writes) and self.memory.may_alias(x.array, y.array) for x, y in pairs):
+            self._settle()
+        if nest := next((nest for nest in self.team.nests if nest[0] is op), None):
+            self._share_out(nest)
+        elif isinstance(op, Store) or self._is_for_one_thread(op):
+            self._as_leader(functools.partial(self._alone, op))
+        else:
+            super().visit(op)
+            touches = [] if op.blocks else touches  # each of its blocks has settled its own
+        self.unsettled += touches
+
     def _is_for_one_thread(self, op: Op) -> bool:
-        """Whether it is a loop that only writes, and would otherwise have two barriers for each store."""
+        """Whether it is a loop that only writes, and would otherwise have a barrier for each store."""
         if not isinstance(op, Loop) or op.results or self.team is None:
             return False
         nested = set(op.walk())
@@ -310,12 +360,9 @@ class Kernel(Rewriter):
     def _share_out(self, nest: list[Loop]) -> None:
         b, loop = self.b, nest[0]
         names = [reduction(loop, k, self.users) or "" for k in range(len(loop.results))]
-        if self.reads_in_step:
-            self._barrier()
         self.in_step = False
         found = self._strided(nest, Role.THREADS, names)
         self.in_step = True
-        self._barrier()
         totals = (call(b, f"block_{name}", [own], own.type)[0] for name, own in zip(names, found))
         self.bind(loop.results, [_combined(b, *each) for each in zip(names, self.all(loop.args[2:]), totals)])
 

@@ -63,13 +63,17 @@ class Team:
         owners = {block.owner for block in op.block.outward()} if op else set()
         return next((nest for nest in self.nests if nest[0] in owners), [])
 
+    def has_one_each(self, nest: Sequence[Loop]) -> bool:
+        """Whether a nest has one iteration for each thread, and the same as in all others that have."""
+        return [loop.args[:2] for loop in nest] == [loop.args[:2] for loop in self.threads]
+
     def own_axes(self, array: Value, users: Users) -> int:
         """How many leading axes of a block's array only tell whose entry it is: no other thread touches that."""
 
         def is_own(use: Op | None) -> bool:
             nest = self.nest_around(use)
             fits = isinstance(use, Access) and use.indices[: len(nest)] == [loop.index for loop in nest]
-            return fits and [loop.args[:2] for loop in nest] == [loop.args[:2] for loop in self.threads]
+            return fits and self.has_one_each(nest)
 
         return len(self.threads) * all(map(is_own, users.get(array, ())))
 

@@ -2,12 +2,13 @@
 
 Threads may all store the same value to one element, but its adjoint must go to just one of them. So unless their
 elements are proved distinct, the nest first runs with each thread writing its number where it would store, and then
-only the thread whose number stayed does store. A nest that cannot be run ahead like that runs in order instead.
+only the thread whose number stayed does store. That rehearsal leaves out the other stores, or makes them to copies if
+they steer it. A nest that cannot be run ahead like that runs in order instead.
 Assumes that no Map is left.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 from adjoin.compiler.analysis.alias import Memory
@@ -29,6 +30,7 @@ from adjoin.compiler.ir.nodes import (
     Store,
     Value,
     applied,
+    constant,
 )
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.ir.types import INT
@@ -47,16 +49,24 @@ def _form(index: Value) -> Affine:
     return affine((applied(index, "wrap") or [index])[0])
 
 
-def _only_iteration(loop: Loop, store: Store) -> Affine | None:
-    """What is zero in the one iteration that gets to the store, as under `if lane == 0`."""
+def _pinned(loop: Loop, store: Store) -> Iterator[Affine]:
+    """What is zero in the iterations that get to the store, as under `if lane == 0`."""
     arms = (block for block in store.block.outward() if block.depth > loop.body.depth)
     pending = [(arm.owner.args[0], arm is arm.owner.body) for arm in arms if isinstance(arm.owner, If)]
     for condition, truth in pending:
         pending += [(arg, not truth) for arg in applied(condition, "not") or ()]
         pending += [(arg, truth) for arg in applied(condition, "and" if truth else "or") or ()]
         if (pair := applied(condition, "eq" if truth else "ne")) and pair[0].type is INT:
-            if _moving(loop, gap := affine(pair[0]) - affine(pair[1])) == [loop.index]:
-                return gap
+            yield affine(pair[0]) - affine(pair[1])
+
+
+def _division(value: Value, name: str, bitwise: str) -> list[Value] | None:
+    """The dividend and the divisor of a quotient or a remainder, which a shift or a mask may stand for."""
+    if parts := applied(value, name):
+        return parts
+    if (parts := applied(value, bitwise)) and isinstance(bits := parts[1], Const) and 0 <= bits.value < 2**62:
+        divisor = bits.value + 1 if bitwise == "bitand" else 2 ** min(bits.value, 62)
+        return [parts[0], constant(divisor)] if divisor.bit_count() == 1 else None
     return None
 
 
@@ -76,7 +86,8 @@ def _strides_over_grid(loop: Loop, form: Affine) -> bool:
 
 def _are_apart(loop: Loop, first: Store, second: Store) -> bool:
     """Whether the one in some iteration and the other in another are sure to store to different elements."""
-    if (only := _only_iteration(loop, first)) is not None and only == _only_iteration(loop, second):
+    pinned = [_moving(loop, form) for form in set(_pinned(loop, first)).intersection(_pinned(loop, second))]
+    if [loop.index] in pinned:
         return True
     if first.array is not second.array or loop.body.defines(first.array):
         return False
@@ -91,9 +102,10 @@ def _are_apart(loop: Loop, first: Store, second: Store) -> bool:
         if not (_moving(loop, one) and _moving(loop, other)) and (never_negative(gap - 1) or never_negative(-gap - 1)):
             return True
     same = [one.atoms[0] for one, other in pairs if one == other and len(one.terms) == 1]
+    same += [atoms[0] for atoms in pinned if len(atoms) == 1]
     return any(
-        (parts := applied(high, "floordiv"))
-        and parts == applied(low, "mod")
+        (parts := _division(high, "floordiv", "rshift"))
+        and parts == _division(low, "mod", "bitand")
         and is_known_before(parts[1], loop)
         and tells_iteration(loop, affine(parts[0]))
         for high, low in itertools.permutations(same, 2)
@@ -105,6 +117,7 @@ class _OneWriter(Rewriter):
         super().__init__()
         self.memory, self.role, self.handed_on = Memory(function), role, list(flows(function))
         self.contested: dict[Op, list[Store]] = {}
+        self.copied: dict[Op, list[Value]] = {}
         self.voters: dict[Op, list[Loop]] = {}  # for each contested store, the loops of its nest
         self.owners: dict[tuple[Op, Value], Value] = {}
         self.rehearsed: Loop | None = None
@@ -131,14 +144,23 @@ class _OneWriter(Rewriter):
                     possible &= loops[0] == loops[1] and all(is_known_before(x.stop, nest) for x in loops[0])
                     possible &= pair[0].array is pair[1].array and is_known_before(pair[0].array, nest)
                     possible &= all(start[x] < start[pair[0]] for x in loads)
-        if contested and possible and self._can_rehearse(nest, groups):
-            self.contested[nest] = list(contested)
-        elif contested:
+        if not contested:
+            return
+        read = [group for group in groups if any(isinstance(op, Load) for op in group)]
+        copied = read if self._steer(nest, read) else []
+        if possible and is_closed(nest) and all(self._can_copy(nest, group) for group in copied):
+            self.contested[nest], self.copied[nest] = list(contested), [group[0].array for group in copied]
+        else:
             for loop in (op for op in nest.walk() if isinstance(op, Loop) and op.role is self.role):
                 loop.role = None
 
-    def _can_rehearse(self, nest: Loop, groups: Sequence[Sequence[Access]]) -> bool:
-        """Whether the threads take the same ways, to the same elements, when their stores are left out."""
+    def _can_copy(self, nest: Loop, group: Sequence[Access]) -> bool:
+        """Not for each block."""
+        is_one_array = all(op.array is group[0].array for op in group)
+        return self.role is not Role.THREADS and is_one_array and is_known_before(group[0].array, nest)
+
+    def _steer(self, nest: Loop, groups: Sequence[Sequence[Access]]) -> bool:
+        """Whether the threads may take other ways, or go to other elements, when their stores are left out."""
         edges, steering = list(self.handed_on), list[Value]()
         for op in nest.walk():
             if isinstance(op, Store) and not is_known_before(op.array, nest):
@@ -148,7 +170,7 @@ class _OneWriter(Rewriter):
                 steering += [op.start, op.stop, *op.body.yields[len(op.results) :]]
             steering += op.indices if isinstance(op, Access) else op.args if isinstance(op, (If, Check)) else []
         changed = (op.result for group in groups for op in group if isinstance(op, Load))
-        return is_closed(nest) and reach(changed, edges).isdisjoint(steering)
+        return not reach(changed, edges).isdisjoint(steering)
 
     def _may_read(self, op: Op, store: Store) -> TypeGuard[Load]:
         return isinstance(op, Load) and self.memory.may_alias(op.array, store.array)
@@ -157,13 +179,24 @@ class _OneWriter(Rewriter):
         if self.rehearsed is None and isinstance(op, Loop) and op.role is not None:
             self._make_owners(op)
         if isinstance(op, Loop) and op in self.contested:
-            self.rehearsed = op
-            super().visit(op)
-            self.rehearsed, self.b.site = None, op.site
+            self._rehearse(op)
         if isinstance(op, Store) and any(op in stores for stores in self.contested.values()):
             self._contested_store(op)
-        elif not (isinstance(op, Store) and self.rehearsed and is_known_before(op.array, self.rehearsed)):
+        elif not self._is_left_out(op):
             super().visit(op)
+
+    def _rehearse(self, nest: Loop) -> None:
+        originals = {array: self[array] for array in self.copied[nest]}
+        self.values.update((array, self.b.copy(self[array])) for array in originals)
+        self.rehearsed = nest
+        super().visit(nest)
+        self.rehearsed, self.b.site = None, nest.site
+        self.values.update(originals)
+
+    def _is_left_out(self, op: Op) -> bool:
+        if self.rehearsed is None or not isinstance(op, Store):
+            return False
+        return is_known_before(op.array, self.rehearsed) and op.array not in self.copied[self.rehearsed]
 
     def _make_owners(self, loop: Loop) -> None:
         """As far out as the array is known, so that all blocks share one for an array in global memory."""
@@ -185,6 +218,8 @@ class _OneWriter(Rewriter):
 
         if self.rehearsed:
             b.store(owners, place, number)
+            if not self._is_left_out(store):
+                write()
         else:
             b.branch(b.apply("eq", b.load(owners, place), number), write)
 

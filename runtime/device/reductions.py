@@ -39,13 +39,21 @@ def _tree(cuda: Any, combine: Combine, dtype: Any) -> Callable[[Any], Any]:
     return reduce
 
 
+def _vote(cuda: Any, combine: Combine, dtype: Any) -> Callable[[Any], Any]:
+    """One barrier will do for booleans. It passes over a thread that a check has ended, so no loop waits for that."""
+    if combine is operator.or_:
+        return lambda value: cuda.syncthreads_or(1 if value else 0) != 0
+    return lambda value: cuda.syncthreads_or(0 if value else 1) == 0
+
+
 def _block(name: str, combine: Combine) -> Callable[[Any], Any]:
     """Every thread of a one-dimensional block calls it, and every one gets the result."""
-    function = _tree(Running(), combine, object)
+    way = _vote if name in ("and", "or") else _tree
+    function = way(Running(), combine, object)
     function.__name__ = function.__qualname__ = f"block_{name}"
     if not SIMULATED:
         overload = importlib.import_module("numba.cuda.extending").overload
-        overload(function, strict=False)(lambda value: _tree(cuda, combine, cuda.types.unliteral(value)))
+        overload(function, strict=False)(lambda value: way(cuda, combine, cuda.types.unliteral(value)))
     return function
 
 

@@ -51,6 +51,7 @@ class _Module(FakeCUDAModule):
         self._waiting: deque[threading.Lock] = deque()
         self._helpers: list[threading.Thread] = []
         self._errors: list[BaseException] = []
+        self._vote = False
         self._work()
         for helper in self._helpers:
             helper.join()
@@ -86,6 +87,15 @@ class _Module(FakeCUDAModule):
         self.threadIdx = own
         if self._errors:
             raise RuntimeError("another thread of the block failed")
+
+    def syncthreads_or(self, predicate: Any) -> int:
+        self._vote |= bool(predicate)
+        self.syncthreads()
+        found = self._vote
+        self.syncthreads()
+        self._vote = False
+        self.syncthreads()
+        return int(found)
 
 
 class Running:

@@ -1,6 +1,7 @@
 """Checks the derivatives of a hand-written kernel against finite differences, and its threads for races."""
 
 import collections
+import copy
 import functools
 from types import SimpleNamespace
 
@@ -89,7 +90,7 @@ def check_launch(kernel, sizes, *args, move=np.array, modes=(Reverse,), batched=
         return np.concatenate([on_host(arrays[k]).ravel() for k in real])
 
     def plain(distance):
-        moved = [x + distance * direction[k] if k in real else x for k, x in enumerate(args)]
+        moved = [x + distance * direction[k] if k in real else copy.copy(x) for k, x in enumerate(args)]
         if SIMULATED:
             grid, block = ((*np.atleast_1d(size).tolist(), 1, 1)[:3] for size in sizes[:2])
             run(kernel, grid, block, sum(sizes[3:]), moved)

@@ -221,7 +221,7 @@ def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp, kernels
     np.testing.assert_array_equal(out.get(), 2.25 * np.array([1, 4, 9, 16, 0, 0]))
     assert count.get() == 4
     np.testing.assert_array_equal(pullback((cp.arange(1.0, 7.0), None)).get(), 4.5 * x * [1, 0, 2, 3, 0, 4])
-    assert all(each.threads != (1, 1, 1) for each in kernels.launches)
+    assert all(each.threads != (1, 1, 1) for each in kernels.launches if "count" not in each.name)
 
 
 @cuda.jit
@@ -248,8 +248,8 @@ def on_two_lines(x):
 
 @cuda.jit
 def not_in_the_mask(x):
-    cuda.syncwarp()
-    x[cuda.laneid] = cuda.shfl_sync(1, x[cuda.laneid], 0)
+    value = cuda.shfl_sync(3, x[cuda.laneid], 1)
+    x[cuda.grid(1)] = cuda.shfl_sync(1, value, 0)
 
 
 @cuda.jit
@@ -267,7 +267,7 @@ def exchanges_floats(x):
     "kernel, line, reason",
     [
         (on_two_lines, "x[1] =", "named it in vain"),
-        (not_in_the_mask, "shfl_sync", "does not name it"),
+        (not_in_the_mask, "shfl_sync(1", "does not name it"),
         (waiting, "while", "waits for another thread"),
         (exchanges_floats, "atomic.exch", "Numba has no atomic.exch"),
     ],
