@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 
 import numpy as np
 import pytest
@@ -209,7 +210,7 @@ test_results_of_atomics = pytest.mark.skipif(not SIMULATED, reason="needs the th
 test_as_loops = launches(ROWS, BOUNDS, backend="python")
 
 
-def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp, kernels):
+def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp):
     @differentiate
     def kept(x):
         count, out = cp.zeros(1, np.uint32), cp.zeros(x.size)
@@ -221,7 +222,7 @@ def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp, kernels
     np.testing.assert_array_equal(out.get(), 2.25 * np.array([1, 4, 9, 16, 0, 0]))
     assert count.get() == 4
     np.testing.assert_array_equal(pullback((cp.arange(1.0, 7.0), None)).get(), 4.5 * x * [1, 0, 2, 3, 0, 4])
-    assert all(each.threads != (1, 1, 1) for each in kernels.launches if "count" not in each.name)
+    assert not re.search(r"launch\(\w+, 1, 1, .*\bout\b", kept.source("vjp", x))
 
 
 @cuda.jit
