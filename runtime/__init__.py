@@ -12,7 +12,7 @@ from adjoin.runtime.codegen.loops import independent, lanes
 from adjoin.runtime.codegen.threads import spread, threaded
 from adjoin.runtime.codegen.units import compiled, subroutine
 from adjoin.runtime.errors import AdjoinError
-from adjoin.runtime.maths.blas import chain_matmul, matmul
+from adjoin.runtime.maths.blas import chain_matmul, chain_triangular_matmul, matmul, triangular_matmul
 from adjoin.runtime.maths.lapack import gees, geev, geqrf, gesdd, getrf, getrs, potrf, syevd, tie, trsm, trsyl
 from adjoin.runtime.maths.mathlib import (
     cbrt,

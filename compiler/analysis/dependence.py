@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.ir.affine import Affine, affine, differ, never_negative
 from adjoin.compiler.ir.contents import is_buffer
 from adjoin.compiler.ir.nodes import Access, Load, Loop, Store, applied
@@ -70,8 +70,16 @@ def is_final(load: Load, memory: Memory) -> bool:
     )
 
 
-def _misses(store: Store, load: Load, memory: Memory) -> bool:
-    """Whether no run of the store that comes after a run of the load writes the element that it read."""
+def is_initial(load: Load, nest: Loop, memory: Memory) -> bool:
+    """Whether the element is still as it was before an outermost loop."""
+    writes = (op for op in nest.walk() if any(memory.may_alias(load.array, array) for array in written_arrays(op)))
+    return not nest.body.defines(load.array) and all(
+        isinstance(op, Store) and op.array is load.array and _misses(op, load, memory, -1) for op in writes
+    )
+
+
+def _misses(store: Store, load: Load, memory: Memory, time: int = 1) -> bool:
+    """Whether no later run of the store writes the element that the load read. With a `time` of -1: no earlier run."""
     around, pairs = set(load.block.outward()), [(affine(x), affine(y)) for x, y in zip(store.indices, load.indices)]
 
     def is_apart(gap: Affine, step: int = 0) -> bool:
@@ -83,10 +91,12 @@ def _misses(store: Store, load: Load, memory: Memory) -> bool:
             if not isinstance(loop, Loop):
                 return False
             steady = ((x, y) for x, y in pairs if all(a is loop.index or not block.defines(a) for a in x.atoms))
-            if not any(is_apart(x - y, x.coefficient(loop.index) * (-1 if loop.reverse else 1)) for x, y in steady):
+            if not any(
+                is_apart(x - y, x.coefficient(loop.index) * (-time if loop.reverse else time)) for x, y in steady
+            ):
                 return False
     seen = (x - y for x, y in pairs if all(atom.block in around for atom in x.atoms))
-    return memory.start[store] < memory.start[load] or any(map(is_apart, seen))
+    return (memory.start[store] - memory.start[load]) * time < 0 or any(map(is_apart, seen))
 
 
 def only_adds(accesses: Sequence[Access]) -> bool:

@@ -13,6 +13,7 @@ from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.nodes import (
     ZERO,
+    Call,
     Const,
     Dim,
     Linear,
@@ -147,7 +148,10 @@ class Expressions:
         """Slices where they will do: the view's axes are the base's, in order and with unit steps."""
         base, shape = op.args[0], op.result.shape
         axes = [move.index(1) if sorted(move) == [0] * (len(move) - 1) + [1] else -1 for move in op.moves]
-        if not axes or -1 in axes or axes != sorted(set(axes)):
+        # An empty operand of BLAS may reach past its base, and to slice one Numba would load all of its tables.
+        calls = (each for each in op.block.ops if isinstance(each, Call) and not each.callee.body)
+        is_operand = not self.module.device and any(op.result in x.args for x in calls)
+        if not axes or -1 in axes or axes != sorted(set(axes)) or is_operand:
             tuples = [self.all(op.origin), self.all(shape), *(map(str, move) for move in op.moves)]
             return self.call("view", self(base), *map(tuple_text, tuples))
         parts = self.all(op.origin)

@@ -20,7 +20,7 @@ from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
 from adjoin.compiler.ir.subroutines import subroutines
 from adjoin.compiler.ir.types import FLOAT
 from adjoin.compiler.parallel.cpu_threads import has_prange, spread
-from adjoin.compiler.passes.order import BEFORE, DEAD, MARKERS, SUBROUTINES, THREADS
+from adjoin.compiler.passes.order import BEFORE, DEAD, MARKERS, SUBROUTINES, THREADS, WHOLE
 from adjoin.compiler.passes.stages import Blaming, Stages
 from adjoin.compiler.signature.interface import Interface, Slot, slots
 from adjoin.compiler.signature.request import SECOND, Request
@@ -81,7 +81,7 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     if not request.blame:
         order = (2 if mode in SECOND else request.order) + interface.inner_order
         function, derivative.watch = count_events(function, moved, outputs, kept, order, stages.versions)
-        function = stages.checked("events", function)
+        function = stages.optimise(stages.checked("events", function), WHOLE)
         kept = [*kept, *derivative.watch.results] if derivative.watch else kept
     if request.blame:
         names = [leaf.origin.name if leaf.origin.captured else leaf.origin.path for leaf in interface.leaves]

@@ -465,7 +465,15 @@ class Builder:
 
     def assign(self, target: Value, source: Value, add: bool = False) -> None:
         """Copy or add an array into another of the same shape, which it does not overlap."""
-        self.nest(target.shape, lambda index: self.store(target, index, self.load(source, index), add))
+        axes = list(range(len(target.shape)))
+        if isinstance(view := target.op, View):  # in the order of its memory
+            axes.sort(key=lambda axis: [not step for step in view.moves[axis]])
+
+        def element(ordered: list[Value]) -> None:
+            index = [ordered[axes.index(axis)] for axis in range(len(axes))]
+            self.store(target, index, self.load(source, index), add)
+
+        self.nest([target.shape[axis] for axis in axes], element)
 
     def clear(self, array: Value) -> None:
         self.nest(array.shape, lambda index: self.store(array, index, filler(array.type.element)))

@@ -16,6 +16,7 @@ from adjoin.compiler.optimise.hoist import hoist, hoist_allocations
 from adjoin.compiler.optimise.induction import simplify_integers
 from adjoin.compiler.optimise.markers import drop_markers
 from adjoin.compiler.optimise.peel import peel_loops
+from adjoin.compiler.optimise.products import call_blas
 from adjoin.compiler.optimise.scalar_replacement import scalarise, unroll
 from adjoin.compiler.optimise.scratch import elide_copies, localise
 from adjoin.compiler.optimise.stencils import gather, run_forward
@@ -65,6 +66,7 @@ FORWARD = Pass("forward", run_forward, device=False)
 PEEL = Pass("peel", peel_loops, device=False, copies=True)
 GATHER = Pass("gather", gather, device=False, copies=True)
 JAM = Pass("unroll_and_jam", unroll_and_jam, device=False, bounded=False, copies=True)
+PRODUCTS = Pass("products", call_blas, device=False, bounded=False, copies=True)
 ALLOCATIONS = Pass("allocations", hoist_allocations, device=False, copies=True)
 PARALLELISE = Pass("parallelise", parallelise, required=True, device=True)
 SCATTER_TO_GATHER = Pass("scatter_to_gather", scatter_to_gather, required=True, device=True)
@@ -75,13 +77,15 @@ BEFORE = (
     *(SIMPLIFY, DEAD, BUFFERS, FUSE, LOWER, UNROLL, DEAD, LOOP_STATE, SCALARISE, INDUCTION, INDUCTION, DEAD),
     *(SINGLE_WRITER, DEAD, HOIST, DEAD, LOCALISE, PARALLELISE, NAMES),
 )
+# For the whole of a program alone, whose outermost loops are not inside another's
+WHOLE = (PRODUCTS,)
 BETWEEN = DEAD, FUSE, LOWER, DEAD, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD, PARALLELISE
 AFTER = DEAD, FUSE, LOWER, MARKERS, DEAD, ACCUMULATORS, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD
 AFTER_ON_DEVICE = PARALLELISE, SCATTER_TO_GATHER, DEAD, SCALARISE, DEAD, HOIST, DEAD, LOCALISE, DEAD
 # Just before the back end
 LAST = HALF_POWERS, THREADS, FORWARD, PEEL, GATHER, DEAD, JAM, DEAD, ALLOCATIONS, DEAD, PARALLELISE
 
-PASSES = {each.name: each for each in (*BEFORE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST)}
+PASSES = {each.name: each for each in (*BEFORE, *WHOLE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST)}
 # Two choices of reverse mode can be disabled too. Without RECOMPUTE, the reverse sweep stores all that it needs.
 RECOMPUTE, EARLY_REVERSAL = "recompute", "early_reversal"
 SUBROUTINES = "subroutines"  # without them, every call is inlined
