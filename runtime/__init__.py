@@ -8,8 +8,9 @@ from adjoin.runtime.codegen.arrays import clear, copy_to, empty, nothing, reshap
 from adjoin.runtime.codegen.host import host
 from adjoin.runtime.codegen.interrupts import allow_interrupt, allow_interrupt_in_recursion
 from adjoin.runtime.codegen.jit import routine
-from adjoin.runtime.codegen.loops import independent, lanes
+from adjoin.runtime.codegen.loops import assume, independent, lanes, unrolled
 from adjoin.runtime.codegen.threads import spread, threaded
+from adjoin.runtime.codegen.tiles import tile_window
 from adjoin.runtime.codegen.units import compiled, subroutine
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.maths.blas import chain_matmul, chain_triangular_matmul, matmul, triangular_matmul

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.ir.affine import Affine, affine, differ, never_negative
 from adjoin.compiler.ir.contents import is_buffer
-from adjoin.compiler.ir.nodes import Access, Load, Loop, Store, applied
+from adjoin.compiler.ir.nodes import Access, Load, Loop, Store, Value, applied
 from adjoin.compiler.ir.subroutines import Invoke
 
 
@@ -36,11 +36,20 @@ def in_other_rows(loop: Loop, first: Access, second: Access) -> bool:
     if first.array is not second.array:
         return False
     for one, other in zip(first.indices, second.indices):
-        if not any(loop.body.defines(atom) for x in (one, other) for atom in affine(x).atoms) and differ(
-            [one], [other]
-        ):
+        is_steady = not any(loop.body.defines(atom) for x in (one, other) for atom in affine(x).atoms)
+        if is_steady and (differ([one], [other]) or _are_other_slots(one, other)):
             return True
     return False
+
+
+def _are_other_slots(one: Value, other: Value) -> bool:
+    """Whether these are the places of two nearby rows in a window, as `optimise.row_tiles` makes them."""
+    first, second = applied(one, "bitand"), applied(other, "bitand")
+    if not first or not second or first[1] is not second[1]:
+        return False
+    size, gap = affine(first[1]) + 1, (affine(first[0]) - affine(second[0])).constant
+    window = applied(size.atoms[0], "window") if size.terms and size == affine(size.atoms[0]) else None
+    return bool(window and gap and never_negative(affine(window[1]) - abs(gap)))
 
 
 def tells_iteration(loop: Loop, index: Affine) -> bool:

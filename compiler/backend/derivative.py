@@ -26,6 +26,7 @@ class Derivative:
     kept: list[int]
     repeatable: bool  # whether the function may run more than once without anyone noticing
     blames: bool = False  # whether it raises for a NaN
+    few_products: bool = False  # whether it is quickest to run with the tests for zero from the start
     watch: Watch | None = None  # with one, further results follow the `kept` ones
     forward: Function | None = None
     reverse: Function | None = None

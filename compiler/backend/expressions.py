@@ -242,6 +242,8 @@ class Expressions:
                 sides[side] = self.operand(source[0])
         if op.result.type is INT and level >= PRODUCT and not self.module.compiled:
             sides[0] = self.call("np.int64", sides[0].text)
+        if level in (BIT_OR, BIT_XOR, BIT_AND):  # few readers know that these bind less tightly than a sum
+            sides = [Text(side.at(PRODUCT)) if side.level == SUM else side for side in sides]
         left = sides[0].at(level + (level in (POWER, COMPARISON)))
         right = sides[1].at(SIGN if level == POWER else level + (level > AND))
         return Text(f"{left}**{right}" if level == POWER else f"{left} {symbol} {right}", level)

@@ -5,7 +5,7 @@ Assumes the output of `finish`.
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from adjoin.compiler.analysis.alias import Memory, written_arrays
 from adjoin.compiler.backend.arrange import arrange
@@ -20,9 +20,12 @@ from adjoin.compiler.backend.variables import Variables, atoms, used_parameters
 from adjoin.compiler.base.code import External, Placeholder, concatenate
 from adjoin.compiler.ir.contents import is_buffer
 from adjoin.compiler.ir.nodes import (
+    Access,
     Call,
+    Const,
     Dim,
     Function,
+    If,
     Label,
     Launch,
     Loop,
@@ -140,6 +143,8 @@ class Writer:
         statements = Statements(self, variables, names, ops[0].block.depth if ops else 0)
         body = statements.block(ops)
         check_nesting(body)
+        if self.module.compiled and not isinstance(own, Launch):
+            body[:0] = self.known_widths(params, ops, variables)
         if isinstance(own, Loop) and (array := _measured(params)):
             body.insert(0, f"{', '.join(variables[extent] for extent in array.shape)} = {variables[array]}.shape")
             params = self.passed(own)
@@ -165,6 +170,26 @@ class Writer:
         return [
             f"@{self.module.use(decorator)}({', '.join(options)})",
             Suite(f"def {name}({arguments}){annotation}:", body),
+        ]
+
+    def known_widths(self, params: Sequence[Value], ops: Sequence[Op], variables: Variables) -> list[Line]:
+        """Of the arrays whose rows this function's own loops walk through."""
+
+        def walked(ops: Sequence[Op], is_in_a_loop: bool) -> Iterator[Value]:
+            for op in ops:
+                if isinstance(op, Access) and is_in_a_loop:
+                    yield op.array
+                is_own = isinstance(op, Loop) and (op not in self.outlined or ops == [op]) or isinstance(op, If)
+                for block in op.blocks if is_own else ():
+                    yield from walked(block.ops, is_in_a_loop or op.repeats)
+
+        arrays = set(walked(ops, False))
+        return [
+            f"{self.module.use('assume')}({variables[array]}.shape[{axis}] == {extent.value})"
+            for array in params
+            if array in arrays and is_buffer(array)
+            for axis, extent in enumerate(array.shape)
+            if axis and isinstance(extent, Const)
         ]
 
     def annotation(self, types: Sequence[Type]) -> str:

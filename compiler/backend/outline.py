@@ -12,6 +12,7 @@ from adjoin.compiler.analysis.dependence import never_meet, written_groups
 from adjoin.compiler.analysis.reductions import additions
 from adjoin.compiler.ir.flow import flows, users
 from adjoin.compiler.ir.nodes import (
+    ZERO,
     Access,
     Alloc,
     Block,
@@ -35,6 +36,7 @@ from adjoin.compiler.ir.subroutines import Invoke
 
 MOST_OPS = 400  # a larger loop gives its inner loops functions instead
 MOST_COPIES = 4  # of a small loop; more share a function
+MOST_UNROLLED = 4
 FEW_ARRAYS = 3  # LLVM checks so many for overlap at run time, at no cost to speak of
 
 
@@ -73,6 +75,12 @@ def outlined_loops(function: Function, memory: Memory, repeated: Container[objec
 
 def _is_small(op: Op) -> bool:
     return isinstance(op, Loop) and _is_innermost(op) and sum(1 for _ in op.body.walk()) <= MOST_OPS // 4
+
+
+def is_unrolled(loop: Loop) -> bool:
+    """Whether LLVM is to write out the iterations. They are too few for vectors, and the text is shorter as a loop."""
+    is_few = loop.start is ZERO and isinstance(loop.stop, Const) and loop.stop.value <= MOST_UNROLLED
+    return is_few and not loop.reverse and not loop.exits and _is_small(loop)
 
 
 def _form(loop: Op) -> object:

@@ -15,6 +15,8 @@ def starts_unmasked(module: Module, derivative: Derivative) -> bool:
     """Whether the sweeps have products to speed up, and a NaN from one would get nowhere but into a derivative."""
     if not module.compiled or derivative.blames or derivative.interface.communicates or _products(derivative.primal):
         return False
+    if derivative.few_products:
+        return False
     functions = [function for function in (derivative.forward, derivative.reverse) if function]
     return any(map(_products, functions)) and all(map(_only_passes_on, functions))
 

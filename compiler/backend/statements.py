@@ -10,6 +10,7 @@ from adjoin.compiler.backend.assignments import Assignments, can_gather, with_co
 from adjoin.compiler.backend.expressions import AND, BIT_OR, OR, SUM, Expressions, tuple_text
 from adjoin.compiler.backend.module import Line, Suite, quoted
 from adjoin.compiler.backend.origins import raising
+from adjoin.compiler.backend.outline import is_unrolled
 from adjoin.compiler.backend.polling import STRIP
 from adjoin.compiler.backend.variables import Variables, atoms, is_free, leaving
 from adjoin.compiler.ir.affine import affine
@@ -235,6 +236,8 @@ class Statements(Assignments):
         steps = f"range({', '.join(bounds)})"
         if op.role is Role.LANES and self.module.compiled and not op.reverse:
             steps = e.call("lanes", bounds[0]).text
+        elif self.module.compiled and is_unrolled(op):
+            steps = e.call("unrolled", bounds[0]).text
         elif op in self.writer.independent:
             steps = e.call("independent", steps).text
         header = f"for {index if self.variables.is_used(op.index) else '_'} in {steps}:"

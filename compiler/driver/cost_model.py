@@ -35,7 +35,9 @@ from adjoin.compiler.ir.nodes import (
     Map,
     Mark,
     Op,
+    Pullback,
     Push,
+    Recursion,
     Scalar,
     Spread,
     Value,
@@ -50,6 +52,7 @@ from adjoin.runtime.errors import AdjoinError, amount_text
 
 Sizes = dict[Site | None, float]  # in bytes; NaN where it is not known
 Range = tuple[float, float]  # the least and the greatest value
+FEW_PRODUCTS = 2.5  # for each element of a derivative
 UNKNOWN: Range = -math.inf, math.inf
 # In each argument, so that the extremes are at the corners. A divisor must be positive.
 MONOTONE: dict[str, Callable[[float, float], float]] = {
@@ -110,6 +113,21 @@ class Footprint:
             times = 1
         times = 1 if math.isnan(times) else max(times, 1)
         return times * sum(map(self.operations, op.blocks))
+
+    def runs(self, op: Op) -> float:
+        """About how often it runs, or NaN."""
+        around = [block.owner for block in op.block.outward() if block.owner and block.owner.repeats]
+        if any(isinstance(each, Recursion) or isinstance(each, Loop) and each.exits for each in around):
+            return math.nan
+        return math.prod(self.number(x.stop) - self.number(x.start) for x in around if isinstance(x, Loop))
+
+    def has_few_products(self) -> bool:
+        """Whether to test the factors of each product for zero costs less than to search the results for a NaN."""
+        body, ops = self.function.body, list(self.function.body.walk())
+        results = body.ops[-1].body.yields if body.ops and isinstance(body.ops[-1], Pullback) else body.yields
+        elements = sum(math.prod(map(self.number, x.shape)) for x in results if x.type.is_array)
+        products = sum(self.runs(op) for op in ops if isinstance(op, Scalar) and op.name == "chain")
+        return products <= FEW_PRODUCTS * elements and not any(isinstance(op, Invoke) for op in ops)
 
     def passes(self) -> list[float]:
         """The operations of each pass over arrays, in a function that has not been optimised."""

@@ -105,6 +105,8 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
         derivative.forward = finished(derived, len(active), len(outputs))
     if reverse:
         derivative.reverse = finished(stages.pullback(function, active, outputs), len(outputs), len(active))
+    made = filter(None, [derivative.forward, derivative.reverse])
+    derivative.few_products = all(Footprint(each, interface.leaves).has_few_products() for each in made)
     return derivative
 
 

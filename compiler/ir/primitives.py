@@ -20,6 +20,7 @@ from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.ir.term import Operand, Term, function
 from adjoin.compiler.ir.types import BOOL, INT, Type, scalar_type
 from adjoin.runtime import special
+from adjoin.runtime.codegen.tiles import tile_window
 from adjoin.runtime.maths import mathlib
 
 Partial = Callable[..., Operand | tuple[Operand, Operand]]
@@ -130,6 +131,7 @@ define("rshift", "right_shift", None, None)
 define("max", "larger", None, None)
 define("min", "smaller", None, None)
 define("wrap", "wrap", None, None)
+define("window", ("tile_window", tile_window), None, None)
 define("whole", "whole", None, result=lambda _: INT, brittle=True)
 
 # Arithmetic

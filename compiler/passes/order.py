@@ -17,10 +17,13 @@ from adjoin.compiler.optimise.induction import simplify_integers
 from adjoin.compiler.optimise.markers import drop_markers
 from adjoin.compiler.optimise.peel import peel_loops
 from adjoin.compiler.optimise.products import call_blas
+from adjoin.compiler.optimise.row_tiles import tile_rows
 from adjoin.compiler.optimise.scalar_replacement import scalarise, unroll
 from adjoin.compiler.optimise.scratch import elide_copies, localise
+from adjoin.compiler.optimise.sieve import sieve
 from adjoin.compiler.optimise.stencils import gather, run_forward
 from adjoin.compiler.optimise.unroll_and_jam import unroll_and_jam
+from adjoin.compiler.optimise.wavefront import sweep_in_waves
 from adjoin.compiler.optimise.zero_branches import skip_zeros
 from adjoin.compiler.parallel.cpu_threads import spread
 from adjoin.compiler.parallel.parallelise import parallelise
@@ -67,6 +70,9 @@ PEEL = Pass("peel", peel_loops, device=False, copies=True)
 GATHER = Pass("gather", gather, device=False, copies=True)
 JAM = Pass("unroll_and_jam", unroll_and_jam, device=False, bounded=False, copies=True)
 PRODUCTS = Pass("products", call_blas, device=False, bounded=False, copies=True)
+SIEVE = Pass("sieve", sieve, device=False, copies=True)
+WAVEFRONT = Pass("wavefront", sweep_in_waves, device=False, copies=True)
+ROW_TILES = Pass("row_tiles", tile_rows, device=False, copies=True)
 ALLOCATIONS = Pass("allocations", hoist_allocations, device=False, copies=True)
 PARALLELISE = Pass("parallelise", parallelise, required=True, device=True)
 SCATTER_TO_GATHER = Pass("scatter_to_gather", scatter_to_gather, required=True, device=True)
@@ -83,7 +89,23 @@ BETWEEN = DEAD, FUSE, LOWER, DEAD, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, C
 AFTER = DEAD, FUSE, LOWER, MARKERS, DEAD, ACCUMULATORS, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD
 AFTER_ON_DEVICE = PARALLELISE, SCATTER_TO_GATHER, DEAD, SCALARISE, DEAD, HOIST, DEAD, LOCALISE, DEAD
 # Just before the back end
-LAST = HALF_POWERS, THREADS, FORWARD, PEEL, GATHER, DEAD, JAM, DEAD, ALLOCATIONS, DEAD, PARALLELISE
+LAST = (
+    HALF_POWERS,
+    THREADS,
+    FORWARD,
+    PEEL,
+    GATHER,
+    DEAD,
+    JAM,
+    SIEVE,
+    WAVEFRONT,
+    DEAD,
+    ROW_TILES,
+    DEAD,
+    ALLOCATIONS,
+    DEAD,
+    PARALLELISE,
+)
 
 PASSES = {each.name: each for each in (*BEFORE, *WHOLE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST)}
 # Two choices of reverse mode can be disabled too. Without RECOMPUTE, the reverse sweep stores all that it needs.

@@ -41,6 +41,7 @@ from adjoin.runtime.codegen.native import BYTES, NATIVE, RELAXED, Builder, F, ca
 LONG = 3_500  # statements of Numba's IR, of which an emitted line has about four
 TIGHT = 400  # likewise
 NAMES = Callee, types.Function, types.Module, types.NumberClass, types.TypeRef, types.NoneType, types.StringLiteral
+EXTREMES = "llvm.maximum", "llvm.minimum"
 SUMS = {operator.iadd: "fadd", operator.isub: "fsub"}
 
 
@@ -99,6 +100,8 @@ class _Lower(LinkingLower):
         if self.flags.noalias and (self.hints.is_nested or self.in_a_long_function):
             # One compilation serves every call, and LLVM is slow on huge functions.
             self.function.attributes.add("noinline")
+        # For a short row, a loop is quicker than a call of memcpy. llvmlite's `add` knows no such attribute.
+        set.update(self.function.attributes, [f'"no-builtin-{name}"' for name in ("memcpy", "memmove", "memset")])
         if self.flags.fastmath:
             relax(self.function)
 
@@ -188,6 +191,8 @@ class _Lower(LinkingLower):
         value = codegen(self.context, self.builder, signature, args)
         if codegen in (operations.load, operations.store):
             self.hints.access(self.label, instructions[count:])
+        elif any(isinstance(x, llvm.CallInstr) and x.callee.name.startswith(EXTREMES) for x in instructions[count:]):
+            self.hints.sum(self.label)
         return self.context.get_dummy_value() if value is None else value
 
     def _as(self, variable: Any, kind: Any) -> Any:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 
 from adjoin.runtime.codegen import operations
-from adjoin.runtime.codegen.native import native
+from adjoin.runtime.codegen.native import call_c, native
 
 
 @native(lambda steps: steps, lambda context, builder, signature, args: args[0])
@@ -19,6 +20,22 @@ def independent(steps: range) -> range:
 def lanes(width: int) -> range:
     """The directions of a batch. They are independent, and are to be vectorised however few they are."""
     return range(width)
+
+
+@native(lambda count: operations.STEPS, operations.steps)
+def unrolled(count: int) -> range:
+    """A few iterations, which are to be written out one after another."""
+    return range(count)
+
+
+def _assume(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    call_c(builder, "llvm.assume", ir.VoidType(), *args)
+    return context.get_dummy_value()
+
+
+@native(lambda condition: types.none, _assume)
+def assume(condition: bool) -> None:
+    """Tells LLVM what the compiler has proved. Only with a constant width can it vectorise a loop over short rows."""
 
 
 class _Distinct(ir.MDValue):
@@ -39,6 +56,14 @@ def _distinct(module: Any, operands: Sequence[Any] = ()) -> Any:
     return _Distinct(module, operands, name=str(len(module.metadata)))
 
 
+def _step(blocks: Any, header: int) -> Any:
+    """What takes a `for` loop's next index. In a long loop the header has only the bytecode's prefix for a far jump."""
+    block = blocks[header]
+    if len(block.body) == 1 and len(targets := block.terminator.get_targets()) == 1:
+        block = blocks[targets[0]]
+    return next(block.find_exprs("iternext"), None)
+
+
 class LoopHints:
     """For one function. Its lowering reports each element access, sum and jump with the label of its block."""
 
@@ -46,10 +71,10 @@ class LoopHints:
         self.module, self.loops = module, graph.loops()
         calls = (expr for block in function.blocks.values() for expr in block.find_exprs("call"))
         called = ((call.loc.line, getattr(typemap[call.func.name], "typing_key", None)) for call in calls)
-        marks = {line: callee for line, callee in called if callee in (independent, lanes)}
-        steps = {header: next(function.blocks[header].find_exprs("iternext"), None) for header in self.loops}
+        marks = {line: callee for line, callee in called if callee in (independent, lanes, unrolled)}
+        steps = {header: _step(function.blocks, header) for header in self.loops}
         self.marks = {header: marks.get(step.loc.line) for header, step in steps.items() if step}
-        self.groups = {header: _distinct(module) for header, mark in self.marks.items() if mark}
+        self.groups = {header: _distinct(module) for header, mark in self.marks.items() if mark in (independent, lanes)}
         plain = [loop for loop in self.loops.values() if loop.body & self.loops.keys() == {loop.header}]
         self.sizes = {loop.header: sum(len(function.blocks[label].body) for label in loop.body) for loop in plain}
         self.is_nested = len(plain) < len(self.loops)
@@ -88,6 +113,8 @@ class LoopHints:
                     add(["llvm.loop.vectorize.enable", ir.IntType(1)(1)]),
                     *hints[1:],
                 ]
+            if self.marks.get(header) is unrolled:
+                hints = [add(["llvm.loop.unroll.full"])]
             nodes[header] = _distinct(self.module)
             nodes[header].operands = (nodes[header], *hints)
         for header, instruction in self.edges:

@@ -9,7 +9,7 @@ from collections import Counter
 import hypothesis
 import pytest
 from hypothesis import HealthCheck, Phase
-from lanes import jam_every_nest
+from lanes import jam_every_nest, reorder_every_nest
 from programs import POINTS, programs
 from sections import outline_everything
 from trial import attempt
@@ -74,6 +74,8 @@ def test_random_programs(tmp_path):
         with pytest.MonkeyPatch.context() as patch:
             if seed % 2:
                 jam_every_nest(patch)
+            if seed % 4 < 2:
+                reorder_every_nest(patch)
             if seed % 3 == 1 or os.environ.get("ADJOIN_TEST_SUBROUTINES"):
                 outline_everything(patch, longest=8 + seed % 40)
             with_program(seed, count)
