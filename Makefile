@@ -8,11 +8,13 @@ LENGTH ?= 450
 NUMBA ?= 20
 CALLS ?= 20
 FUNCTIONS ?=
+OUT ?= build/gpu-report
+WHEELS ?= build/wheels
 GPU := .venv/$(CUDA)
 IDLE := .venv/idle-gpu
 TORCH := .venv/torch
 
-.PHONY: demo test fuzz fuzz-programs fuzz-functions test-gpu test-idle-gpu test-torch lint format bench
+.PHONY: demo test fuzz fuzz-programs fuzz-functions test-gpu gpu-report test-idle-gpu test-torch lint format bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -47,6 +49,10 @@ $(GPU)/.installed: pyproject.toml
 
 test-gpu: $(GPU)/.installed
 	NUMBA_ENABLE_CUDASIM=0 $(GPU)/bin/pytest tests/cuda
+
+# The tests, compute-sanitizer and the benchmark within ten minutes, in PYTHON as it is and with no network.
+gpu-report:
+	$(PYTHON) benchmarks/gpu_report.py --out "$(OUT)" --wheels "$(WHEELS)"
 
 $(IDLE)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(IDLE)

@@ -22,12 +22,19 @@ from run import line
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 # Arrays of 512 MB; a grid of 2048 by 2048 for 20 steps; a batch of 4096 through layers of 8192.
 SCALES = {"rosenbrock": 64, "logsumexp": 64, "shallow_water": 25.6**3, "mlp": 16**3}
-MOST_STEPS = 20  # PyTorch keeps dozens of grids for each
+SCALES["heat2d"] = 1  # hundreds of small steps, where launches are all the cost
+MOST_STEPS = 20  # of a large grid, since PyTorch keeps dozens of grids for each
+MOST_COMPARED = 2**20  # elements of a gradient
 KERNELS, PEERS = ("stencil", "nbody"), {"jax": "JAX", "torch": "PyTorch"}
+GROUPS = {"arrays": SCALES, "kernels": KERNELS}
 
 
 class Missing(Exception):
     """A peer cannot run here."""
+
+
+class Wrong(Exception):
+    """A derivative differs from what it is checked against."""
 
 
 def device():
@@ -41,6 +48,11 @@ def device():
 def on_host(x):
     name = next((name for name in ("copy_to_host", "get", "cpu") if hasattr(x, name)), None)
     return np.asarray(getattr(x, name)() if name else x)
+
+
+def sample(x):
+    flat = on_host(x).ravel()
+    return flat[:: flat.size // MOST_COMPARED | 1].copy()  # an odd step does not keep to one column
 
 
 def variants(tool, name, workload, inputs):
@@ -67,12 +79,12 @@ def measure_gradient(tool, name, scale):
     """The time of the tool's fastest variant in ms, and that variant's value and gradients."""
     workload = importlib.import_module(name)
     inputs = workload.inputs(np.random.default_rng(0), scale * SCALES[name])
-    if "nsteps" in inputs:
+    if name == "shallow_water":
         inputs["nsteps"] = min(inputs["nsteps"], MOST_STEPS)
     found = []
     for run in variants(tool, name, workload, inputs):
         value, gradients = run()
-        found.append((fastest(run), [on_host(x) for x in (value, *gradients)]))
+        found.append((fastest(run), [sample(x) for x in (value, *gradients)]))
     return min(found, key=lambda each: each[0])
 
 
@@ -97,7 +109,7 @@ def measure_kernel(name, scale):
     )
     adjoint()
     if not np.isclose(found := np.vdot(on_host(d_x), along), slope, rtol=1e-5, atol=0):
-        sys.exit(f"WRONG: the adjoint of {name} has slope {found}, not {slope}")
+        raise Wrong(f"the adjoint of {name} has slope {found}, not {slope}")
     # Numba launches on its own arrays faster than on CuPy's.
     primal = functools.partial(kernel, cuda.to_device(x), cuda.to_device(out))
     return [fastest(lambda run=run: (run(), wait())) for run in (primal, adjoint)]
@@ -121,10 +133,20 @@ def compare(name, scale, peers):
             continue
         for found, want in zip(results, wanted, strict=True):
             if not (error := np.abs(found - want).max() / np.abs(want).max()) < 1e-8:
-                sys.exit(f"WRONG: adjoin and {PEERS[peer]} differ on {name}, by {error:.1e} of the largest element")
+                raise Wrong(f"adjoin and {PEERS[peer]} differ on {name}, by {error:.1e} of the largest element")
     if len(times) == 1:
         print(f"no peer has checked the gradient of {name}", file=sys.stderr)
     return times
+
+
+def attempt(failed, measure, name, *args):
+    """None if it fails, so that the other workloads are still measured."""
+    try:
+        return measure(name, *args)
+    except Exception as error:
+        failed.append(name)
+        print(f"WRONG: {error}" if isinstance(error, Wrong) else f"FAILED: {name}: {error!r}", flush=True)
+        return None
 
 
 def header(label, titles):
@@ -137,8 +159,10 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--scale", type=float, default=1.0, help="work grows about linearly with this; 1 suits 80 GB")
     parser.add_argument("--peers", default=",".join(PEERS))
+    parser.add_argument("--only", choices=GROUPS)
     options = parser.parse_args()
-    names, peers = options.workloads or known, [peer for peer in options.peers.split(",") if peer]
+    names, failed = options.workloads or GROUPS.get(options.only, known), []
+    peers = [peer for peer in options.peers.split(",") if peer]
     if unknown := (set(names) - set(known)) | (set(peers) - set(PEERS)):
         parser.error(f"no such workload or peer: {', '.join(unknown)}")
     if SIMULATED:
@@ -151,7 +175,8 @@ def main():
         header("workload", ["adjoin ms", *(f"{x} ms" for x in PEERS.values()), *(f"/ {x}" for x in PEERS.values())])
         ratios = []
         for name in arrays:
-            times = compare(name, options.scale, peers)
+            if not (times := attempt(failed, compare, name, options.scale, peers)):
+                continue
             ratios.append([times["adjoin"] / times[peer] if peer in times else None for peer in PEERS])
             print(line(name, [*map(times.get, ("adjoin", *PEERS)), *ratios[-1]]), flush=True)
         means = (statistics.geometric_mean(column) if all(column) else None for column in zip(*ratios))
@@ -159,8 +184,10 @@ def main():
     if kernels := [name for name in names if name in KERNELS]:
         header("kernel", ["primal ms", "adjoint ms", "/ primal"])
         for name in kernels:
-            primal, adjoint = apart(measure_kernel, name, options.scale)
-            print(line(name, [primal, adjoint, adjoint / primal]), flush=True)
+            if times := attempt(failed, functools.partial(apart, measure_kernel), name, options.scale):
+                primal, adjoint = times
+                print(line(name, [primal, adjoint, adjoint / primal]), flush=True)
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,15 @@ def mlp(w1, b1, w2, b2, w3, b3, x, y):
     return torch.mean((torch.tanh(torch.tanh(x @ w1 + b1) @ w2 + b2) @ w3 + b3 - y) ** 2)
 
 
-FUNCTIONS = {function.__name__: function for function in (rosenbrock, logsumexp, shallow_water, mlp)}
+def heat2d(u0, kappa, target, dt, nsteps):
+    u = u0
+    for _ in range(nsteps):
+        lap = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4.0 * u[1:-1, 1:-1]
+        u = u + pad(dt * kappa[1:-1, 1:-1] * lap, (1, 1, 1, 1))
+    return 0.5 * torch.sum((u - target) ** 2)
+
+
+FUNCTIONS = {function.__name__: function for function in (rosenbrock, logsumexp, shallow_water, mlp, heat2d)}
 
 
 def gradient(function, inputs, wrt, device):

@@ -14,9 +14,9 @@ PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
 
 def _is_batched(lu: Any) -> bool:
-    """By CuPy's own rule, a few large matrices are quicker one by one."""
+    """By CuPy's own rule, a few matrices of over 256 rows are quicker one by one."""
     count, n, _ = lu.shape
-    return bool(count > 1 and count * 65536 >= n * n)
+    return bool(count * 65536 >= n * n)
 
 
 def _addresses(stack: Any) -> Any:

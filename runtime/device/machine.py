@@ -176,13 +176,18 @@ def current() -> Gpu | Simulator:
 
 
 def allocating(function: Callable[P, T]) -> Callable[P, T]:
-    """For functions that take device memory. CuPy's error is a MemoryError."""
+    """For functions that take device memory. CuPy's pool raises a MemoryError, and CUDA itself a RuntimeError."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **keywords: P.kwargs) -> T:
         try:
             return function(*args, **keywords)
-        except MemoryError as error:
+        except ImportError as error:  # CuPy loads cuBLAS, cuSOLVER and cuFFT when they are first used
+            reason = str(error).partition("\n")[0]
+            raise AdjoinError(f"one of CUDA's libraries is missing: {reason}\n{INSTALL}") from error
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "cudaErrorMemoryAllocation" not in str(error):
+                raise
             raise AdjoinError(
                 f"the GPU is out of memory: {error}\nA reverse sweep needs the forward sweep's values, and they may "
                 'not fit. Use smaller arrays or fewer steps, forward mode (jvp), or backend="cpu" with host arrays.'

@@ -4,6 +4,7 @@ This folder must have no `__init__.py`: it would hide NVIDIA's package `cuda`.
 """
 
 import importlib
+import os
 import sys
 
 import pytest
@@ -11,6 +12,9 @@ import standin
 from recording import Recorder, Worker
 
 from adjoin.runtime.device import SIMULATED, machine
+
+if not SIMULATED and os.environ.get("ADJOIN_TEST_NO_POOL"):  # compute-sanitizer then knows where each array ends
+    importlib.import_module("cupy").cuda.set_allocator(None)
 
 
 @pytest.fixture(scope="session")

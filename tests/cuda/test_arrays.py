@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import adjoin
 from adjoin import AdjoinError, BatchDuplicated, Duplicated, Forward, Reverse, autodiff, differentiate, shadow
+from adjoin.runtime.device import SIMULATED
 
 X, V, A = normal(7), normal(7, seed=1), normal(4, 7)
 
@@ -232,6 +233,7 @@ def test_refusals(cp):
     )
 
 
+@pytest.mark.skipif(not SIMULATED, reason="it hides the GPU, and needs ruff")
 def test_with_no_gpu_code_is_emitted_and_running_it_is_refused(tmp_path):
     (tmp_path / "model.py").write_text(
         "import numpy as np\n\n\ndef loss(x):\n    return np.sum(np.sin(x[1:]) * x[:-1])\n"

@@ -182,3 +182,29 @@ def test_the_stand_in_has_nothing_that_cupy_lacks(monkeypatch):
                 ours, theirs = (list(inspect.signature(each).parameters) for each in (own, getattr(real, member)))
                 assert ours == theirs[: len(ours)] or member == "errstate" and set(ours) <= set(theirs), member
     assert {name for name in vars(standin.ndarray) if not name.startswith("_")} <= set(dir(cp.ndarray))
+
+
+@pytest.mark.parametrize("stack, n", [((), 3), ((4,), 3), ((4,), 40), ((), 300)], ids=str)
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_cupy_takes_what_each_routine_gives_it(stack, n, dtype):
+    a, b, x = cp.zeros((*stack, n, n), dtype).mT, cp.zeros((*stack, 2, n), dtype), cp.zeros((*stack, 2, n), dtype)
+    u, v, values, pivots = a.copy(), a.copy(), cp.zeros((*stack, n)), cp.zeros((*stack, n), np.int64)
+    device.matmul(b, a, x)
+    device.getrf(a, u, pivots)
+    device.potrf(a, v)
+    for transposed in (False, True):
+        device.getrs(a, b, transposed, u, pivots, x)
+        device.trsm(a, b, transposed, v, x)
+        device.syevd(a, transposed, values, u)
+    device.gesdd(a, u, values, v)
+    device.geqrf(a, u, v)
+    half = cp.zeros((*stack, 2, n // 2 + 1), complex)
+    device.rfft(b.real, b.ndim - 1, half)
+    device.irfft(half, b.ndim - 1, b.real.copy())
+    device.fft(a, 0, a.astype(complex))
+    device.ifft(a, 0, a.astype(complex))
+
+
+def test_memory_that_does_not_fit_is_a_clear_error():
+    with pytest.raises(adjoin.AdjoinError, match="out of memory"):
+        device.empty((2**28, 2**28))

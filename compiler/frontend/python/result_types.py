@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from adjoin.compiler.base.code import Code, concatenate, join
 from adjoin.compiler.base.errors import Site, Unsupported
@@ -80,7 +81,7 @@ def _may_tell_sides(value: AbstractValue) -> bool:
         return bool(value.family == "")
     if isinstance(value, Object):
         return not is_trusted(value.cls)
-    if not callable(value) or isinstance(value, np.ufunc):
+    if not callable(value) or isinstance(value, (np.ufunc, Dispatcher)):  # Numba's functions take only host arrays
         return isinstance(value, Closure)
     if array_classes.is_cupys(value) or getattr(value, "__name__", "") in exposure.SEES_CLASS:
         return True
