@@ -13,6 +13,7 @@ from adjoin.compiler.ir.lanes import Lane, Lanes, steering
 from adjoin.compiler.ir.nodes import (
     ZERO,
     Access,
+    Alloc,
     Block,
     Call,
     Const,
@@ -86,17 +87,23 @@ class _Batch(Lanes):
         return self.families.node(value) in self.varying
 
     def _streams(self, function: Function) -> bool:
-        """Whether this is a short pass over its inputs. Interleaving those would then cost more than all the rest."""
+        """Whether this is a few passes over arrays. Interleaving those would then cost more than all the rest."""
         arrays = [value for value in self.inputs if value.type.is_array]
         if not self.count or not arrays or self.count > MOST_UNROLLED_LANES:
             return False
-        for array in arrays:
+        made = [op.result for op in function.body.walk() if isinstance(op, Alloc) and self._is_long(op.result)]
+        for array in (*arrays, *made):
             for use in self.users.get(array, ()):
-                if use is None or not use.pure and (not isinstance(use, Load) or use.block.depth > len(array.shape)):
+                if use is None and array.op:
+                    continue
+                if use is None or not use.pure and (not isinstance(use, Access) or use.block.depth > len(array.shape)):
                     return False
                 if isinstance(use, (View, Reshape)) or array in self.families.shared:
                     return False
         return self.count * sum(map(self.is_per_lane, function.body.walk())) <= MOST_UNROLLED_OPS
+
+    def _is_long(self, array: Value) -> bool:
+        return self.varies(array) and not all(isinstance(extent, Const) for extent in array.shape)
 
     def is_per_lane(self, op: Op) -> bool:
         return isinstance(op, (Scalar, Linear, Access)) and self.varies(
@@ -191,6 +198,10 @@ class _Batch(Lanes):
                 self._interleave()
                 body.yields = self.rest(op.body, 0)
             b.add(Pullback(), self.all(op.args), blocks=[body])
+        elif isinstance(op, Alloc) and self.streams and self._is_long(op.result):
+            self.separate[op.result] = [self.copy(op, self.all(op.args))[0] for _ in range(self.count or 0)]
+            for lane in self.separate[op.result]:
+                self.bind(op.results, [lane])
         elif isinstance(op, Call) and self.touches(op):
             self._call(op)
         elif isinstance(op, (View, Reshape)) and self.varies(op.result):
@@ -254,8 +265,8 @@ class _Direction(Lane):
     lanes: _Batch
 
     def visit(self, op: Op) -> None:
-        if isinstance(op, Load) and op.array in self.lanes.separate and isinstance(self.index, Const):
+        if isinstance(op, Access) and op.array in self.lanes.separate and isinstance(self.index, Const):
             array = self.lanes.separate[op.array][self.index.value]
-            self.bind(op.results, [self.b.load(array, self.all(op.indices))])
+            self.bind(op.results, self.copy(op, [array, *self.all(op.args[1:])]))
         else:
             super().visit(op)

@@ -5,9 +5,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.ir import Const
+from numba.core.ir_utils import get_definition, guard
 
 from adjoin.runtime.codegen import operations
 from adjoin.runtime.codegen.native import call_c, native
+
+WHOLE_WIDTHS = 4, 8, 16  # so many lanes are one vector, of several registers if need be, and then no loop is left
 
 
 @native(lambda steps: steps, lambda context, builder, signature, args: args[0])
@@ -64,16 +68,23 @@ def _step(blocks: Any, header: int) -> Any:
     return next(block.find_exprs("iternext"), None)
 
 
+def _constant(function: Any, variable: Any) -> Any:
+    definition = guard(get_definition, function, variable)
+    return definition.value if isinstance(definition, Const) else None
+
+
 class LoopHints:
     """For one function. Its lowering reports each element access, sum and jump with the label of its block."""
 
     def __init__(self, module: Any, function: Any, graph: Any, typemap: Any) -> None:
         self.module, self.loops = module, graph.loops()
         calls = (expr for block in function.blocks.values() for expr in block.find_exprs("call"))
-        called = ((call.loc.line, getattr(typemap[call.func.name], "typing_key", None)) for call in calls)
-        marks = {line: callee for line, callee in called if callee in (independent, lanes, unrolled)}
+        called = [(call, getattr(typemap[call.func.name], "typing_key", None)) for call in calls]
+        marks = {call.loc.line: callee for call, callee in called if callee in (independent, lanes, unrolled)}
+        widths = {call.loc.line: _constant(function, call.args[0]) for call, callee in called if callee is lanes}
         steps = {header: _step(function.blocks, header) for header in self.loops}
         self.marks = {header: marks.get(step.loc.line) for header, step in steps.items() if step}
+        self.widths = {header: widths.get(step.loc.line) for header, step in steps.items() if step}
         self.groups = {header: _distinct(module) for header, mark in self.marks.items() if mark in (independent, lanes)}
         plain = [loop for loop in self.loops.values() if loop.body & self.loops.keys() == {loop.header}]
         self.sizes = {loop.header: sum(len(function.blocks[label].body) for label in loop.body) for loop in plain}
@@ -113,6 +124,8 @@ class LoopHints:
                     add(["llvm.loop.vectorize.enable", ir.IntType(1)(1)]),
                     *hints[1:],
                 ]
+                if (width := self.widths[header]) in WHOLE_WIDTHS:
+                    hints.append(add(["llvm.loop.vectorize.width", ir.IntType(32)(width)]))
             if self.marks.get(header) is unrolled:
                 hints = [add(["llvm.loop.unroll.full"])]
             nodes[header] = _distinct(self.module)
