@@ -5,6 +5,7 @@ Assumes that no Map is left, and that the direction decides no branch, index or 
 
 from collections.abc import Callable, Sequence
 
+from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.base.errors import refusal
 from adjoin.compiler.derive.activity import Families
 from adjoin.compiler.ir.builder import identity
@@ -17,6 +18,7 @@ from adjoin.compiler.ir.nodes import (
     Block,
     Call,
     Const,
+    Dim,
     Function,
     Label,
     Linear,
@@ -38,7 +40,8 @@ from adjoin.compiler.ir.nodes import (
 from adjoin.compiler.ir.rewrite import equate
 from adjoin.compiler.ir.types import INT
 
-MOST_UNROLLED_LANES, MOST_UNROLLED_OPS = 16, 600
+MOST_UNROLLED_LANES, MOST_UNROLLED_OPS = 16, 900
+APART = Alloc, View, Reshape, Call  # what each lane does for itself, if the lanes have arrays of their own
 
 
 def batch(function: Function, inputs: int, outputs: int, width: int | None, unroll: bool = False) -> Function:
@@ -87,23 +90,23 @@ class _Batch(Lanes):
         return self.families.node(value) in self.varying
 
     def _streams(self, function: Function) -> bool:
-        """Whether this is a few passes over arrays. Interleaving those would then cost more than all the rest."""
-        arrays = [value for value in self.inputs if value.type.is_array]
-        if not self.count or not arrays or self.count > MOST_UNROLLED_LANES:
+        """Whether this is a few passes over its inputs. To interleave the lanes would then cost more than the rest."""
+        ranks = [len(value.shape) for value in self.inputs if value.type.is_array]
+        if not self.count or not ranks or self.count > MOST_UNROLLED_LANES or self.boundary is not function.body:
             return False
-        made = [op.result for op in function.body.walk() if isinstance(op, Alloc) and self._is_long(op.result)]
-        for array in (*arrays, *made):
-            for use in self.users.get(array, ()):
-                if use is None and array.op:
-                    continue
-                if use is None or not use.pure and (not isinstance(use, Access) or use.block.depth > len(array.shape)):
+        if not Memory(function).writers.keys().isdisjoint(self.inputs):  # two lanes may be given one array
+            return False
+        size = 0
+        for op in function.body.walk():
+            if any(x.type.is_array and self.varies(x) for x in (*op.operands(), *op.results)):
+                loops = sum(block.owner is not None and block.owner.repeats for block in op.block.outward())
+                if not isinstance(op, (Access, Dim, *APART)) or isinstance(op, Call) and (op.results or op.callee.body):
                     return False
-                if isinstance(use, (View, Reshape)) or array in self.families.shared:
+                if loops > max(ranks):
                     return False
-        return self.count * sum(map(self.is_per_lane, function.body.walk())) <= MOST_UNROLLED_OPS
-
-    def _is_long(self, array: Value) -> bool:
-        return self.varies(array) and not all(isinstance(extent, Const) for extent in array.shape)
+                size += isinstance(op, APART)
+            size += self.is_per_lane(op)
+        return self.count * size <= MOST_UNROLLED_OPS
 
     def is_per_lane(self, op: Op) -> bool:
         return isinstance(op, (Scalar, Linear, Access)) and self.varies(
@@ -198,10 +201,8 @@ class _Batch(Lanes):
                 self._interleave()
                 body.yields = self.rest(op.body, 0)
             b.add(Pullback(), self.all(op.args), blocks=[body])
-        elif isinstance(op, Alloc) and self.streams and self._is_long(op.result):
-            self.separate[op.result] = [self.copy(op, self.all(op.args))[0] for _ in range(self.count or 0)]
-            for lane in self.separate[op.result]:
-                self.bind(op.results, [lane])
+        elif self.streams and isinstance(op, APART) and self.touches(op):
+            self._apart(op)
         elif isinstance(op, Call) and self.touches(op):
             self._call(op)
         elif isinstance(op, (View, Reshape)) and self.varies(op.result):
@@ -210,6 +211,20 @@ class _Batch(Lanes):
             self._labelled(op, self.targets[label])
         else:
             super().visit(op)
+
+    def _apart(self, op: Op) -> None:
+        """Once for each lane, on that lane's own arrays."""
+
+        def argument(old: Value, lane: int) -> Value:
+            if old in self.separate:
+                return self.separate[old][lane]
+            return self.b.load(self.homes[old], [lane]) if old in self.homes else self[old]
+
+        for lane in range(self.count or 0):
+            results = self.copy(op, [argument(arg, lane) for arg in op.args])
+            self.bind(op.results, results)
+            for old, new in zip(op.results, results):
+                self.separate.setdefault(old, []).append(new)
 
     def _array(self, op: View | Reshape) -> Value:
         b, args = self.b, self.all(op.args)

@@ -46,12 +46,17 @@ def unroll_and_jam(function: Function) -> Function:
 
 
 class _Plan:
-    """What differs between the iterations of a loop. The `turned` arrays get their first axis last."""
+    """What differs between the iterations of a loop. The `turned` arrays get their first axis last.
 
-    def __init__(self, loop: Loop, turned: set[Value]) -> None:
+    The `staged` loads read a turned copy of the lanes' rows.
+    """
+
+    def __init__(self, loop: Loop, turned: set[Value], memory: Memory) -> None:
         self.loop, self.ops, self.turned = loop, list(loop.body.walk()), turned
         edges = [(x, y) for op in self.ops for sources, targets in _links(op) for x in sources for y in targets]
         self.varying = reach(loop.body.params, [(x, y) for x, y in edges if loop.body.defines(y)])
+        steady = (op for op in self.ops if isinstance(op, Load) and not memory.reads(op) & memory.writes(loop))
+        self.staged = [op for op in steady if self._is_reread(op)]
 
     def diverges(self, op: Op) -> bool:
         return any(value in self.varying for value in steering(op))
@@ -67,11 +72,20 @@ class _Plan:
 
     def is_strided(self, op: Op) -> bool:
         """Whether the lanes' elements are neither one nor neighbours."""
-        if not isinstance(op, Access) or not self.diverges(op):
+        if not isinstance(op, Access) or not self.diverges(op) or op in self.staged:
             return False
         *others, last = _turn(op.indices) if op.array in self.turned else op.indices
         rest = [*map(affine, others), affine(last) - affine(self.loop.index)]
         return not self.is_outer(op) or any(atom in self.varying for form in rest for atom in form.atoms)
+
+    def _is_reread(self, op: Load) -> bool:
+        """Whether this reads all of the lane's own row of a matrix, again and again."""
+        if op.array in self.turned or not self.is_outer(op) or len(op.indices) != 2:
+            return False
+        around = self._loops_around(op)
+        walks = any(loop.index is op.indices[1] and loop.spans(op.array.shape[1]) for loop in around)
+        is_sure = len(around) == op.block.depth - self.loop.body.depth  # under no branch
+        return op.indices[0] is self.loop.index and walks and is_sure and len(around) > 1
 
     def is_possible(self) -> bool:
         """Lanes fail and allocate together, or not at all."""
@@ -124,6 +138,7 @@ def _links(op: Op) -> list[tuple[Sequence[Value], Sequence[Value]]]:
 class _Jam(Lanes):
     width: Value  # of the lanes that are in use
     first: Value  # the iteration of lane 0
+    rows: dict[Value, Value]  # what the staged loads read in place of each array
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
@@ -145,7 +160,11 @@ class _Jam(Lanes):
         found = []
         for op in block.ops:
             inner = [each for nested in op.blocks for each in self._best(nested)]
-            if isinstance(op, Loop) and self._is_candidate(op) and (plan := _Plan(op, self.turned)).is_possible():
+            if (
+                isinstance(op, Loop)
+                and self._is_candidate(op)
+                and (plan := _Plan(op, self.turned, self.memory)).is_possible()
+            ):
                 burden = plan.burden(self.memory, self.users)
                 if burden is not None and (not inner or burden <= sum(each for _, each in inner)):
                     inner = [(plan, burden)]
@@ -201,6 +220,7 @@ class _Jam(Lanes):
             self.first = b.linear(affine(b.apply("mul", index, self.room)) + affine(self[loop.start]))
             self.width = b.apply("min", self.room, b.linear(affine(self[loop.stop]) - affine(self.first)))
             index.name, self.width.name = "group", self.width.name or "width"
+            self.rows = {array: self._turned_rows(array) for array in dict.fromkeys(op.array for op in plan.staged)}
             params = [param for _, param, _, _ in carried]
             parts = self.send([filler(param.type) for param in params], params)
             self.homes.update(zip(params, parts))
@@ -214,12 +234,25 @@ class _Jam(Lanes):
         groups = b.apply("floordiv", b.linear(affine(trips) + affine(self.room) - 1), self.room)
         return b.loop(0, groups, [self.carry(first, param) for first, param, _, _ in carried], block)
 
+    def _turned_rows(self, old: Value) -> Value:
+        b, array = self.b, self[old]
+        rows = b.alloc([array.shape[1], self.room], array.type.dtype)
+        rows.name = f"{array.name}_rows" if array.name else ""
+
+        def copy(at: list[Value]) -> None:
+            b.store(rows, at[::-1], b.load(array, [affine(self.first) + affine(at[0]), at[1]]))
+
+        b.nest([self.width, array.shape[1]], copy)
+        return rows
+
     def _most_lanes(self, plan: _Plan) -> Value:
         b, size = self.b, Affine((), 1)
         for op in plan.ops:
             if isinstance(op, Alloc) and self.varies(op.result):
                 count = b.product(b.linear(self.form(affine(extent))) for extent in op.args)
                 size += affine(count) * op.result.type.dtype.itemsize
+        for array in dict.fromkeys(op.array for op in plan.staged):
+            size += affine(self[array].shape[1]) * array.type.dtype.itemsize
         fitting = b.apply("floordiv", constant(MOST_BYTES), b.apply("max", b.linear(size), ONE))
         return b.apply("min", fitting, constant(MOST_LANES))
 
@@ -278,6 +311,8 @@ class _Iteration(Lane):
     def visit(self, op: Op) -> None:
         if isinstance(op, Store) and op in self.totals:
             self.totals[op] = self.b.apply("add", self.totals[op], self[op.value])
+        elif isinstance(op, Load) and self.lanes.plan and op in self.lanes.plan.staged:
+            self.bind(op.results, [self.b.load(self.lanes.rows[op.array], [self[op.indices[1]], self.index])])
         else:
             super().visit(op)
 

@@ -3,12 +3,14 @@
 Each is within 2 ulp, and right for NaN, infinities, subnormals and huge arguments.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from adjoin.runtime.codegen.native import WORD, call_c
@@ -17,6 +19,8 @@ DOUBLE = ir.DoubleType()
 ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254")
 HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
+BIAS = 1023  # of a double's exponent
+EXP_TERMS = 10
 SATURATED = 354.0  # exp of twice as much is about to overflow
 REDUCIBLE = 2.0**20  # the largest angle that is reduced here; libm takes the rest
 
@@ -82,26 +86,31 @@ class Real:
         return pairs[0] if len(terms) == 1 else (self * self).polynomial(terms)
 
 
-def _reduced_exp(x: Real) -> tuple[Real, Real]:
-    """exp(x) as a number near 1, and the power of two that scales it, as an integer plus ROUNDER."""
+@functools.cache
+def _exp_series() -> list[float]:
+    """(exp(r) - 1 - r) / r² for |r| up to log(2) / 2. Cut off as a Chebyshev series, it needs two terms fewer."""
+    half = math.log(2) / 2
+    taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 2 + EXP_TERMS + 4)])
+    tail = (taylor - taylor.truncate(EXP_TERMS)).convert([-half, half], np.polynomial.Chebyshev)
+    folded = tail.truncate(EXP_TERMS).convert(kind=np.polynomial.Polynomial)
+    return list((taylor.truncate(EXP_TERMS) + folded).coef.tolist())
+
+
+def _reduced_exp(x: Real, bias: int) -> tuple[Real, Any]:
+    """exp(x) as a number near 1, and a word whose low bits are the power of two that scales it, plus `bias`."""
     high, low = _pieces(LN2, 2)
-    rounded = x.fma(1 / math.log(2), ROUNDER)
-    k = rounded - ROUNDER
+    rounded = x.fma(1 / math.log(2), ROUNDER + bias)
+    k = rounded - (ROUNDER + bias)
     r = k.fma(-low, k.fma(-high, x))
-    return (r * r).fma(r.polynomial([1 / math.factorial(n) for n in range(2, 14)]), r) + 1.0, rounded
-
-
-def _power_of_two(rounded: Real) -> Real:
-    builder = rounded.builder
-    return rounded.from_bits(builder.add(builder.shl(rounded.bits, WORD(52)), WORD(1023 << 52)))
+    return (r * r).fma(r.polynomial(_exp_series()), r) + 1.0, rounded.bits
 
 
 def exp(x: Real) -> Real:
-    x = x.choose(x.test(">", 710.0), 710.0, x)
-    near_one, rounded = _reduced_exp(x.choose(x.test("<", -746.0), -746.0, x))
+    builder, x = x.builder, x.choose(x.test(">", 710.0), 710.0, x)
+    near_one, power = _reduced_exp(x.choose(x.test("<", -746.0), -746.0, x), 2 * BIAS)
     # Two factors reach the subnormals and infinity with one rounding.
-    half = (rounded - ROUNDER).fma(0.5, ROUNDER)
-    return near_one * _power_of_two(half) * _power_of_two(rounded - half + ROUNDER)
+    half = builder.shl(builder.lshr(power, WORD(1)), WORD(52))
+    return near_one * x.from_bits(half) * x.from_bits(builder.sub(builder.shl(power, WORD(52)), half))
 
 
 def _tanh_parts(x: Real) -> tuple[Real, Real]:
@@ -113,9 +122,10 @@ def _tanh_parts(x: Real) -> tuple[Real, Real]:
     small = size.test("<", 0.9)
     above, below = [34459425, 4729725, 135135, 990, 1], [34459425, 16216200, 945945, 13860, 45]
     gap = z.polynomial([float(a - b) for a, b in zip(above[1:], below[1:])])
-    near_one, rounded = _reduced_exp(size.choose(size.test(">", SATURATED), SATURATED, size) * 2.0)
+    near_one, power = _reduced_exp(size.choose(size.test(">", SATURATED), SATURATED, size) * 2.0, BIAS)
+    scale = x.from_bits(x.builder.shl(power, WORD(52)))
     top = x.choose(small, size * z * gap, -2.0)
-    bottom = x.choose(small, z.polynomial([float(b) for b in below]), near_one.fma(_power_of_two(rounded), 1.0))
+    bottom = x.choose(small, z.polynomial([float(b) for b in below]), near_one.fma(scale, 1.0))
     return x.choose(small, size, 1.0), top / bottom
 
 
