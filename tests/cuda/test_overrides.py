@@ -79,6 +79,7 @@ def test_every_primitive_that_is_a_function_has_an_override():
     spellings = {name: each.spelling.rpartition(".")[2] for name, each in PRIMITIVES.items()}
     syntax = {"cast", "select", "first", "not", "and", "or", "neg", "abs", "real", "imag"}
     syntax.add("varies")  # which is answered before any code is written
+    syntax.add("tile_window")  # which only a CPU's loops have
     functions = {
         name: spelling for name, spelling in spellings.items() if spelling.isidentifier() and spelling not in syntax
     }
