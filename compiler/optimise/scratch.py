@@ -4,9 +4,12 @@ Assumes that no Map is left. Afterwards an array that each iteration fills befor
 which shows the iterations to be independent; and a new array is not zeroed if its first use adds to all of it.
 """
 
+from collections.abc import Mapping
+
 from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.nodes import Access, Alloc, Block, Call, Function, Load, Loop, Op, Store, Value
+from adjoin.compiler.ir.nodes import ZERO, Access, Alloc, Block, Call, Function, Load, Loop, Op, Store, Value, filler
 from adjoin.compiler.ir.rewrite import Rewriter
 
 
@@ -30,6 +33,51 @@ def localise(function: Function) -> Function:
                 stores.add(store)
                 break
     return _Localise(moved, stores).run(function) if moved else function
+
+
+def spare_zeros(function: Function) -> Function:
+    """Where the first use of a new vector adds to each element of a stretch, only the two ends are zeroed."""
+    stores: dict[Store, Loop] = {}
+    for array, uses in users(function).items():
+        if isinstance(array.op, Alloc) and array.op.zeroed and len(array.shape) == 1:
+            first = _first_user(array.block, uses)
+            store, *others = [use for use in uses if use and _holder(array.block, use) is first] or [None]
+            if isinstance(first, Loop) and isinstance(store, Store) and not others and _walks_along(store, first):
+                stores[store] = first
+    return _SpareZeros(stores).run(function) if stores else function
+
+
+def _walks_along(store: Store, loop: Loop) -> bool:
+    is_long = (affine(loop.stop) - affine(loop.start)).constant is None and not loop.exits
+    is_next = (affine(store.indices[0]) - affine(loop.index)).constant is not None
+    return store.add and store.block is loop.body and is_long and is_next
+
+
+class _SpareZeros(Rewriter):
+    def __init__(self, stores: Mapping[Store, Loop]) -> None:
+        super().__init__()
+        self.stores, self.arrays = stores, {store.array for store in stores}
+
+    def visit(self, op: Op) -> None:
+        if isinstance(op, Alloc) and op.result in self.arrays:
+            return self.bind(op.results, [self.b.alloc(self.all(op.args), op.result.type.dtype, tape=op.tape)])
+        if isinstance(op, Store) and op in self.stores:
+            return self.b.store(self[op.array], self.all(op.indices), self[op.value])
+        for store, loop in self.stores.items() if op.repeats else ():
+            if loop is op:
+                self._zero_ends(loop, store)
+        super().visit(op)
+
+    def _zero_ends(self, loop: Loop, store: Store) -> None:
+        b, array, shift = self.b, self[store.array], affine(store.indices[0]).offset
+        start, stop = (b.apply("max", b.linear(affine(self[bound]) + shift), ZERO) for bound in loop.args[:2])
+
+        def zero(index: Value, _: list[Value]) -> list[Value]:
+            b.store(array, [index], filler(array.type.element))
+            return []
+
+        b.loop(0, b.apply("min", start, array.shape[0]), [], zero)
+        b.loop(stop, array.shape[0], [], zero)
 
 
 def elide_copies(function: Function) -> Function:

@@ -19,7 +19,7 @@ from adjoin.compiler.optimise.peel import peel_loops
 from adjoin.compiler.optimise.products import call_blas
 from adjoin.compiler.optimise.row_tiles import tile_rows
 from adjoin.compiler.optimise.scalar_replacement import scalarise, unroll
-from adjoin.compiler.optimise.scratch import elide_copies, localise
+from adjoin.compiler.optimise.scratch import elide_copies, localise, spare_zeros
 from adjoin.compiler.optimise.sieve import sieve
 from adjoin.compiler.optimise.stencils import gather, run_forward
 from adjoin.compiler.optimise.unroll_and_jam import unroll_and_jam
@@ -70,6 +70,7 @@ PEEL = Pass("peel", peel_loops, device=False, copies=True)
 GATHER = Pass("gather", gather, device=False, copies=True)
 JAM = Pass("unroll_and_jam", unroll_and_jam, device=False, bounded=False, copies=True)
 PRODUCTS = Pass("products", call_blas, device=False, bounded=False, copies=True)
+ZEROS = Pass("zeros", spare_zeros, device=False, copies=True)
 SIEVE = Pass("sieve", sieve, device=False, copies=True)
 WAVEFRONT = Pass("wavefront", sweep_in_waves, device=False, copies=True)
 ROW_TILES = Pass("row_tiles", tile_rows, device=False, copies=True)
@@ -91,7 +92,7 @@ AFTER_ON_DEVICE = PARALLELISE, SCATTER_TO_GATHER, DEAD, SCALARISE, DEAD, HOIST, 
 # Just before the back end
 LAST = (
     *(HALF_POWERS, THREADS, FORWARD, PEEL, DEAD, JAM, GATHER, SIEVE, WAVEFRONT, DEAD, ROW_TILES, DEAD),
-    *(ALLOCATIONS, DEAD, PARALLELISE),
+    *(ZEROS, ALLOCATIONS, DEAD, PARALLELISE),
 )
 
 PASSES = {each.name: each for each in (*BEFORE, *WHOLE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST)}

@@ -26,6 +26,7 @@ from adjoin.runtime.codegen.host import annotated_result, call_python
 from adjoin.runtime.codegen.interrupts import run_shared
 from adjoin.runtime.codegen.jit import lowered, routine
 from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, F, call_emitted, native
+from adjoin.runtime.codegen.stalls import Stalls
 from adjoin.runtime.codegen.stored import has_threads
 
 LEAST = 1 << 18  # operations in a share that is worth a thread
@@ -42,6 +43,7 @@ START, STOP, CODE, DETAIL, COPIES = range(5)  # a record's words: two for each r
 WORKER = ir.FunctionType(ir.VoidType(), [BYTES.as_pointer(), WORD.as_pointer(), WORD.as_pointer(), BYTES])
 FORKED = 0x40  # Linux's PF_FORKNOEXEC
 _layer = threading.Lock()  # Numba's plainest threading layer ends the process if it is entered twice
+_stalls = Stalls()
 _alone = contextvars.ContextVar("alone", default=False)
 
 
@@ -135,7 +137,10 @@ class Sharing:
             shares[1:, column] = [row.ctypes.data for row in copy]
 
         def launch() -> None:
-            _run(worker, frame, shares, count > 1)
+            if count > 1:
+                _stalls.run(functools.partial(_run, worker, frame, shares), worker, work)
+            else:
+                _run(worker, frame, shares, False)
             if len(seams):
                 _run(worker, frame, seams, False)
 
