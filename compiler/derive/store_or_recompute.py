@@ -46,6 +46,7 @@ from adjoin.runtime import tape
 
 TRIPS, DEEPEST = 6, 7  # a loop is taken to run so often, in nests up to so deep
 MOST_STREAMS = 6  # a block that stores more values of one type puts them in one array
+QUICK = "exp", "expit", "log", "tanh", "sech2"  # the costly primitives that have vector code
 ROOM = on_tape("make_room", ["size"], "tape.make_room(int(size))")
 
 
@@ -82,8 +83,8 @@ class NeedsStack(Exception):
     """A block that holds its own reverse would have to use the stack, which the sweep around it is reading."""
 
 
-def record(sweeps: Sweeps, recompute: bool = True, device: bool = False) -> Function:
-    """Without `recompute`, every value that the reverse sweep uses is stored."""
+def record(sweeps: Sweeps, recompute: bool = True, device: bool = False, thrifty: bool = False) -> Function:
+    """Without `recompute`, every value that the reverse sweep uses is stored. If `thrifty`, none of `QUICK` is."""
     function = describe(sweeps.function)
     memory = Memory(function)
     forward = {block for block in sweeps.mirror.values() if block.owner is not None}
@@ -116,7 +117,7 @@ def record(sweeps: Sweeps, recompute: bool = True, device: bool = False) -> Func
         if not is_repeatable(op):
             return None
         # The slope of tanh comes almost free with tanh itself.
-        if isinstance(op, Scalar) and (op in sweeps.primal or op.name == "sech2") and _is_costly(op):
+        if isinstance(op, Scalar) and (op in sweeps.primal or op.name == "sech2") and _is_costly(op, thrifty):
             # A device computes faster than it reads, and an index shows which threads can meet.
             if not (_needs_kernel_table(value, kernels) or value.type is INT and is_in_kernel(value)):
                 return None
@@ -140,8 +141,10 @@ def record(sweeps: Sweeps, recompute: bool = True, device: bool = False) -> Func
     )
 
 
-def _is_costly(op: Scalar) -> bool:
+def _is_costly(op: Scalar, thrifty: bool) -> bool:
     """Later passes make some powers cheap, and the remainders that wrap an index around."""
+    if thrifty and op.name in QUICK:
+        return False
     wraps = op.name == "mod" and op.result.type is INT
     return PRIMITIVES[op.name].cost >= COSTLY and not wraps and not half_exponent(op)
 

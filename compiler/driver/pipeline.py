@@ -1,7 +1,7 @@
 """From a function and example arguments to the IR of the derivative that a request names."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,13 @@ from adjoin.compiler.backend.derivative import Derivative
 from adjoin.compiler.base.errors import Unsupported, describe, refusal
 from adjoin.compiler.derive.event_counts import count_events
 from adjoin.compiler.derive.sparsity.dependences import dependences
+from adjoin.compiler.derive.store_or_recompute import QUICK
 from adjoin.compiler.driver import cache
 from adjoin.compiler.driver.cost_model import Footprint
 from adjoin.compiler.frontend.extensions.trees import checked_result
 from adjoin.compiler.frontend.trace import site_of, trace
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.nodes import Call, Function, Spread, filler
+from adjoin.compiler.ir.nodes import Call, Function, Scalar, Spread, filler
 from adjoin.compiler.ir.subroutines import subroutines
 from adjoin.compiler.ir.types import FLOAT
 from adjoin.compiler.parallel.cpu_threads import has_prange, spread
@@ -27,7 +28,7 @@ from adjoin.compiler.signature.request import SECOND, Request
 from adjoin.compiler.subroutines.choice import is_large_program
 from adjoin.compiler.subroutines.outline import outline
 from adjoin.compiler.subroutines.store import Store
-from adjoin.runtime import entry
+from adjoin.runtime import entry, tape
 from adjoin.runtime.codegen import status, threads
 from adjoin.runtime.errors import AdjoinError
 
@@ -92,10 +93,13 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
         batched = request.width or mode in ("jacobian", "hessian")
         return stages.finished(derived, (inputs, results, request.width or None) if batched else None)
 
+    def small(reverse: Callable[[Stages], Function]) -> Function:
+        return _with_small_tape(reverse, stages, function, interface)
+
     status.next_stage("differentiating")
     forward, reverse = _directions(request, derivative) if mode == "jacobian" else (mode != "vjp", mode == "vjp")
     if mode in ("grad", "value_and_grad"):
-        derivative.reverse = finished(stages.gradient(function, active, outputs[0], kept))
+        derivative.reverse = finished(small(lambda each: each.gradient(function, active, outputs[0], kept)))
     elif mode in ("hvp", "hessian"):
         derivative.forward = finished(stages.hvp(function, active, outputs[0], kept), len(active), len(active))
     elif mode == "value":
@@ -104,7 +108,8 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
         derived = stages.forward(function, active, outputs, kept, request.order)
         derivative.forward = finished(derived, len(active), len(outputs))
     if reverse:
-        derivative.reverse = finished(stages.pullback(function, active, outputs), len(outputs), len(active))
+        derived = small(lambda each: each.pullback(function, active, outputs))
+        derivative.reverse = finished(derived, len(outputs), len(active))
     made = filter(None, [derivative.forward, derivative.reverse])
     derivative.few_products = all(Footprint(each, interface.leaves).has_few_products() for each in made)
     return derivative
@@ -126,6 +131,23 @@ def _takes_subroutines(request: Request, interface: Interface, function: Functio
     if request.mode == "hvp" and not is_large_program(function):  # it is quicker forward over reverse
         return False
     return not is_whole and SUBROUTINES not in request.disabled
+
+
+def _with_small_tape(
+    reverse: Callable[[Stages], Function], stages: Stages, primal: Function, interface: Interface
+) -> Function:
+    """A large tape is worth halving, at the price of computing its exponentials and their kin again."""
+
+    def size(derived: Function) -> float:
+        return sum(Footprint(derived, interface.leaves).sizes(derived.body).values())
+
+    usual = reverse(stages)
+    if stages.device or stages.memory is not None or stages.progress or subroutines(primal):
+        return usual
+    if any(isinstance(op, Scalar) and op.name in QUICK for op in primal.body.walk()) and size(usual) > tape.SMALL:
+        thrifty = reverse(replace(stages, thrifty=True))
+        return thrifty if size(thrifty) <= size(usual) / 2 else usual
+    return usual
 
 
 def _wants_threads(function: Function, traced: Function, interface: Interface) -> bool:

@@ -54,6 +54,7 @@ class Stages:
     device: bool = False
     memory: int | None = None  # with a bound, long loops are checkpointed
     progress: bool = False
+    thrifty: bool = False  # whether the reverse sweep computes more again, to keep the tape small
     store: Store = field(default_factory=Store, compare=False)
 
     @property
@@ -132,7 +133,7 @@ class Stages:
 
     def recorded(self, sweeps: Sweeps) -> Function:
         finish_plans(remove_dead(sweeps.function))
-        return self.checked("adjoint", record(sweeps, RECOMPUTE not in self.disabled, self.device))
+        return self.checked("adjoint", record(sweeps, RECOMPUTE not in self.disabled, self.device, self.thrifty))
 
 
 @dataclass(frozen=True)

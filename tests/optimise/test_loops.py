@@ -5,6 +5,7 @@ import pytest
 from checks import BACKEND, check, normal, positive
 
 from adjoin import differentiate
+from adjoin.runtime import tape
 
 
 def source(function, *args):
@@ -205,3 +206,31 @@ def test_slices_that_fit_in_the_first_call_may_not_in_a_later_one():
         ends = [windows(x * (1 + step), y, start, stop) for step in (1e-6, -1e-6)]
         assert value == pytest.approx(windows(x, y, start, stop))
         assert d_x @ x == pytest.approx((ends[0] - ends[1]) / 2e-6)
+
+
+def gated(w, steps):
+    h = np.cos(w)
+    for _ in range(steps):
+        h = np.tanh(h * w) / (1 + np.exp(-h)) + np.log(2 + np.tanh(h))
+    return np.sum(h)
+
+
+def test_a_large_tape_keeps_no_exponentials(monkeypatch):
+    short, long = (differentiate(gated).source("grad", normal(5), steps) for steps in (3, 10**7))
+    assert long.count("exp(") == short.count("exp(") + 1
+    monkeypatch.setattr(tape, "SMALL", 100)
+    check(gated, normal(5), 3)
+
+
+def shifted_squares(x, start, stop):
+    total = 0.0
+    for i in range(start, stop):
+        total += x[i + 2] ** 2
+    return total
+
+
+@pytest.mark.parametrize("start, stop", [(0, 3), (1, 2), (2, 1), (9, 9), (-2, 1), (-9, -9)])
+def test_what_a_loop_leaves_out_of_a_gradient_is_zero(start, stop):
+    x = normal(5)
+    want = [2 * x[i] * (start <= i - 2 < stop) for i in range(5)]
+    assert differentiate(shifted_squares, backend="cpu").grad(x, start, stop) == pytest.approx(want)
