@@ -7,10 +7,10 @@ import os
 import statistics
 import sys
 
-from run import HERE, KEEP_MEMORY, ONE_CORE, line
+from run import GROUPS, HERE, KEEP_MEMORY, ONE_CORE, line
 
 WIDTH, ORDERS = 8, (2, 4, 8)
-PROGRAMS = {"barrier_option", "molecules", "seismic"}
+PROGRAMS = set(GROUPS["whole programs"].split())
 
 
 def require(got, want, what):

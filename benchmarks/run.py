@@ -1,6 +1,7 @@
-"""Checks the gradient of each workload, and times it beside Enzyme and JAX, on one core. Needs Linux.
+"""Checks the gradient of each workload, and times it beside Enzyme and JAX. Needs Linux.
 
-Enzyme is used if ENZYME_HOME is set (see peers/setup_enzyme.sh), and JAX if it is installed.
+Enzyme is used if ENZYME_HOME is set (see peers/setup_enzyme.sh), and JAX if it is installed. A JAX version that
+calls a library routine in place of the workload's loops has a column of its own, and counts in no ratio.
 """
 
 import argparse
@@ -19,16 +20,23 @@ ONE_CORE = {name: "1" for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "N
 # Freed memory is kept, so that no tool pays for page faults by chance.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
 WHOLE_LOOPS = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"}
+# Each group has its own means. A workload that is in none is of the last.
+GROUPS = {
+    "loops and arrays": "gmm heat2d lennard_jones logsumexp lstm lu_logdet mlp ode rosenbrock seidel shallow_water",
+    "whole programs": "barrier_option molecules seismic",
+    "NumPy idioms": "",
+}
 
 
 def measure(tool, name, scale, settings=None):
     command = [sys.executable, str(HERE / "measure.py"), tool, name, str(scale)]
+    threads = dict.fromkeys(ONE_CORE, str(len(os.sched_getaffinity(0))))
     done = subprocess.run(
-        command, env=os.environ | ONE_CORE | KEEP_MEMORY | (settings or {}), capture_output=True, text=True
+        command, env=os.environ | threads | KEEP_MEMORY | (settings or {}), capture_output=True, text=True
     )
     if done.returncode:
         sys.exit(f"{tool} failed on {name}:\n{done.stderr}")
-    return list(json.loads(done.stdout.splitlines()[-1]).values())
+    return [result | {"form": form} for form, result in json.loads(done.stdout.splitlines()[-1]).items()]
 
 
 def benchmark(name, scale, peers):
@@ -40,7 +48,9 @@ def benchmark(name, scale, peers):
     if "enzyme" in peers:
         found["enzyme"] = measure("enzyme", name, scale)
     if "jax" in peers:
-        found["jax"] = measure("jax", name, scale) + measure("jax", name, scale, WHOLE_LOOPS)
+        forms = measure("jax", name, scale) + measure("jax", name, scale, WHOLE_LOOPS)
+        found["jax"] = [result for result in forms if result["form"] != "library"]
+        found["library"] = [result for result in forms if result["form"] == "library"]
     for tool, results in found.items():
         for result in results:
             for key, wanted, tolerance in (("value", [plain["value"]], 1e-9), ("slope", plain["slopes"], 1e-4)):
@@ -61,6 +71,8 @@ COLUMNS = {
     "adjoin ms": lambda row: row["adjoin"]["ms"],
     "Enzyme ms": lambda row: row.get("enzyme", {}).get("ms"),
     "JAX ms": lambda row: row.get("jax", {}).get("ms"),
+    "library ms": lambda row: row.get("library", {}).get("ms"),
+    "/ best": lambda row: max(filter(None, [ratio(row, "enzyme"), ratio(row, "jax")]), default=None),
     "/ Enzyme": lambda row: ratio(row, "enzyme"),
     "/ JAX": lambda row: ratio(row, "jax"),
     "/ primal": lambda row: ratio(row, "plain"),
@@ -80,30 +92,41 @@ def line(label, cells):
     return f"| {label:<16} | " + " | ".join(f"{text:>9}" for text in texts) + " |"
 
 
+def group_of(name):
+    return next((group for group, names in GROUPS.items() if name in names.split()), [*GROUPS][-1])
+
+
+def mean(title, rows):
+    """The geometric one, for a column of ratios."""
+    ratios = [x for row in rows if title[0] == "/" and (x := COLUMNS[title](row))]
+    return statistics.geometric_mean(ratios) if ratios else ""
+
+
 def main():
     known = sorted(path.stem for path in (HERE / "workloads").glob("*.py"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--scale", type=float, default=1.0, help="work grows about linearly with this")
+    parser.add_argument("--cores", type=int, default=1, help="each tool is free to use so many")
     parser.add_argument("--peers", default="enzyme,jax")
     parser.add_argument("--json", type=Path, help="also save the figures here")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(known):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-options.cores :])
     present = {"enzyme": "ENZYME_HOME" in os.environ, "jax": importlib.util.find_spec("jax") is not None}
     peers = [peer for peer in options.peers.split(",") if present.get(peer)]
     for peer in (peer for peer in options.peers.split(",") if peer and peer not in peers):
         print(f"{peer} is missing, so it is not measured\n")
     print(line("workload", COLUMNS), line("---", ["---:"] * len(COLUMNS)), sep="\n")
-    rows = {}
-    for name in options.workloads or known:
-        rows[name] = benchmark(name, options.scale, peers)
-        print(line(name, (column(rows[name]) for column in COLUMNS.values())), flush=True)
-    ratios = (
-        [x for row in rows.values() if title[0] == "/" and (x := column(row))] for title, column in COLUMNS.items()
-    )
-    print(line("geometric mean", (statistics.geometric_mean(each) if each else "" for each in ratios)))
+    rows, names = {}, options.workloads or known
+    for group in GROUPS:
+        members = [name for name in names if group_of(name) == group]
+        for name in members:
+            rows[name] = benchmark(name, options.scale, peers)
+            print(line(name, (column(rows[name]) for column in COLUMNS.values())), flush=True)
+        if members:
+            print(line(f"mean, {group}", (mean(title, map(rows.get, members)) for title in COLUMNS)))
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
 

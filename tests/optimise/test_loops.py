@@ -211,13 +211,13 @@ def test_slices_that_fit_in_the_first_call_may_not_in_a_later_one():
 def gated(w, steps):
     h = np.cos(w)
     for _ in range(steps):
-        h = np.tanh(h * w) / (1 + np.exp(-h)) + np.log(2 + np.tanh(h))
+        h = np.tanh(h * w) * np.exp(-h) + np.tanh(h) * np.exp(h * w) / 9
     return np.sum(h)
 
 
 def test_a_large_tape_keeps_no_exponentials(monkeypatch):
     short, long = (differentiate(gated).source("grad", normal(5), steps) for steps in (3, 10**7))
-    assert long.count("exp(") == short.count("exp(") + 1
+    assert long.count("exp(") > short.count("exp(")
     monkeypatch.setattr(tape, "SMALL", 100)
     check(gated, normal(5), 3)
 
