@@ -216,7 +216,8 @@ def gated(w, steps):
 
 
 def test_a_large_tape_keeps_no_exponentials(monkeypatch):
-    short, long = (differentiate(gated).source("grad", normal(5), steps) for steps in (3, 10**7))
+    short = differentiate(gated).source("grad", normal(5), 3)
+    long = differentiate(gated).source("value_and_grad", normal(5), 10**7)
     assert long.count("exp(") > short.count("exp(")
     monkeypatch.setattr(tape, "SMALL", 100)
     check(gated, normal(5), 3)
