@@ -54,8 +54,8 @@ class Stages:
     device: bool = False
     memory: int | None = None  # with a bound, long loops are checkpointed
     progress: bool = False
-    thrifty: bool = False  # whether the reverse sweep computes more again, to keep the tape small
     store: Store = field(default_factory=Store, compare=False)
+    thrifty: bool = False  # whether the reverse sweep computes more again, to keep the tape small
 
     @property
     def versions(self) -> Maker:
