@@ -314,7 +314,7 @@ class _Finder:
             op
             for op in self.function.body.walk()
             if isinstance(op, Scalar) and op.name in (*ORDERINGS, "sign") and any(map(activity.varies, op.args))
-            if any(block.owner is not None and block.owner.repeats for block in op.block.outward())
+            if any(_may_iterate(block.owner) for block in op.block.outward())
         ]
         if not tests:
             return {}
@@ -383,6 +383,11 @@ class _Finder:
                 chosen += [arg for each in op.walk() if isinstance(each, Recur) for arg in each.args]
                 edges += [(op.args[0], value) for value in chosen]
         return (edge for edge in edges if not self.activity.varies(edge[0]))
+
+
+def _may_iterate(op: Op | None) -> bool:
+    """Whether one run of its block may go on from what another has left. Those of `x[x < 0] = 0` do not."""
+    return op is not None and op.repeats and not (isinstance(op, Loop) and op.parallel)
 
 
 def _is_inverse(op: Scalar) -> bool:

@@ -23,6 +23,7 @@ from adjoin.compiler.ir.nodes import (
     Scalar,
     Store,
     Value,
+    applied,
 )
 from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.rewrite import Rewriter
@@ -137,7 +138,15 @@ def _visits_once(op: Map, load: Load) -> bool:
 def _cost(op: Op) -> int:
     if isinstance(op, Scalar):
         return PRIMITIVES[op.name].cost
+    if isinstance(op, Load) and any(map(_is_looked_up, op.indices)):  # it may miss the cache, and reverses to a scatter
+        return MOST_REPEATED_OPS + 1
     return 0 if isinstance(op, Linear) else 1 if isinstance(op, Load) else MOST_REPEATED_OPS + 1
+
+
+def _is_looked_up(index: Value) -> bool:
+    """Whether it is read from an array, for each element of the Map that uses it."""
+    found = ((applied(atom, "wrap") or [atom])[0] for atom in affine(index).atoms)
+    return any(isinstance(x.op, Load) and isinstance(x.block.owner, Map) for each in found for x in affine(each).atoms)
 
 
 class _Fuse(Rewriter):

@@ -44,7 +44,8 @@ def _append(mask: NDArray[np.bool_], start: int, places: NDArray[np.int64], coun
 
 @routine(exact=True)
 def _list(mask: NDArray[np.bool_], places: NDArray[np.int64]) -> None:
-    start, count = 0, 0
+    start = 0
+    count: Any = 0
     while start + LANES <= mask.shape[0] and count + LANES <= places.shape[0]:
         count = _append(mask, start, places, count)
         start += LANES

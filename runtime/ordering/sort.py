@@ -6,12 +6,12 @@ If only some ranks are wanted, the words are first partitioned, and the parts th
 """
 
 import ctypes
+import importlib
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numpy._core import _multiarray_umath
 from numpy.typing import NDArray
 
 from adjoin.runtime.codegen.arrays import reshape, view
@@ -37,7 +37,7 @@ def _through_python(words: Any, count: int, unused: Any) -> int:
 def _sort_address() -> int:
     """Of the C function behind `sort` for int64. A dtype may leave its slot empty, and then the method is called."""
     contents = ctypes.PYFUNCTYPE(SLOTS, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
-    api = contents(_multiarray_umath._ARRAY_API, None)
+    api = contents(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
     functions = ctypes.PYFUNCTYPE(SLOTS, ctypes.py_object)(api[FUNCTIONS_OF_DTYPE])(np.dtype(np.int64))
     return int(functions[DEFAULT_SORT] or ctypes.cast(kept(SORT(_through_python)), ctypes.c_void_p).value or 0)
 
@@ -98,7 +98,8 @@ def _partition(words: Words, start: int, stop: int, mask: int) -> types.int64:
     for k in range(SAMPLE):
         words[start + k], words[start + k * step] = words[start + k * step], words[start + k]
     _sort(words, start, start + SAMPLE)
-    pivot, middle = words[start + SAMPLE // 2] & (-1 - mask), start
+    pivot = words[start + SAMPLE // 2] & (-1 - mask)
+    middle: Any = start
     for k in range(start, stop):
         word = words[k]
         words[k] = words[middle]
@@ -127,7 +128,7 @@ def _arrange(values: NDArray[Any], words: Words, start: int, stop: int, mask: in
 @routine(exact=True)
 def _select(values: NDArray[Any], words: Words, start: int, stop: int, mask: int, ranks: Words) -> types.boolean:
     if ranks.shape[0] > 0 and stop - start > SHORT:
-        wanted = 0
+        wanted = np.int64(0)
         for k in range(ranks.shape[0]):
             wanted += np.int64((start <= ranks[k]) & (ranks[k] < stop))
         if wanted == 0:

@@ -351,6 +351,15 @@ def test_a_call_from_numba_is_confirmed():
         np.testing.assert_allclose(caller(x, a)[1], 2 * a.T @ a @ x, atol=1e-9)
 
 
+def test_clipping_in_place_is_no_search():
+    def clipped(x):
+        z = 2 * x
+        z[z < 0] = 0
+        return np.sum(z**2)
+
+    assert "search_count" not in derivable(clipped).source("grad", POINT)
+
+
 def test_a_limit_of_zero():
     def symmetric(x):
         return np.sum(np.sort(x) ** 2 * 1.5) + (x.max() + x.min() + np.median(x)) ** 2

@@ -96,6 +96,7 @@ rows(
     ("bincount", "<count[n]|bool[n]|index[n]>; weights=real[n]!?; minlength=SIZE?"),
     ("histogram", "real[1+]!; bins=<SIZE|np.sort(real[3])>?; range=(-1, 3)?; density?; weights=number[same]?"),
     ("histogram_bin_edges", "real[1+]!; bins=SIZE?; range=<(-1, 3)|(2.0, 2.0)>?"),
+    ("histogramdd", "real[1+,2]!; bins=<2|(2, 4)>?; range=((0, 4), (-1, 3))?; density?"),
     ("histogram2d", "real[n]; real[n]; bins=<2|(2, 4)>?; range=((0, 4), (-1, 3))?; density?; weights=real[n]?"),
     # Making arrays
     ("zeros ones", "<SIZE|SIZES|-1>; dtype?; order?"),

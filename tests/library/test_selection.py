@@ -95,6 +95,7 @@ test_order_of_effects = table(
     (index_changes_later, V),
     (changed(lambda v: np.multiply.at(v, [0, 0, 2], v[1:4])), V),
     (changed(lambda v: np.maximum.at(v, [0, 0, 2], 3 * v[1:4])), V),
+    (changed(lambda v: (np.minimum.at(v, [0, 0, 2], -v[1:4]), np.subtract.at(v, [1, 1, -1], v[:3] ** 2))), V),
     (changed(lambda a: np.add.at(a[1:], (slice(None), [0, 0]), 1.0)), A),
 )
 

@@ -74,6 +74,8 @@ test_histograms = table(
     (lambda x, y: np.histogram2d(x, y, [2, [-3, 0, 1, 3]], density=True), V, W),
     (lambda x, y, w: np.histogram2d(x, y, (2, 3), [[-1, 1], [-2, 2]], weights=w), V, W, P),
     (lambda x, y, w: np.histogram2d(x, y, np.linspace(-2, 2, 4), weights=w), V, W, P),
+    (lambda a, w: np.histogramdd(a.T, (2, 1, [-9, 0, 9]), weights=w), A, positive(4)),
+    (lambda v, w: np.histogramdd([v.astype(np.float32)], 3, [(-1, 1)], True, w), V, P),
 )
 
 

@@ -9,7 +9,6 @@ from adjoin.compiler.library.base.core import (
     Index,
     allocate,
     at,
-    dtype_of,
     elementwise,
     indices,
     is_sized,
@@ -43,7 +42,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return counts
 
 
-def _edges(values: Any, bins: Any, limits: Any) -> Any:
+def _edges(values: Any, bins: Any, limits: Any, is_alone: bool = True) -> Any:
+    """Given limits take the precision of the values only if those are the one coordinate."""
     if isinstance(bins, str):
         refuse("a rule for choosing the number of bins is not supported", "Pass the number, or the edges.")
     if np.ndim(bins):
@@ -60,7 +60,7 @@ def _edges(values: Any, bins: Any, limits: Any) -> Any:
     if bins < 1 or not (np.isfinite(low) and np.isfinite(high) and low <= high):
         raise ValueError("the number of bins must be positive, and their range finite and in order")
     margin = 0.5 if low == high else 0.0
-    dtype = np.result_type(low, high, values, 1.0)
+    dtype = np.result_type(low, high, values if is_alone else 1.0, 1.0)
     return np.linspace(low - margin, high + margin, whole(bins) + 1, dtype=dtype)
 
 
@@ -116,7 +116,26 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
         bins = (bins[0], bins[1]) if static(len(bins)) == 2 else (bins, bins)
     else:
         refuse("the length of bins must be known at compile time", "Pass a tuple or an array.")
-    common = np.result_type(dtype_of(x), dtype_of(y))
-    x, y, limits = vector(x, common), vector(y, common), (None, None) if range is None else range
-    edges = _edges(x, bins[0], limits[0]), _edges(y, bins[1], limits[1])
-    return _counted((x, y), edges, None if weights is None else vector(weights), density, np.float64), *edges
+    counts, edges = histogramdd((x, y), bins, range, density, weights)
+    return counts, edges[0], edges[1]
+
+
+def _coordinates(sample: Any) -> Any:
+    """An array has a row for each point, but a sequence has an item for each coordinate."""
+    if isinstance(sample, (list, tuple)) and not np.isscalar(sample[0]):
+        common = np.result_type(*[np.asarray(each) for each in sample])
+        return tuple([vector(each, common) for each in sample])
+    if np.ndim(sample) == 2:
+        return tuple([sample[:, k] for k in tuple(range(static(sample.shape[1])))])
+    return (vector(sample),)
+
+
+@implements(np.histogramdd)
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    columns = _coordinates(sample)
+    bins = (bins,) * len(columns) if np.isscalar(bins) else bins
+    limits = (None,) * len(columns) if range is None else range
+    if len(bins) != len(columns) or len(limits) != len(columns):
+        raise ValueError("bins and range must have one entry for each coordinate")
+    edges = tuple([_edges(column, bins[k], limits[k], False) for k, column in enumerate(columns)])
+    return _counted(columns, edges, None if weights is None else vector(weights), density, np.float64), list(edges)

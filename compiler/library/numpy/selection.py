@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adjoin.compiler.library.base.common import axis_index, deliver, merged, only, others, picked, replaced
+from adjoin.compiler.library.base.common import axis_index, deliver, merged, only, others, picked, replaced, settled
 from adjoin.compiler.library.base.core import (
     Index,
     Routine,
@@ -40,6 +40,19 @@ def along(a: Any, axis: Any) -> Any:
     return a, axis_index(axis, a.ndim)
 
 
+def _check_range(places: Any, extent: Any) -> None:
+    """A loop that cannot raise gets vector instructions. But a device would have to wait for its result."""
+    strays = np.int64(0)
+    for index in indices(places.shape):
+        place = int(at(places, index))
+        is_stray = (place < -extent) | (place >= extent)
+        strays += is_stray
+        if on_device() and is_stray:
+            raise IndexError("index is out of bounds")
+    if not on_device() and strays:
+        raise IndexError("index is out of bounds")
+
+
 def _checked(a: Any, axes: Index, arrays: Index, masked: bool) -> Any:
     """The common shape of the index arrays, and a function from an index of that shape to positions in `a`.
 
@@ -49,9 +62,7 @@ def _checked(a: Any, axes: Index, arrays: Index, masked: bool) -> Any:
         return arrays[0].shape, lambda index: tuple([int(at(each, index)) for each in arrays])
     arrays = tuple([np.asarray(each) for each in arrays])
     for axis, each in zip(axes, arrays):
-        for index in indices(each.shape):
-            if not -a.shape[axis] <= int(at(each, index)) < a.shape[axis]:
-                raise IndexError("index is out of bounds")
+        _check_range(each, a.shape[axis])
     for one, other in tuple([(one, other) for k, one in enumerate(arrays) for other in arrays[:k]]):
         for own, theirs in zip(one.shape[::-1], other.shape[::-1]):
             if own != theirs and own != 1 and theirs != 1:
@@ -88,6 +99,13 @@ def scatter(a: Any, axes: Index, arrays: Index, apart: bool, masked: bool, value
         place = target(index)
         if combine is np.add:
             put(a, place, at(values, index), True)
+        elif combine is np.subtract and values.dtype.kind in "fc":  # a sum's derivative needs no tape, and no order
+            put(a, place, -at(values, index), True)
+        elif (combine is np.maximum or combine is np.minimum) and a.dtype.kind == values.dtype.kind == "f":
+            old, new = at(a, place), at(values, index)
+            loses = np.less if combine is np.maximum else np.greater
+            if not loses(settled(new), settled(old)):  # most do, and leave nothing to reverse
+                put(a, place, combine(old, new))
         else:
             put(a, place, at(values, index) if combine is None else combine(at(a, place), at(values, index)))
 

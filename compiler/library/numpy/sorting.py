@@ -40,6 +40,13 @@ def precedes(x: Any, y: Any) -> Any:
     return np.less(x, y) | np.isnan(y) & ~np.isnan(x) if kind == "f" else np.less(x, y)
 
 
+def _comes_first(x: Any, y: Any) -> Any:
+    """`precedes` as 0 or 1. LLVM would make a branch of a product with one flag, but not with a sum of two."""
+    if np.result_type(dtype_of(x), dtype_of(y)).kind != "f":
+        return np.int64(precedes(x, y))
+    return np.int64(np.less(x, y)) + np.int64(np.isnan(y) & ~np.isnan(x))
+
+
 def _order(shape: Index, axis: int, before: Any) -> Any:
     """Positions along an axis, sorted by merging. `before` compares the elements at two indices."""
     count, result = shape[axis], allocate(shape, np.int64)
@@ -164,19 +171,20 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     keys = np.asarray(v)
     dtype = np.result_type(table, keys)
     if keys.ndim and has_routines(dtype):
-        dtype = np.int64 if np.can_cast(dtype, np.int64) else dtype
+        dtype = np.dtype(np.int64) if np.can_cast(dtype, np.int64) else dtype
         places, flat = allocate((keys.size,), np.int64), along(np.asarray(keys, dtype), None)[0]
         invoke(SEARCH_PLACES, (np.asarray(table, dtype), flat, static(side) == "right"), (places,))
         return reshaped(places, keys.shape)
 
     def place(x: Any) -> Any:
-        low, high = 0, len(table)
-        while low < high:
-            middle = (low + high) // 2
-            entry = settled(at(table, (middle,)))
-            beyond = precedes(entry, x) if side == "left" else ~precedes(x, entry)
-            low, high = (middle + 1, high) if beyond else (low, middle)
-        return np.int64(low)
+        """It takes the same steps for every key, so no branch is mispredicted."""
+        low, choices = np.int64(0), len(table) + 1
+        while choices > 1:
+            half = choices >> 1
+            entry = settled(at(table, (low + half - 1,)))
+            beyond = _comes_first(entry, x) if side == "left" else 1 - _comes_first(x, entry)
+            low, choices = low + half * beyond, choices - half
+        return low
 
     return elementwise(lambda x: place(settled(x)), keys)
 
