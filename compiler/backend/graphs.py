@@ -7,7 +7,7 @@ from adjoin.compiler.ir.nodes import Block, Call, Function, Launch, Loop, Op
 
 GRAPHS = "graphs"  # for ADJOIN_DISABLE
 # The runtime's functions that only compute sizes, or whose work a recording sees.
-RECORDED = {"grid", "blocks_for", "total", "cell", "clear", "copy_to", "fetch"}
+RECORDED = {"grid", "blocks_for", "total", "scan", "linear_scan", "cell", "clear", "copy_to", "fetch"}
 
 
 def _on_host(block: Block) -> Iterator[Op]:

@@ -36,6 +36,7 @@ from adjoin.compiler.ir.nodes import (
     Pullback,
     Recur,
     Recursion,
+    Reshape,
     Rewind,
     Scalar,
     Store,
@@ -255,6 +256,9 @@ class Reverse:
                 self.scalar(op, factors)
                 continue
             self.allocate(op.captures(), block)
+            for value in op.captures() if op.repeats else ():
+                if isinstance(value.op, Reshape) and value in self.activity:
+                    self.shadow(value)  # now, since a loop that reshapes an array cannot be a kernel
             if op in late and op.blocks:
                 self.reverse_early(op)
             else:

@@ -63,7 +63,11 @@ def spread(b: Builder, code: ThreadCode) -> None:
 
 
 def _nest(b: Builder, extents: Sequence[Value], role: Role, body: Callable[[list[Value]], None]) -> None:
-    _carrying_nest(b, extents, role, [], lambda place, _: body(place) or [])
+    def step(place: list[Value], _: list[Value]) -> list[Value]:
+        body(place)
+        return []
+
+    _carrying_nest(b, extents, role, [], step)
 
 
 def _carrying_nest(b: Builder, extents: Sequence[Value], role: Role, initial: list[Value], body: Step) -> list[Value]:

@@ -46,6 +46,7 @@ from adjoin.compiler.ir.types import BOOL, INT, Type
 from adjoin.compiler.parallel.nests import Team, collapsed, conflicts
 
 MOST_LOCAL, MOST_SHARED = 2048, 40 * 1024  # bytes; block reductions need the rest of the 48 KB that a block has
+Step = Callable[[Value, list[Value]], list[Value]]  # from an index and carried values to the next ones
 
 
 class Touch(NamedTuple):
@@ -140,7 +141,7 @@ class Kernel(Rewriter):
             block = self._place("cuda.blockIdx.x")
             for part, name, initial, own in zip(parts, names, self.all(loop.args[2:]), found):
                 whole = own if by_blocks else call(b, f"block_{name}", [own], own.type)[0]
-                first = b.apply("select", b.apply("eq", block, ZERO), initial, _neutral(name, own.type))
+                first = b.apply("select", b.apply("eq", block, ZERO), initial, neutral(name, own.type))
                 self._as_leader(lambda: b.store(part, [block], _combined(b, name, first, whole)))
 
         self._launch([loop], count, blocks, threads, body)
@@ -246,8 +247,7 @@ class Kernel(Rewriter):
         """An array that is only read, or that each thread has to itself, needs no barrier."""
 
         def is_common(array: Value) -> bool:
-            is_own = self.spaces.get(array.op, ("", 0))[0] == "local" or not self._is_of_block(array)
-            return not is_own and any(self.memory.may_alias(array, other) for other in self.written)
+            return not self._is_own(array) and any(self.memory.may_alias(array, other) for other in self.written)
 
         touches = dict.fromkeys(
             Touch(op.array, isinstance(op, Store)) for op in region.walk() if isinstance(op, Access)
@@ -255,8 +255,9 @@ class Kernel(Rewriter):
         cleared = (op.result for op in region.walk() if isinstance(op, Alloc) and op.zeroed)
         return [each for each in (*touches, *(Touch(array, True) for array in cleared)) if is_common(each.array)]
 
-    def _is_of_block(self, array: Value) -> bool:
-        return array.op is None or self._is_in_step(array.op)
+    def _is_own(self, array: Value) -> bool:
+        op = array.op
+        return op is not None and (self.spaces.get(op, ("", 0))[0] == "local" or not self._is_in_step(op))
 
     def _settle(self) -> None:
         if self.unsettled:
@@ -294,11 +295,11 @@ class Kernel(Rewriter):
             return self.all(nest[0].results)
 
         self.shared_out += nest
-        initial = [_neutral(name, result.type) for name, result in zip(names, nest[0].results)]
+        initial = [neutral(name, result.type) for name, result in zip(names, nest[0].results)]
         if role is Role.THREADS and self.team and self.team.has_one_each(nest):
             results = body(self.thread, initial)
         else:
-            results = b.loop(0, b.product(counts), initial, body, Loop(role=role, strided=True), always=True)
+            results = _compensated_loop(b, b.product(counts), names, initial, body, role)
         del self.shared_out[-len(nest) :]
         return results
 
@@ -367,6 +368,28 @@ class Kernel(Rewriter):
         self.bind(loop.results, [_combined(b, *each) for each in zip(names, self.all(loop.args[2:]), totals)])
 
 
+def _compensated_loop(
+    b: Builder, count: Value, names: Sequence[str], initial: list[Value], body: Step, role: Role
+) -> list[Value]:
+    """A strided loop. Each sum in single precision is Kahan's, so that its error does not grow with its length."""
+    single = [k for k, (name, x) in enumerate(zip(names, initial)) if name == "add" and x.type.dtype.char in "fF"]
+
+    def step(index: Value, values: list[Value]) -> list[Value]:
+        totals, errors = values[: len(initial)], values[len(initial) :]
+        following = body(index, [initial[k] if k in single else total for k, total in enumerate(totals)])
+        for position, k in enumerate(single):
+            errors[position].name = Description("rounding")
+            term = b.apply("sub", following[k], errors[position])
+            totals[k].offer_name(Description("total"))
+            following[k] = b.apply("add", totals[k], term)
+            error = b.apply("sub", b.apply("sub", following[k], totals[k]), term)
+            following.append(b.apply("select", b.apply("isfinite", error), error, initial[k]))
+        return following
+
+    carried = [*initial, *(initial[k] for k in single)]
+    return b.loop(0, count, carried, step, Loop(role=role, strided=True), always=True)[: len(initial)]
+
+
 def _bytes(op: Alloc, skipped: int = 0) -> int:
     """The size of an array without its first axes; 0 if that is not a constant."""
     return math.prod(affine(extent).constant or 0 for extent in op.args[skipped:]) * op.result.type.dtype.itemsize
@@ -386,7 +409,7 @@ def _combined(b: Builder, name: str, first: Value, second: Value) -> Value:
     return b.apply(f"{name}imum" if name in ("max", "min") and first.type.inexact else name, first, second)
 
 
-def _neutral(name: str, type: Type) -> Value:
+def neutral(name: str, type: Type) -> Value:
     if name in ("max", "min"):
         largest = math.inf if type.inexact else 2**63 - 1
         return constant(largest if name == "min" else -largest - (type is not BOOL and not type.inexact), type)

@@ -1,16 +1,28 @@
 """Which parallel loops the threads of a kernel share out, and where they may then collide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.dependence import never_meet
-from adjoin.compiler.analysis.parallel_loops import is_known_before, is_wide
+from adjoin.compiler.analysis.parallel_loops import is_known_before, is_one_kernel, is_wide
 from adjoin.compiler.analysis.reductions import Users
 from adjoin.compiler.ir.nodes import Access, Block, Load, Loop, Op, Role, Store, Value
 
 ATOMIC = set(map(np.dtype, "float32 float64 complex64 complex128 int32 int64 uint32 uint64".split()))
+LONG = 128  # a loop of so many steps is worth sharing among threads
+MANY = 16384  # so many threads keep a GPU busy
+
+
+def kernel_loops(block: Block) -> Iterator[Loop]:
+    """The outermost loops that run as a whole on the device."""
+    for op in block.ops:
+        if isinstance(op, Loop) and is_one_kernel(op):
+            yield op
+        else:
+            for inner in op.blocks:
+                yield from kernel_loops(inner)
 
 
 def collapsed(loop: Loop, memory: Memory) -> list[Loop]:
@@ -51,7 +63,7 @@ def runs_in_parallel(op: Op, memory: Memory) -> bool:
 
 
 class Team:
-    """The threads of one block of a hand-written kernel. They share out the `nests`, and run all else in step."""
+    """The threads of one block. They share out the `nests`, and run all else in step."""
 
     def __init__(self, blocks: Sequence[Loop], memory: Memory) -> None:
         self.nests = _nests_in(blocks[-1].body, memory)

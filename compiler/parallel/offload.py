@@ -50,6 +50,7 @@ def offload(functions: list[Function], memory: Memory) -> list[Function]:
         edges += [(x, result) for result in op.results for x in (op.captures() if op.blocks else op.args)]
     in_memory = (x for op in memory.start for x in op.results if any(isinstance(y, Load) for y in op.walk()))
     remote = reach(in_memory, [(a, b) for a, b in edges if not a.type.is_array])
+    remote = {value for value in remote if value.type.inexact} | _tallies(memory.function) & remote
     ends = {
         op.label: op.body.params if op.blocks else op.results
         for op in whole.body.walk()
@@ -63,6 +64,18 @@ def offload(functions: list[Function], memory: Memory) -> list[Function]:
         return _Offload(function, memory, remote, ends, True).run(function) if first.failures.checks else result
 
     return list(map(split, functions))
+
+
+def _tallies(function: Function) -> set[Value]:
+    """The integers that are only added up and handed on, as counts of events are. The host never needs those."""
+    edges, needed = list(flows(function)), list[Value]()
+    for op in function.body.walk():
+        if isinstance(op, Linear):
+            edges += [(arg, op.result) for arg in op.args]
+        else:
+            needed += op.args[:2] if isinstance(op, Loop) else op.args
+    sources = reach(needed, [(target, source) for source, target in edges])
+    return {target for _, target in edges if target.type is INT and target not in sources}
 
 
 class _Offload(Rewriter):
@@ -102,7 +115,7 @@ class _Offload(Rewriter):
         return isinstance(value, Const) or value in self.values
 
     def _travels_in_cell(self, target: Value) -> bool:
-        return not target.type.is_array and target.type.inexact and target in self.remote
+        return not target.type.is_array and target in self.remote
 
     def _type(self, target: Value) -> Type:
         return array_type(target.type.dtype, 1) if self._travels_in_cell(target) else target.type

@@ -27,6 +27,8 @@ from adjoin.compiler.optimise.wavefront import sweep_in_waves
 from adjoin.compiler.optimise.zero_branches import skip_zeros
 from adjoin.compiler.parallel.cpu_threads import spread
 from adjoin.compiler.parallel.parallelise import parallelise
+from adjoin.compiler.parallel.rows import share_rows
+from adjoin.compiler.parallel.scans import scan_recurrences
 from adjoin.compiler.parallel.scatter_to_gather import scatter_to_gather
 from adjoin.compiler.parallel.single_writer import keep_one_writer
 
@@ -78,6 +80,8 @@ ALLOCATIONS = Pass("allocations", hoist_allocations, device=False, copies=True)
 PARALLELISE = Pass("parallelise", parallelise, required=True, device=True)
 SCATTER_TO_GATHER = Pass("scatter_to_gather", scatter_to_gather, required=True, device=True)
 SINGLE_WRITER = Pass("single_writer", keep_one_writer, required=True, device=True)
+SCANS = Pass("scans", scan_recurrences, device=True, copies=True)
+ROWS = Pass("rows", share_rows, device=True, copies=True)
 
 # Before the first transform, between two, and after the last
 BEFORE = (
@@ -94,8 +98,9 @@ LAST = (
     *(HALF_POWERS, THREADS, FORWARD, PEEL, DEAD, JAM, GATHER, SIEVE, WAVEFRONT, DEAD, ROW_TILES, DEAD),
     *(ZEROS, ALLOCATIONS, DEAD, PARALLELISE),
 )
+LAST_ON_DEVICE = SCANS, DEAD, PARALLELISE, ROWS
 
-PASSES = {each.name: each for each in (*BEFORE, *WHOLE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST)}
+PASSES = {each.name: each for each in (*BEFORE, *WHOLE, *BETWEEN, *AFTER, *AFTER_ON_DEVICE, *LAST, *LAST_ON_DEVICE)}
 # Two choices of reverse mode can be disabled too. Without RECOMPUTE, the reverse sweep stores all that it needs.
 RECOMPUTE, EARLY_REVERSAL = "recompute", "early_reversal"
 SUBROUTINES = "subroutines"  # without them, every call is inlined

@@ -31,6 +31,7 @@ from adjoin.compiler.passes.order import (
     DEAD,
     EARLY_REVERSAL,
     LAST,
+    LAST_ON_DEVICE,
     LOWER,
     MARKERS,
     PARALLELISE,
@@ -122,6 +123,8 @@ class Stages:
         if batch:
             function = self.batched(function, *batch)
         function = self.versions.with_finished_callees(self.optimise(function, LAST))
+        if self.device:
+            function = self.optimise(function, LAST_ON_DEVICE)
         return self.checked("progress", show_progress(function)) if self.progress else function
 
     def _budget(self, copies: int) -> Budget | None:

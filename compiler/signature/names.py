@@ -17,13 +17,8 @@ RESERVED = frozenset(
 )
 DEVICE_NAMES = frozenset(
     {*OVERRIDES, *"blocks_for cell cuda fetch fft grid ifft irfft kernel launch rfft to_device to_host total".split()}
-    | {
-        "add_complex",
-        "apply_extremes",
-        "apply_in_order",
-        "replayed",
-        *(f"block_{name}" for name in REDUCTIONS.values()),
-    }
+    | {*"add_complex apply_extremes apply_in_order linear_scan replayed scan".split()}
+    | {f"block_{name}" for name in REDUCTIONS.values()}
 )
 
 

@@ -19,6 +19,7 @@ from adjoin.runtime.device.logs import apply_extremes, apply_in_order
 from adjoin.runtime.device.maths import *  # noqa: F403
 from adjoin.runtime.device.memory import clear, copy_to, empty, nothing, reserve, reserve_zeros, view, zeros
 from adjoin.runtime.device.reductions import block_add, block_and, block_max, block_min, block_mul, block_or, total
+from adjoin.runtime.device.scans import linear_scan, scan
 from adjoin.runtime.device.transfer import cell, fetch, to_device, to_host
 from adjoin.runtime.errors import AdjoinError
 from adjoin.runtime.maths.lapack import tie

@@ -71,7 +71,7 @@ def _total(combine: Combine, block: Callable[[Any], Any]) -> Any:
     return total
 
 
-_COMBINE: dict[str, Combine] = {
+COMBINE: dict[str, Combine] = {
     "add": operator.add,
     "mul": operator.mul,
     "max": maximum,
@@ -79,8 +79,8 @@ _COMBINE: dict[str, Combine] = {
     "and": operator.and_,
     "or": operator.or_,
 }
-_BLOCKS = {name: _block(name, combine) for name, combine in _COMBINE.items()}
-_TOTALS = {name: _total(combine, _BLOCKS[name]) for name, combine in _COMBINE.items()}
+_BLOCKS = {name: _block(name, combine) for name, combine in COMBINE.items()}
+_TOTALS = {name: _total(combine, _BLOCKS[name]) for name, combine in COMBINE.items()}
 block_add, block_mul, block_max, block_min, block_and, block_or = _BLOCKS.values()
 
 

@@ -10,6 +10,7 @@ from adjoin.compiler.library.base.common import (
     caution,
     deliver,
     in_range,
+    inserted,
     merged,
     others,
     picked,
@@ -107,7 +108,7 @@ def sum_(
     dtype, axes = summed_type(a.dtype, dtype, out), reduced_axes(axis, a.ndim)
     initial = in_range(initial, dtype) if out is None else convert(initial, out.dtype)
     if a.ndim - 1 in axes or not axes or dtype.kind == "b":
-        # One running total in single precision would lose what NumPy's pairwise sum keeps. Threads have many.
+        # One running total in single precision would lose what NumPy's pairwise sum keeps. Kernels compensate.
         wide = dtype.kind in "fc" and not on_device()
         total = convert(initial, np.result_type(dtype, np.float64) if wide else dtype)
         return deliver(over(a, axes, keepdims, folding(np.add, total), dtype), out)
@@ -334,10 +335,23 @@ def running(combine: Any, a: Any, axis: Any, dtype: Any, out: Any = None) -> Any
     a = a.flatten() if axis is None or a.ndim == 0 else a
     axis = axis_index(axis or 0, a.ndim)
     result = allocate(a.shape, summed_type(a.dtype, dtype, out) if combine in (np.add, np.multiply) else a.dtype)
+    if on_device() and combine in (np.add, np.multiply, np.maximum, np.minimum):
+        return _scanned(combine, a, axis, result)
     sliced(result, axis, 0, 1)[...] = sliced(a, axis, 0, 1)
     for index in np.ndindex(replaced(a.shape, axis, max(a.shape[axis] - 1, 0))):
         following = replaced(index, axis, index[axis] + 1)
         put(result, following, combine(at(result, index), at(a, following)))
+    return result
+
+
+def _scanned(combine: Any, a: Any, axis: int, result: Any) -> Any:
+    """Each line carries its total, which is the form that `parallel.scans` knows."""
+    dtype = result.dtype
+    for line in indices(replaced(a.shape, axis)):
+        total = dtype.type(combine.identity) if combine in (np.add, np.multiply) else _worst(dtype, combine)
+        for k in range(a.shape[axis]):
+            total = convert(combine(total, at(a, inserted(line, axis, k))), dtype)
+            put(result, inserted(line, axis, k), total)
     return result
 
 

@@ -145,11 +145,7 @@ def flatnonzero(a: Any) -> Any:
     if not on_device():
         invoke(TRUE_PLACES, (mask,), (places,))
         return places
-    count = 0
-    for k in range(len(mask)):
-        if at(mask, (k,)):
-            put(places, (count,), k)
-            count += 1
+    places[...] = np.searchsorted(np.cumsum(mask), np.arange(len(places)), "right")
     return places
 
 

@@ -19,6 +19,7 @@ from adjoin.compiler.library.base.core import (
     indices,
     invoke,
     on_device,
+    primitive,
     put,
     reshaped,
     static,
@@ -49,6 +50,8 @@ def _comes_first(x: Any, y: Any) -> Any:
 
 def _order(shape: Index, axis: int, before: Any) -> Any:
     """Positions along an axis, sorted by merging. `before` compares the elements at two indices."""
+    if on_device():
+        return _merged_in_parallel(shape, axis, before)
     count, result = shape[axis], allocate(shape, np.int64)
     runs = allocate((2, count), np.int64)
     for line in np.ndindex(replaced(shape, axis)):
@@ -71,6 +74,35 @@ def _order(shape: Index, axis: int, before: Any) -> Any:
         for (k,) in indices((count,)):
             put(result, inserted(line, axis, k), at(runs, (side, k)))
     return result
+
+
+def _merged_in_parallel(shape: Index, axis: int, before: Any) -> Any:
+    """As `_order`. In each round, every place finds by bisection which element of two runs comes to it."""
+    count, order, merged = shape[axis], allocate(shape, np.int64), allocate(shape, np.int64)
+    for index in indices(shape):
+        put(order, index, index[axis])
+    width = 1
+    while width < count:
+        for index in indices(shape):
+
+            def element(position: Any) -> Index:
+                return replaced(index, axis, at(order, replaced(index, axis, position)))
+
+            place = index[axis]
+            start = place - primitive("mod", place, 2 * width)
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            # When the merge comes to this place, its positions in the two runs add up to `both`.
+            both = place + middle
+            left, last = max(start, both - stop), min(place, middle)
+            while left < last:
+                trial = (left + last) // 2
+                is_beyond = before(element(both - trial - 1), element(trial))
+                left, last = (left, trial) if is_beyond else (trial + 1, last)
+            second = left == middle or both - left < stop and bool(before(element(both - left), element(left)))
+            put(merged, index, element(both - left if second else left)[axis])
+        order[...] = merged
+        width *= 2
+    return order
 
 
 def has_routines(dtype: Any) -> Any:
