@@ -47,8 +47,8 @@ def spread(b: Builder, code: ThreadCode) -> None:
     for k in reversed(range(len(code.shared))):
         code = without_tile(b, code, code.shared[k], _Phases(b, code).own)
     if code.shared or needs_barriers(code):
-        code, uneven = in_lockstep(b, code, _Phases(b, code).own)
-        return _nest(b, code.grid, Role.BLOCKS, _Phases(b, code, uneven).run_block)
+        code, endless = in_lockstep(b, code, _Phases(b, code).own)
+        return _nest(b, code.grid, Role.BLOCKS, _Phases(b, code, endless).run_block)
     thread, grid, block = code.body, code.grid, code.size
     for op in [op for op in thread.walk() if isinstance(op, Barrier)]:
         op.block.ops.remove(op)
@@ -100,12 +100,12 @@ def _steering(thread: Block) -> set[Value]:
 
 
 class _Phases(Rewriter):
-    """`self.values` has what is the same for all threads. An `uneven` loop goes on while any thread would."""
+    """`self.values` has what is the same for all threads. An `endless` loop goes on while any thread would."""
 
-    def __init__(self, b: Builder, code: ThreadCode, uneven: Container[Op] = ()) -> None:
+    def __init__(self, b: Builder, code: ThreadCode, endless: Container[Op] = ()) -> None:
         super().__init__(b)
         thread, extents = code.body, code.size
-        self.code, self.thread, self.extents, self.uneven = code, thread, extents, uneven
+        self.code, self.thread, self.extents, self.endless = code, thread, extents, endless
         self.axes = [axis for axis in (2, 1, 0) if not axis or extents[axis] is not ONE]
         self.steering = _steering(thread)
         self.own = set(thread.params[3:6])  # the values that differ from thread to thread
@@ -126,7 +126,7 @@ class _Phases(Rewriter):
                     self.own_ops.add(op)
                     self.own.update(op.results)
             elif isinstance(op, Loop):
-                if is_uneven := op not in self.uneven and not self.own.isdisjoint(steering(op)):
+                if is_uneven := op not in self.endless and not self.own.isdisjoint(steering(op)):
                     self.own.update([*op.body.params, *op.results])
                 self._classify(op.body, guarded or is_uneven)
                 for initial, param, following, result in op.carried():
@@ -183,7 +183,7 @@ class _Phases(Rewriter):
 
     def _loop(self, op: Loop, guards: list[Guard]) -> None:
         go = op.body.yields[len(op.results) :]
-        if op not in self.uneven and not self.own.isdisjoint(steering(op)):
+        if op not in self.endless and not self.own.isdisjoint(steering(op)):
             reason = "this loop holds a barrier, and may run more often in some threads of a block than in others"
             raise refusal(op.site, reason, "Give it the same range in all of them, and guard its body with `if`.")
         shared = [each for each in op.carried() if each[1] not in self.own]
@@ -194,7 +194,7 @@ class _Phases(Rewriter):
             following = self._sequence(op.body, guards, op.body.params[1:])
             return [*following, *(self._any([*guards, (x, True)]) if x in self.own else self[x] for x in go)]
 
-        may_unroll = op.stop is FOREVER and go and op not in self.uneven
+        may_unroll = op.stop is FOREVER and go and op not in self.endless
         results = self._unrolled(body, self.all(initial for initial, *_ in shared)) if may_unroll else None
         if results is None:
             self.b.site, carries = op.site, [self.carry(initial, param) for initial, param, _, _ in shared]

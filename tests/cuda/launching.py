@@ -7,9 +7,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from checks import THOROUGH
 
 from adjoin import BatchDuplicated, Duplicated, Forward, Reverse, autodiff
 from adjoin.runtime.device import SIMULATED, simulator
+
+slow = pytest.mark.skipif(not THOROUGH and SIMULATED, reason="slow to compile: set ADJOIN_TEST_THOROUGH")
 
 
 @pytest.fixture(autouse=True)

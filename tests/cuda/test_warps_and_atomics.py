@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from checks import normal, positive
-from launching import check_launch, races  # noqa: F401
+from launching import check_launch, races, slow  # noqa: F401
 from numba import cuda, float64, int32
 
 from adjoin import AdjoinError, Duplicated, Forward, Reverse, autodiff, differentiate
@@ -62,7 +62,7 @@ def short_warps(x, out):
 
 
 @cuda.jit
-def rows_by_half_warps(starts, x, out):
+def rows_by_groups(starts, x, out):
     """Groups of four lanes, each with its own mask and its own number of steps."""
     group, lane = cuda.threadIdx.x // 4, cuda.threadIdx.x % 4
     mask, total = 0xF << 4 * group, 1.0
@@ -102,15 +102,25 @@ def block_votes(x):
         x[i] = x[i] ** 2 + 0.1 * cuda.syncthreads_count(int32(x[i] < 1.0)) + 1 - cuda.syncthreads_and(i)
 
 
-ROWS = rows_by_half_warps, (1, 12), np.array([0, 3, 3, 4]), normal(4, 4), normal(3, 4)
-test_warps = launches(
+@cuda.jit
+def strided_pairs(x):
+    """The last step has fewer lanes than the others."""
+    for i in range(cuda.grid(1), x.size, cuda.gridsize(1)):
+        x[i] *= math.cos(cuda.shfl_xor_sync(3 << (cuda.laneid & 30), x[i], 1))
+
+
+WARPS = [
     (block_norm, (1, 64), normal(40), normal(1)),
     (short_warps, (1, (5, 7)), normal(35), normal(35, seed=1)),
+    (rows_by_groups, (1, 12), np.array([0, 3, 3, 4]), normal(4, 4), normal(3, 4)),
     (votes, (1, 34), np.append(normal(31), [2.0, 1.5, 3.0]), normal(34, 3)),
     (until_all_agree, (2, 4), positive(8)),
     (block_votes, (2, 3), positive(6)),
-)
-test_warps_in_both_modes = launches(ROWS, modes=(Forward, Reverse))
+    (strided_pairs, (2, 4), normal(10)),
+]
+test_warps = launches(WARPS[-1])
+test_warps_in_both_modes = slow(launches(*WARPS, modes=(Forward, Reverse)))
+test_warps_as_loops = launches(*WARPS[2:4], backend="python")
 
 
 @cuda.jit
@@ -194,22 +204,25 @@ def work_queue(x, taken, out):
         i = cuda.atomic.add(taken, 0, 1)
 
 
-BOUNDS = bounds_by_label, (2, 2), np.arange(7) % 3, normal(7), np.array([[9.0, -9.0], [-9.0, 9.0], [9, 0], [1, 2]])
-COMPACT = compact, (2, 2), normal(9), np.zeros(1, np.int32), normal(3)
-test_extremes = launches(BOUNDS, (block_maximum, (2, 3), normal(6), np.full(1, -9.0)), modes=(Forward, Reverse))
-# A GPU runs the plain kernels in an order of its own.
-test_results_of_atomics = pytest.mark.skipif(not SIMULATED, reason="needs the threads in order")(
-    launches(
-        COMPACT,
-        (compact_by_block, (2, 3), normal(6), np.full(1, 6), normal(6, seed=1)),
-        (cell_lists, (2, 3), normal(6), np.full(2, -1), normal(6, seed=1)),
-        (running_totals, (2, 2), normal(4), normal(2, seed=1), normal(4)),
-        (work_queue, (2, 2), normal(3), np.zeros(1, np.int64), normal(3)),
-    )
-)
-test_as_loops = launches(ROWS, BOUNDS, backend="python")
+EXTREMES = [
+    (bounds_by_label, (2, 2), np.arange(7) % 3, normal(7), np.array([[9.0, -9.0], [-9.0, 9.0], [9, 0], [1, 2]])),
+    (block_maximum, (2, 3), normal(6), np.full(1, -9.0)),
+]
+RESULTS = [
+    (cell_lists, (2, 3), normal(6), np.full(2, -1), normal(6, seed=1)),
+    (running_totals, (2, 2), normal(4), normal(2, seed=1), normal(4)),
+    (compact, (2, 2), normal(9), np.zeros(1, np.int32), normal(3)),
+    (compact_by_block, (2, 3), normal(6), np.full(1, 6), normal(6, seed=1)),
+    (work_queue, (2, 2), normal(3), np.zeros(1, np.int64), normal(3)),
+]
+in_order = pytest.mark.skipif(not SIMULATED, reason="a GPU runs the plain kernel's threads in an order of its own")
+test_extremes = slow(launches(*EXTREMES, modes=(Forward, Reverse)))
+test_extremes_as_loops = slow(launches(*EXTREMES, backend="python"))
+test_results = in_order(launches(*RESULTS[:2]))
+test_results_in_both_modes = slow(in_order(launches(*RESULTS, modes=(Forward, Reverse))))
 
 
+@slow
 def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp):
     @differentiate
     def kept(x):
