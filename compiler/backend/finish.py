@@ -21,6 +21,7 @@ from adjoin.compiler.ir.nodes import (
     Pop,
     Pullback,
     Push,
+    Reshape,
     Rewind,
     Value,
 )
@@ -60,11 +61,12 @@ class _Finish(Rewriter):
         self.lasting, self.idioms, self.rewinds = lasting, idioms, rewinds
 
     def owned(self, results: Sequence[Value]) -> list[Value]:
-        owned = list[Value]()
+        owned, taken = list[Value](), set[Value]()
         for value in results:
-            if value.type.is_array and not (
-                isinstance(value.op, Alloc) and value.op.tape is None and value not in owned
-            ):
+            whole = value.op.args[0] if isinstance(value.op, Reshape) and self.idioms else value
+            if isinstance(whole.op, Alloc) and whole.op.tape is None and whole not in taken:
+                taken.add(whole)
+            elif value.type.is_array:
                 copy = self.b.alloc(value.shape, value.type.dtype)
                 if value.type.contiguous:
                     self.b.add(Call(COPY, 1), [value, copy])

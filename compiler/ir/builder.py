@@ -355,6 +355,8 @@ class Builder:
 
     def reshape(self, array: Value, shape: Sequence[Index]) -> Value:
         extents = [self.linear(extent) for extent in shape]
+        if isinstance(array.op, View) and _only_adds_axes(array.op):
+            array = array.op.args[0]
         if isinstance(array.op, Reshape):
             array = array.op.args[0]
         if tuple(extents) == array.shape and array.type.contiguous:
@@ -578,6 +580,14 @@ class Builder:
 
 def _key(op: Op, args: Sequence[Value], type: Type) -> Any:
     return op.__class__, op.attributes(), type, *args
+
+
+def _only_adds_axes(view: View) -> bool:
+    """Whether a view is the whole of a contiguous array, with further axes of length 1."""
+    base = view.args[0]
+    long = [(move, extent) for move, extent in zip(view.moves, view.result.shape) if any(move) or extent is not ONE]
+    is_whole = long == list(zip(identity(len(base.shape)), base.shape))
+    return is_whole and base.type.contiguous and all(start is ZERO for start in view.origin)
 
 
 def identity(rank: int) -> tuple[tuple[int, ...], ...]:

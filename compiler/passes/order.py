@@ -17,7 +17,10 @@ from adjoin.compiler.optimise.induction import simplify_integers
 from adjoin.compiler.optimise.markers import drop_markers
 from adjoin.compiler.optimise.peel import peel_loops
 from adjoin.compiler.optimise.products import call_blas
+from adjoin.compiler.optimise.reshapes import allocate_reshaped
+from adjoin.compiler.optimise.row_blocks import block_rows
 from adjoin.compiler.optimise.row_tiles import tile_rows
+from adjoin.compiler.optimise.same_matrix import merge_passes
 from adjoin.compiler.optimise.scalar_replacement import scalarise, unroll
 from adjoin.compiler.optimise.scratch import elide_copies, localise, spare_zeros
 from adjoin.compiler.optimise.sieve import sieve
@@ -76,6 +79,9 @@ ZEROS = Pass("zeros", spare_zeros, device=False, copies=True)
 SIEVE = Pass("sieve", sieve, device=False, copies=True)
 WAVEFRONT = Pass("wavefront", sweep_in_waves, device=False, copies=True)
 ROW_TILES = Pass("row_tiles", tile_rows, device=False, copies=True)
+SAME_MATRIX = Pass("same_matrix", merge_passes, device=False, copies=True)
+ROW_BLOCKS = Pass("row_blocks", block_rows, device=False, bounded=False, copies=True)
+RESHAPES = Pass("reshapes", allocate_reshaped, device=False, copies=True)
 ALLOCATIONS = Pass("allocations", hoist_allocations, device=False, copies=True)
 PARALLELISE = Pass("parallelise", parallelise, required=True, device=True)
 SCATTER_TO_GATHER = Pass("scatter_to_gather", scatter_to_gather, required=True, device=True)
@@ -91,11 +97,27 @@ BEFORE = (
 # For the whole of a program alone, whose outermost loops are not inside another's
 WHOLE = (PRODUCTS,)
 BETWEEN = DEAD, FUSE, LOWER, DEAD, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD, PARALLELISE
-AFTER = DEAD, FUSE, LOWER, MARKERS, DEAD, ACCUMULATORS, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD
+AFTER = (
+    DEAD,
+    FUSE,
+    LOWER,
+    MARKERS,
+    DEAD,
+    ACCUMULATORS,
+    ZERO_BRANCHES,
+    DEAD,
+    HOIST,
+    DEAD,
+    RESHAPES,
+    LOCALISE,
+    COPIES,
+    DEAD,
+)
 AFTER_ON_DEVICE = PARALLELISE, SCATTER_TO_GATHER, DEAD, SCALARISE, DEAD, HOIST, DEAD, LOCALISE, DEAD
 # Just before the back end
 LAST = (
-    *(HALF_POWERS, THREADS, FORWARD, PEEL, DEAD, JAM, GATHER, SIEVE, WAVEFRONT, DEAD, ROW_TILES, DEAD),
+    *(HALF_POWERS, FORWARD, SAME_MATRIX, THREADS, PEEL, DEAD, ROW_BLOCKS),
+    *(JAM, GATHER, SIEVE, WAVEFRONT, DEAD, ROW_TILES, DEAD),
     *(ZEROS, ALLOCATIONS, DEAD, PARALLELISE),
 )
 LAST_ON_DEVICE = SCANS, DEAD, PARALLELISE, ROWS

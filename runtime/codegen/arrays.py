@@ -1,19 +1,32 @@
 """Allocation and views, as Numba compiles them fastest."""
 
 import functools
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numpy.typing import DTypeLike, NDArray
 
-from adjoin.runtime.codegen.native import BYTES, WORD, ArrayFields, call_apart, fail_if, make_array, native, size_of
+from adjoin.runtime.codegen.native import (
+    BYTES,
+    WORD,
+    ArrayFields,
+    call_apart,
+    call_c,
+    fail_if,
+    make_array,
+    native,
+    size_of,
+)
 
 ALIGNMENT, TOO_BIG = 64, 2**63 - 64
 SMALL, MOST_ON_THE_STACK = 512, 1 << 14  # bytes of one array, and of a function's
+HUGE = 1 << 22  # bytes of an array that is worth huge pages
 Shape = tuple[int, ...]
 
 
@@ -34,10 +47,21 @@ def check_size(context: Any, builder: Any, size: Any) -> None:
     fail_if(context, builder, builder.icmp_signed(">=", size, WORD(TOO_BIG)), ValueError, "array is too big")
 
 
+def _ask_for_huge_pages(builder: Any, address: Any, size: Any) -> None:
+    """As NumPy does: they take far fewer faults to fill, and fewer look-ups to read. Linux may say no."""
+    skipped = builder.and_(builder.neg(address), WORD(mmap.PAGESIZE - 1))
+    pages = builder.add(address, skipped), builder.sub(size, skipped)
+    call_c(builder, "madvise", ir.IntType(32), *pages, ir.IntType(32)(mmap.MADV_HUGEPAGE))
+
+
 def _on_the_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
     def allocate(builder: Any, size: Any) -> Any:
         check_size(context, builder, size)
-        return builder.ptrtoint(context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT), WORD)
+        owner = context.nrt.meminfo_alloc_aligned(builder, size, ALIGNMENT)
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with builder.if_then(builder.icmp_signed(">=", size, WORD(HUGE)), likely=False):
+                _ask_for_huge_pages(builder, builder.ptrtoint(context.nrt.meminfo_data(builder, owner), WORD), size)
+        return builder.ptrtoint(owner, WORD)
 
     owner = builder.inttoptr(call_apart(context, builder, "allocate", allocate, size), BYTES)
     return context.nrt.meminfo_data(builder, owner), owner

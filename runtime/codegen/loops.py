@@ -1,5 +1,6 @@
 """Tells LLVM what emitted code knows of its loops, through metadata on Numba's output."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class LoopHints:
         plain = [loop for loop in self.loops.values() if loop.body & self.loops.keys() == {loop.header}]
         self.sizes = {loop.header: sum(len(function.blocks[label].body) for label in loop.body) for loop in plain}
         self.is_nested = len(plain) < len(self.loops)
-        self.summing, self.edges = set[int](), list[tuple[int, Any]]()
+        self.summing, self.edges = Counter[int](), list[tuple[int, Any]]()
         inward = sorted(self.loops.values(), key=lambda loop: -len(loop.body))
         self.innermost = {label: loop.header for loop in inward for label in loop.body}
 
@@ -104,18 +105,18 @@ class LoopHints:
                     instruction.set_metadata("llvm.access.group", group)
 
     def sum(self, label: int) -> None:
-        self.summing.add(self.innermost.get(label) or 0)
+        self.summing[self.innermost.get(label) or 0] += 1
 
     def jump(self, label: int, statement: Any, instruction: Any) -> None:
         headers = (target for target in statement.get_targets() if target in self.loops)
         self.edges += [(header, instruction) for header in headers if label in self.loops[header].body]
 
     def finish(self) -> None:
-        """Unrolled copies of a loop cost compile time, and leave short loops to scalar code. Sums need two."""
+        """Unrolled copies of a loop cost compile time, and leave short loops to scalar code. Few sums need two."""
         add, nodes = self.module.add_metadata, {}
         for header in self.loops:
             hints = [add(["llvm.loop.unroll.runtime.disable"])]
-            hints.append(add(["llvm.loop.interleave.count", ir.IntType(32)(2 if header in self.summing else 1)]))
+            hints.append(add(["llvm.loop.interleave.count", ir.IntType(32)(2 if 0 < self.summing[header] < 4 else 1)]))
             hints += [add(["llvm.loop.parallel_accesses", self.groups[header]])] if header in self.groups else []
             # Unrolled, it would be scalar code. LLVM warns if it is asked to vectorise an outer loop.
             if self.marks.get(header) is lanes and header in self.sizes:

@@ -121,3 +121,50 @@ def test_an_operand_is_read_only_where_the_loops_read_it():
     for counts in [(4, 5, 4), (4, 4, 5)]:
         with pytest.raises(IndexError):
             f.grad(a, b, *counts)
+
+
+def both_ways(a, x):
+    return np.sum(np.sin((a @ x) @ a - (a @ x**2) @ a))
+
+
+def updated(a, x):
+    a = a + np.outer(a[:, 1], x)
+    return np.sum(np.sin(a @ (x + a[:, 0] @ a)))
+
+
+def shifted_rows(a, x):
+    """Each row of the second pass needs a later row of the first."""
+    y = np.zeros(len(a) + 1)
+    y[:-1] = a @ x
+    return np.sum(np.sin(y[1:] @ a))
+
+
+def overwrites_its_vector(a, x):
+    b, x = np.outer(a[:, 0], x).copy(), x.copy()
+    b += np.outer(a[:, 1], x)
+    x *= x
+    return np.sum(np.sin(b @ x)) + np.sum(np.sin(b))
+
+
+@pytest.mark.parametrize("function", [both_ways, updated, shifted_rows, overwrites_its_vector])
+def test_passes_over_one_matrix(function):
+    backend = "cpu" if function is both_ways else None
+    check(function, RNG.normal(size=(6, 5)) / 2, RNG.normal(size=5), backend=backend, slow=bool(backend))
+
+
+def test_the_outer_products_of_an_adjoint_are_one_store():
+    source = differentiate(both_ways, (0, 1)).source("grad", np.ones((6, 5)), np.ones(5))
+    assert "d_a[i, j] = " in source
+    assert "d_a[i, j] += " not in source
+
+
+@pytest.mark.parametrize("backend", ["python", "cpu"])
+def test_a_stack_times_a_matrix_needs_no_zeros_and_no_copy(backend):
+    def changed(a, basis):
+        r, q, p = a.shape
+        return np.sum(np.sin(np.reshape(a.reshape(r, q, 1, p) @ basis.T, (r, q, p))))
+
+    a, basis = RNG.normal(size=(2, 3, 4)), RNG.normal(size=(4, 4))
+    source = differentiate(changed, (0, 1), backend=backend).source("grad", a, basis)
+    assert "zeros(" not in source and "copy_to(" not in source
+    check(changed, a, basis, backend=backend, slow=True)

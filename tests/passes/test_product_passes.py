@@ -1,7 +1,9 @@
 """The passes for products, from IR to IR."""
 
-from ir_text import assert_becomes
+from ir_text import assert_becomes, parse
 
+from adjoin.compiler.ir.nodes import Load, Loop
+from adjoin.compiler.ir.verify import verify
 from adjoin.compiler.passes.order import PASSES
 
 
@@ -52,3 +54,80 @@ def test_a_triangle_of_dot_products_is_one_call():
           yield %c
         """,
     )
+
+
+DOT_AND_SUM = """
+    (%a: float64[2], %x: float64[1], %t: float64[1], %y: float64[1]):
+      %m: int64 = dim[0](%a)
+      %n: int64 = dim[1](%a)
+      %x_n: int64 = dim[0](%x)
+      %t_n: int64 = dim[0](%t)
+      %y_n: int64 = dim[0](%y)
+      loop(0, %m)
+        (%i: int64):
+          %dot: float64 = loop(0, %n, 0.0)
+            (%j: int64, %total: float64):
+              %e: float64 = load(%a, %i, %j)
+              %f: float64 = load(%x, %j)
+              %term: float64 = scalar[mul](%e, %f)
+              %next: float64 = scalar[add](%total, %term)
+              yield %next
+          store(%t, %i, %dot)
+          yield
+      loop(0, %m)
+        (%k: int64):
+          %factor: float64 = load(%t, ROW)
+          loop(0, %n)
+            (%l: int64):
+              %g: float64 = load(%a, %k, %l)
+              %part: float64 = scalar[mul](%factor, %g)
+              store[add](%y, %l, %part)
+              yield
+          yield
+      yield %y
+"""
+
+
+def test_two_passes_over_a_matrix_are_one():
+    assert_becomes(
+        PASSES["same_matrix"].run,
+        DOT_AND_SUM.replace("ROW", "%k"),
+        """
+        (%a: float64[2], %x: float64[1], %t: float64[1], %y: float64[1]):
+          %m: int64 = dim[0](%a)
+          %n: int64 = dim[1](%a)
+          %x_n: int64 = dim[0](%x)
+          %t_n: int64 = dim[0](%t)
+          %y_n: int64 = dim[0](%y)
+          loop(0, %m)
+            (%i: int64):
+              %dot: float64 = loop(0, %n, 0.0)
+                (%j: int64, %total: float64):
+                  %e: float64 = load(%a, %i, %j)
+                  %f: float64 = load(%x, %j)
+                  %term: float64 = scalar[mul](%e, %f)
+                  %next: float64 = scalar[add](%total, %term)
+                  yield %next
+              loop(0, %n)
+                (%l: int64):
+                  %g: float64 = load(%a, %i, %l)
+                  %part: float64 = scalar[mul](%dot, %g)
+                  store[add](%y, %l, %part)
+                  yield
+              yield
+          yield %y
+        """,
+    )
+
+
+def test_a_pass_that_needs_another_row_stays_apart():
+    apart = DOT_AND_SUM.replace("ROW", "0")
+    assert_becomes(PASSES["same_matrix"].run, apart, apart)
+
+
+def test_four_rows_share_the_loads_of_a_vector():
+    blocked = PASSES["row_blocks"].run(parse(DOT_AND_SUM.replace("ROW", "%k")))
+    verify(blocked)
+    inner = [op for op in blocked.body.walk() if isinstance(op, Loop) and op.block.depth]
+    loads = [[op.array.name for op in loop.body.ops if isinstance(op, Load)] for loop in inner]
+    assert loads == [[*"aaaax"], [*"ax"], [*"aaaa"], ["a"]]

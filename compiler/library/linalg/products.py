@@ -52,10 +52,16 @@ def _gemm_jvp(inputs: Any, outputs: Any, tangents: Any) -> Any:
     return _gemm_series((inputs, tangents), (outputs,))
 
 
+def _ordered_like(operand: Any, a: Any, b: Any) -> Any:
+    """A product in a derivative, whose elements are in the order of the operand's memory."""
+    is_transposed = unit_axis(operand) == operand.ndim - 2 and not on_device()
+    return chain_gemm(b.mT, a.mT).mT if is_transposed else chain_gemm(a, b)
+
+
 def _gemm_vjp(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
     (a, b), (d_out,) = inputs[:2], cotangents
-    d_a = chain_gemm(d_out, adjoint(b)) if wanted[0] else None
-    d_b = chain_gemm(adjoint(a), d_out) if wanted[1] else None
+    d_a = _ordered_like(a, d_out, adjoint(b)) if wanted[0] else None
+    d_b = _ordered_like(b, adjoint(a), d_out) if wanted[1] else None
     return (d_a, d_b) + (None,) * (len(inputs) - 2)
 
 
@@ -135,6 +141,9 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
         return matmul(b.mT, a, out)
     if a.ndim > 2 and b.ndim == 2:
         return deliver(contract(a, b, (a.ndim - 1,), (0,)), out)
+    if a.ndim == 2 and b.ndim > 2 and not is_static(a.shape):
+        same_extent(a.shape[1], b.shape[-2], MISALIGNED)
+        return deliver(contract(b, a, (b.ndim - 2,), (1,)).mT.copy(), out)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return deliver(_matrices(stretched(a, stack + a.shape[-2:]), stretched(b, stack + b.shape[-2:]), dtype), out)
 
