@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from adjoin.compiler.ir.nodes import If, Linear, Loop, Op, Scalar, Value
+from adjoin.compiler.ir.nodes import If, Linear, Loop, Op, Scalar, Value, filler
 
 Users = Mapping[Value, Sequence[Op | None]]
 
@@ -57,3 +57,24 @@ def additions(loop: Loop, position: int, users: Users, names: Sequence[str] = ("
     if param.type.is_array or not is_total(following):
         return None
     return found if all(only_passes_on(use, value) for value in totals for use in users.get(value, ())) else None
+
+
+def only_sums_within(outer: Loop, inner: Sequence[Loop], users: Users) -> bool:
+    """Whether all that these loops carry are totals, to which only iterations of the `inner` ones add."""
+    if any(additions(loop, k, users) is None for loop in (outer, *inner) for k in range(len(loop.results))):
+        return False
+    firsts = {end: first for loop in inner for first, _, _, end in loop.carried()}
+    reached = set[Value]()
+
+    def is_total(value: Value) -> bool:
+        reached.add(value)
+        if value in firsts:
+            return is_total(firsts[value])
+        op = value.op
+        if isinstance(op, Linear) and not op.offset or isinstance(op, Scalar) and op.name in ("add", "sub"):
+            return all(map(is_total, op.args))
+        return value in outer.body.params[1:] or value is filler(value.type)
+
+    if not all(map(is_total, outer.body.yields)) or not reached.issuperset(firsts):
+        return False
+    return all(len(users[value]) == 1 for value in reached if value.op and value.block is outer.body)

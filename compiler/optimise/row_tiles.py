@@ -83,7 +83,7 @@ def _as_nest(op: Op) -> _Nest | None:
         return None
     if any(x.type.is_array for each in loop.walk() for x in each.results):
         return None
-    return _Nest(op, loop, *map(affine, bounds))
+    return _Nest(op, loop, affine(bounds[0]), affine(bounds[1]))
 
 
 @dataclass
@@ -276,7 +276,7 @@ class _Tiler(Rewriter):
             parts = self.copy(op, [self[op.args[0]], *bounds])
             return [b.apply("add", total, part) for total, part in zip(totals, parts)]
         carries = [self.carry(first, param, total) for (first, param, _, _), total in zip(loop.carried(), totals)]
-        return b.loop(*bounds, carries, lambda i, values: self.enter(loop.body, [i, *values]), loop)
+        return b.loop(bounds[0], bounds[1], carries, lambda i, values: self.enter(loop.body, [i, *values]), loop)
 
     def _clear(self, array: Value, start: Value, stop: Value) -> None:
         b, new = self.b, self[array]

@@ -41,9 +41,9 @@ def spare_zeros(function: Function) -> Function:
     for array, uses in users(function).items():
         if isinstance(array.op, Alloc) and array.op.zeroed and len(array.shape) == 1:
             first = _first_user(array.block, uses)
-            store, *others = [use for use in uses if use and _holder(array.block, use) is first] or [None]
-            if isinstance(first, Loop) and isinstance(store, Store) and not others and _walks_along(store, first):
-                stores[store] = first
+            within = [use for use in uses if _holder(array.block, use) is first]
+            if isinstance(first, Loop) and len(within) == 1 and isinstance(store := within[0], Store):
+                stores.update({store: first} if _walks_along(store, first) else {})
     return _SpareZeros(stores).run(function) if stores else function
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.dependence import never_meet, only_adds, written_groups
-from adjoin.compiler.analysis.reductions import Users, additions
+from adjoin.compiler.analysis.reductions import Users, only_sums_within
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import (
@@ -26,9 +26,7 @@ from adjoin.compiler.ir.nodes import (
     Scalar,
     Store,
     Value,
-    applied,
     constant,
-    filler,
 )
 from adjoin.compiler.ir.primitives import PRIMITIVES
 from adjoin.compiler.ir.rewrite import Rewriter
@@ -62,22 +60,7 @@ def _row_loop(outer: Loop, uses: Users) -> Loop | None:
     within = set(inner.walk())
     if any(isinstance(op, Store) and op not in within for op in outer.walk()):
         return None
-    return inner if _only_sum_points(outer, inner, uses) else None
-
-
-def _only_sum_points(outer: Loop, inner: Loop, uses: Users) -> bool:
-    """Whether all that the two loops carry is a total with one term for each point."""
-    if any(additions(loop, k, uses) is None for loop in (outer, inner) for k in range(len(loop.results))):
-        return False
-    firsts = {end: first for first, _, _, end in inner.carried()}
-    for _, total, following, _ in outer.carried():
-        if firsts.get(following) is total:
-            continue
-        is_plain = isinstance(following.op, Linear) and following.op.attributes() == ((1, 1), 0)
-        terms = following.op.args if following.op and (is_plain or applied(following, "add")) else []
-        if total not in terms or not any(firsts.get(term) is filler(term.type) for term in terms):
-            return False
-    return True
+    return inner if only_sums_within(outer, [inner], uses) else None
 
 
 def _steps(loop: Loop, first: Access, second: Access, nest: Loop) -> int | None:

@@ -14,6 +14,7 @@ from adjoin.compiler.optimise.fuse import fuse, lower_maps
 from adjoin.compiler.optimise.half_powers import take_roots
 from adjoin.compiler.optimise.hoist import hoist, hoist_allocations
 from adjoin.compiler.optimise.induction import simplify_integers
+from adjoin.compiler.optimise.interchange import interchange
 from adjoin.compiler.optimise.markers import drop_markers
 from adjoin.compiler.optimise.peel import peel_loops
 from adjoin.compiler.optimise.products import call_blas
@@ -76,6 +77,7 @@ GATHER = Pass("gather", gather, device=False, copies=True)
 JAM = Pass("unroll_and_jam", unroll_and_jam, device=False, bounded=False, copies=True)
 PRODUCTS = Pass("products", call_blas, device=False, bounded=False, copies=True)
 ZEROS = Pass("zeros", spare_zeros, device=False, copies=True)
+INTERCHANGE = Pass("interchange", interchange, device=False, bounded=False, copies=True)
 SIEVE = Pass("sieve", sieve, device=False, copies=True)
 WAVEFRONT = Pass("wavefront", sweep_in_waves, device=False, copies=True)
 ROW_TILES = Pass("row_tiles", tile_rows, device=False, copies=True)
@@ -95,7 +97,7 @@ BEFORE = (
     *(SINGLE_WRITER, DEAD, HOIST, DEAD, LOCALISE, PARALLELISE, NAMES),
 )
 # For the whole of a program alone, whose outermost loops are not inside another's
-WHOLE = (PRODUCTS,)
+WHOLE = PRODUCTS, INTERCHANGE
 BETWEEN = DEAD, FUSE, LOWER, DEAD, ZERO_BRANCHES, DEAD, HOIST, DEAD, LOCALISE, COPIES, DEAD, PARALLELISE
 AFTER = (
     DEAD,

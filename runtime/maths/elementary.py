@@ -93,7 +93,7 @@ def _exp_series() -> list[float]:
     taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 2 + EXP_TERMS + 4)])
     tail = (taylor - taylor.truncate(EXP_TERMS)).convert([-half, half], np.polynomial.Chebyshev)
     folded = tail.truncate(EXP_TERMS).convert(kind=np.polynomial.Polynomial)
-    return list((taylor.truncate(EXP_TERMS) + folded).coef.tolist())
+    return [float(x) for x in (taylor.truncate(EXP_TERMS) + folded).coef]
 
 
 def _reduced_exp(x: Real, bias: int) -> tuple[Real, Any]:

@@ -1,4 +1,4 @@
-"""Nests that run in tiles of rows, in waves, or with their tests apart from their work."""
+"""Nests that run in tiles of rows, in waves, along rows, or with their tests apart from their work."""
 
 import importlib.util
 import os
@@ -42,6 +42,20 @@ def near_pairs(points, reach):
             if apart < 1:
                 energy += (1 - apart) ** 3 * np.exp(-apart)
     return energy
+
+
+def eliminated(d, b):
+    c = np.zeros_like(d)
+    for k in range(1, d.shape[1]):
+        pivot = 2 + b[:, k] + c[:, k - 1] ** 2
+        c[:, k] = d[:, k] / pivot
+    return np.sum(c**2)
+
+
+def test_a_sweep_over_columns_goes_along_rows():
+    args = normal(9, 7), positive(9, 7)
+    assert "\n    for k in" not in source(eliminated, *args)
+    check(eliminated, *args, backend="cpu", slow=True)
 
 
 def test_temporaries_shrink_to_windows():
@@ -94,8 +108,26 @@ def sieves(rng):
     return [*opening, *loops, *test[rng.integers(2) :], "return total + count + np.sum(u * y)"]
 
 
+def columns(rng):
+    """Some of these steps tie the rows together."""
+    steps = [
+        "u[:, k] = np.sin(u[:, k - 1] + y[:, k])",
+        "w = 3 + np.cos(u[:, k + 1]); u[:, k] /= w; state += w",
+        "state = np.tanh(state * u[:, k]) + x[0, k]",
+        "total += np.sum(state * u[:, k])",
+        "total += y[1, k]",
+        "u[:, k] += 0.1 * total",
+        "u[:, k] *= np.cos(u[::-1, k - 1])",
+        "u[:, k] += 0.5 * u[0, k - 1]",
+    ]
+    loop = rng.choice(["for k in range(1, m - 1):", "for k in range(m - 2, 0, -1):"])
+    body = (f"    {line}" for line in rng.choice(steps, 3, p=[0.2] * 4 + [0.05] * 4))
+    opening = ["m, u = x.shape[1], x.copy()", "state, total = y[:, 0].copy(), 0.0"]
+    return [*opening, loop, *body, "return total + np.sum(u * u) + np.sum(state**2)"]
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [stencils, sweeps, sieves])
+@pytest.mark.parametrize("kind", [stencils, sweeps, sieves, columns])
 def test_random_nests(kind, seed, tmp_path, monkeypatch):
     reorder_every_nest(monkeypatch)
     rng, path = np.random.default_rng(seed), tmp_path / "nests.py"
