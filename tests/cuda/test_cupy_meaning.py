@@ -2,6 +2,7 @@
 
 import importlib
 
+import numba
 import numpy as np
 import pytest
 from checks import refused
@@ -86,9 +87,18 @@ def largest(x):
     return best * last
 
 
+def element_or_number(x):
+    y = x[0]
+    for each in x:
+        if each > 0.7:
+            y = y * each
+    return y
+
+
 @pytest.mark.parametrize(
     "function, expected",
     [
+        (element_or_number, [2, 1, 0.5]),
         (on_both_sides, [1, 4, 12]),
         (largest, [2, 2, 9.5]),
         (changes_an_element, [3, 2, 4]),
@@ -208,3 +218,12 @@ def test_the_interpreter_is_not_given_what_may_be_of_either_class(cp):
         return x.sum() * (counts(np.ones(2)) + asks(float(y.sum())) + 10 * asks(cp.asarray(np.ones(2))))
 
     assert_allclose(differentiate(cured).grad(x, x).get(), 12)
+
+
+def test_a_numba_function_is_given_an_element_as_a_number(cp):
+    @numba.njit
+    def doubled(value):
+        value *= 2
+        return value
+
+    assert_allclose(differentiate(lambda x: doubled(x[0]) + x.sum()).grad(cp.asarray(X)).get(), [3, 1, 1])

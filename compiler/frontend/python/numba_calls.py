@@ -17,6 +17,7 @@ from adjoin.compiler.base.errors import Unsupported, refusal
 from adjoin.compiler.frontend.arrays import arithmetic
 from adjoin.compiler.frontend.parsing import source
 from adjoin.compiler.frontend.python import calls, expressions, numba_typing, python_calls
+from adjoin.compiler.frontend.state import array_classes
 from adjoin.compiler.frontend.state.natives import Native, native
 from adjoin.compiler.frontend.state.numba_frames import calling, in_numba, is_typed_by_numba
 from adjoin.compiler.frontend.state.structured import is_structured
@@ -60,6 +61,8 @@ def call(t: Tracer, function: Dispatcher | DUFunc, args: Sequence[Any], keywords
     options, plain = function.targetoptions, python_function(t, function)
     if options.get("forceobj"):
         return calls.call(t, plain, *args, **keywords)
+    args = [array_classes.as_number(t, each) for each in args]
+    keywords = {name: array_classes.as_number(t, each) for name, each in keywords.items()}
     if options.get("parallel"):
         t.inputs.parallel.add(function.py_func)
     if options.get("error_model") == "numpy":

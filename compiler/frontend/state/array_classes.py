@@ -172,6 +172,11 @@ def element(t: Tracer, view: Array) -> Any:
     return view if len(classes) == 1 else t.call(core.maybe_shared, t.call(np.copy, view), view, reason)
 
 
+def as_number(t: Tracer, value: Any) -> Any:
+    """The number in one of CuPy's arrays with no axes, for code that takes NumPy's elements. Else the value itself."""
+    return number(t.b.load(value.ir, []), False) if may_be_cupys(t, value) and not value.ndim else value
+
+
 # Numbers that are changed in place
 
 

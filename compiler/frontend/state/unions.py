@@ -92,6 +92,8 @@ def common(t: Tracer, value: Any) -> Any:
     if not isinstance(value, Choice):
         return widening.plain(value)
     ranks = {each.ndim if isinstance(each, Array) else "number" if is_number(each) else None for each in value.options}
+    if ranks == {0, "number"} and t.settings.stages.device:  # an element and a sum, which are alike in CuPy
+        ranks = {"number"}
     if len(ranks) > 1 or None in ranks:
         return value
     type = scalar_type(np.result_type(*(type_of(each).dtype for each in value.options)))
@@ -100,6 +102,8 @@ def common(t: Tracer, value: Any) -> Any:
     def converted(option: Any) -> Any:
         if not isinstance(option, Array):
             return number(t.scalar(option, type), weak)
+        if ranks == {"number"}:
+            return number(t.b.cast(t.b.load(option.ir, []), type), False)
         return Array(t.b.map(option.ir.shape, lambda index: t.b.cast(t.b.load(option.ir, index), type)), option.order)
 
     return control.for_options(t, value, converted)
