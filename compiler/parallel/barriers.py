@@ -206,6 +206,8 @@ class _Phases(Rewriter):
         mark, homes = self.b.mark(), dict(self.homes)
         for step in range(MOST_UNROLLED):
             *values, go = body(constant(step), values)
+            # What an inner loop or branch made is out of the next step's reach.
+            self.homes = {x: home for x, home in self.homes.items() if home.block.depth <= self.b.block.depth}
             if go is FALSE:
                 return values
             if go is not TRUE:

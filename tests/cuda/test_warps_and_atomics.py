@@ -109,7 +109,18 @@ def strided_pairs(x):
         x[i] *= math.cos(cuda.shfl_xor_sync(3 << (cuda.laneid & 30), x[i], 1))
 
 
+@cuda.jit
+def loop_in_a_butterfly(x):
+    value, distance = x[cuda.grid(1)], 1
+    while distance < 4:
+        for _ in range(x.size // 2):
+            value = math.sin(value + cuda.shfl_xor_sync(FULL, value, distance))
+        distance *= 2
+    x[cuda.grid(1)] = value
+
+
 WARPS = [
+    (loop_in_a_butterfly, (1, 4), normal(4)),
     (block_norm, (1, 64), normal(40), normal(1)),
     (short_warps, (1, (5, 7)), normal(35), normal(35, seed=1)),
     (rows_by_groups, (1, 12), np.array([0, 3, 3, 4]), normal(4, 4), normal(3, 4)),
@@ -120,7 +131,7 @@ WARPS = [
 ]
 test_warps = launches(WARPS[-1])
 test_warps_in_both_modes = slow(launches(*WARPS, modes=(Forward, Reverse)))
-test_warps_as_loops = launches(*WARPS[2:4], backend="python")
+test_warps_as_loops = launches(WARPS[0], WARPS[4], backend="python")
 
 
 @cuda.jit

@@ -133,6 +133,10 @@ def prod(
     a = _masked(np.asarray(a, dtype), where, 1)
     dtype = summed_type(a.dtype, dtype, out)
     start = convert(in_range(initial, dtype) if out is None else convert(initial, out.dtype), dtype)
+    axes = reduced_axes(axis, a.ndim)
+    if on_device() and len(axes) > 1:  # the derivative of one loop is a scan, and that of a nest is not
+        result = over(as_rows(a, axes), -1, False, folding(np.multiply, start))
+        return deliver(with_axes(result, axes, a.ndim) if static(keepdims) else result, out)
     return deliver(over(a, axis, keepdims, folding(np.multiply, start)), out)
 
 
