@@ -201,3 +201,20 @@ def test_every_entry_can_be_read_from_the_colours(size, density):
     for plan in (pattern.by_columns, pattern.by_symmetry):
         tangents = matrix @ np.equal.outer(plan.colours, np.arange(plan.count))
         assert_array_equal(tangents[plan.rows, plan.lanes], matrix.sorted_indices().data)
+
+
+def descend(a, depth):
+    if depth <= 0:
+        return a[0]
+    a[depth] = np.sin(a[depth - 1])
+    return descend(a[::-1], depth - 1) * a[depth]
+
+
+def shifted_after_a_descent(x, shift, depth):
+    return descend(x, depth) * np.sin(x + shift)
+
+
+def test_an_input_that_a_recursion_views_may_share_its_length():
+    args = normal(4), normal(4, seed=1), 2
+    found = differentiate(shifted_after_a_descent, sparsity="auto", backend=BACKEND).jacobian(*args)
+    assert_allclose(found.toarray(), differentiate(shifted_after_a_descent, backend=BACKEND).jacobian(*args))

@@ -159,12 +159,11 @@ class _Dependences(Rewriter):
 
     def parameters(self, block: Block) -> list[Value]:
         params = super().parameters(block)
-        self.graph = Graph(self.b)
+        self.graph, self.inputs = Graph(self.b), dict(zip(block.params, params))
         return params
 
     def begin(self, function: Function) -> None:
         b, known, firsts, count = self.b, self.known, dict[Value, Affine](), Affine((), 1)
-        self.inputs = {param: self[param] for param in function.body.params}
         for param in self.wrt:
             firsts[param], count = count, count + affine(b.product(self[param].shape))
         families = {known.node(x): None for op in function.body.walk() for x in op.results if x in known.shared}
