@@ -12,6 +12,7 @@ from adjoin.compiler.ir.nodes import (
     Access,
     Alloc,
     Block,
+    Call,
     Const,
     Description,
     Dim,
@@ -29,6 +30,7 @@ from adjoin.compiler.ir.nodes import (
     constant,
 )
 from adjoin.compiler.ir.types import BOOL, INT
+from adjoin.runtime import ordering
 
 LONGEST = 24  # letters in the name of what a value is
 INFIXES = {"add": "plus", "sub": "minus", "mul": "times", "chain": "times", "div": "over", "pow": "to", "powi": "to"}
@@ -70,6 +72,8 @@ def describe(function: Function) -> Function:
             op.body.yields[-1].offer_name(Description("goes_on"))
         if isinstance(op, (Load, Dim)) and _lacks_name(op.result):
             op.result.name = ""
+        if isinstance(op, Call) and op.callee.name in ordering.ROUTINES and _lacks_name(op.filled[0]):
+            op.filled[0].name = Description(f"{_target(op)}_{op.callee.name.rpartition('_')[2]}")
         if isinstance(op, Store) and _lacks_name(array := origin(op.array)):
             array.name = parts.name(array, op.value)
         elif isinstance(op, Load):
