@@ -138,9 +138,15 @@ def _visits_once(op: Map, load: Load) -> bool:
 def _cost(op: Op) -> int:
     if isinstance(op, Scalar):
         return PRIMITIVES[op.name].cost
-    if isinstance(op, Load) and any(map(_is_looked_up, op.indices)):  # it may miss the cache, and reverses to a scatter
+    if isinstance(op, Load) and _gathers(op):  # which may miss the cache, and reverses to a scatter
         return MOST_REPEATED_OPS + 1
     return 0 if isinstance(op, Linear) else 1 if isinstance(op, Load) else MOST_REPEATED_OPS + 1
+
+
+def _gathers(load: Load) -> bool:
+    """Itself, or through a Map that may yet be fused into it."""
+    source = load.array.op.body.ops if isinstance(load.array.op, Map) else []
+    return any(_is_looked_up(index) for op in (load, *source) if isinstance(op, Load) for index in op.indices)
 
 
 def _is_looked_up(index: Value) -> bool:
