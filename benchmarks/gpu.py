@@ -108,7 +108,7 @@ def measure_kernel(name, scale):
         autodiff, Reverse, kernel, Duplicated(move(x), d_x), Duplicated(move(out), move(weights))
     )
     adjoint()
-    if not np.isclose(found := np.vdot(on_host(d_x), along), slope, rtol=1e-5, atol=0):
+    if not np.isclose(found := np.vdot(on_host(d_x), along), slope, rtol=1e-5, atol=0) or not slope:
         raise Wrong(f"the adjoint of {name} has slope {found}, not {slope}")
     # Numba launches on its own arrays faster than on CuPy's.
     primal = functools.partial(kernel, cuda.to_device(x), cuda.to_device(out))

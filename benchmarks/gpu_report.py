@@ -29,20 +29,32 @@ NEEDED |= {"cupy": "cupy-cuda13x[ctk]"}
 GRACE = 8  # seconds, in which a stage that is interrupted may write its summary
 # The runtime's own kernels come first: if they fail, all else does.
 TESTS = "launches", "device_memory", "routines", "graphs", "arrays", "kernels"
-PROBE = """
-import cupy, numba, numpy, adjoin
-name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-print(f"{name}, driver {cupy.cuda.runtime.driverGetVersion()}, CuPy {cupy.__version__}, Numba {numba.__version__}")
-gradient = adjoin.grad(lambda x: numpy.sum(numpy.sin(x)))(cupy.zeros(1000)).get()
-print("the gradient of a sum of sines is", "right" if (gradient == 1).all() else "WRONG")
-raise SystemExit(int((gradient != 1).any()))
-"""
 
 
 class Stage(NamedTuple):
     name: str
     share: int  # of the time that is left, beside the shares of the later stages
     command: list[str] | None  # None if its tool is missing
+
+
+def first_gradient():
+    import cupy
+    import numba
+
+    import adjoin
+
+    runtime = cupy.cuda.runtime
+    name, driver = runtime.getDeviceProperties(0)["name"].decode(), runtime.driverGetVersion()
+    print(f"{name}, driver {driver}, CuPy {cupy.__version__}, Numba {numba.__version__}")
+    is_right = bool((adjoin.grad(lambda x: cupy.sum(cupy.sin(x)))(cupy.zeros(1000)).get() == 1).all())
+    print("the gradient of a sum of sines is", "right" if is_right else "WRONG")
+    sys.exit(not is_right)
+
+
+def pytest_runtest_logreport(report):
+    """This module is pytest's plugin too, so that a stage which is cut short has told why its tests failed."""
+    if report.failed:
+        print(f"\n{report.longreprtext}\n", flush=True)
 
 
 def missing():
@@ -68,7 +80,8 @@ def stages(scale):
     folder, workers = ROOT / "tests" / "cuda", min(len(os.sched_getaffinity(0)), 12)
     first = [folder / f"test_{name}.py" for name in TESTS]
     files = [*first, *sorted(set(folder.glob("test_*.py")) - set(first))]
-    pytest = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", "-n", str(workers), *files]
+    flags = f"-v --tb=short --no-summary -p gpu_report -p no:cacheprovider --numprocesses {workers}"
+    pytest = [sys.executable, "-m", "pytest", *flags.split(), *files]
     benchmark = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--scale", str(scale)]
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
 
@@ -78,7 +91,7 @@ def stages(scale):
         return sanitizer and ["env", "ADJOIN_TEST_NO_POOL=1", sanitizer, *options, *pytest]
 
     return [
-        Stage("first-gradient", 3, [sys.executable, "-c", PROBE]),
+        Stage("first-gradient", 3, [sys.executable, Path(__file__).resolve(), "--first-gradient"]),
         Stage("tests", 14, pytest),
         Stage("memcheck", 10, sanitized("memcheck")),
         Stage("gradients", 15, [*benchmark, "--only", "arrays"]),
@@ -108,7 +121,7 @@ def digest(text):
     """The lines of a log that go into the summary."""
     outcomes = re.findall(r"^\[gw\d+\] \[ *\d+%\] ([A-Z]+) (.*)", text, re.MULTILINE)
     if not outcomes:
-        return text.splitlines()[-25:]
+        return re.findall(r"^(?:\||WRONG|FAILED|no peer|JAX|PyTorch).*", text, re.MULTILINE) or text.splitlines()[-5:]
     counts = collections.Counter(outcome.lower() for outcome, _ in outcomes)
     failures = [f"{outcome} {test}" for outcome, test in outcomes if outcome in ("FAILED", "ERROR")]
     findings = collections.Counter(
@@ -123,12 +136,16 @@ def main():
     parser.add_argument("--wheels", type=Path, default=Path("build/wheels"))
     parser.add_argument("--seconds", type=float, default=570, help="for everything")
     parser.add_argument("--scale", type=float, default=0.25, help="of the benchmark; 1 suits 80 GB")
+    parser.add_argument("--first-gradient", action="store_true", help="do only the first stage, in this process")
     options = parser.parse_args()
+    if options.first_gradient:
+        first_gradient()
     end, plan, is_clean = time.monotonic() + options.seconds, stages(options.scale), True
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as site, (options.out / "summary.txt").open("w") as summary:
         provide(options.wheels, site)
         Path(site, "adjoin").symlink_to(ROOT)
+        Path(site, "gpu_report.py").symlink_to(Path(__file__).resolve())
         path = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "NUMBA_ENABLE_CUDASIM": "0"}
         for position, (name, share, command) in enumerate(plan):
