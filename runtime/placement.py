@@ -72,4 +72,7 @@ def assign(target: Any, value: Any, add: bool = False) -> None:
         target, value = _transfer().resident(target), _transfer().resident(value) if is_array(value) else value
     else:
         value = on_host(value)
-    target[...] = value + target if add else value
+    if add and is_cupy_array(value) and value.dtype == target.dtype:
+        target += value  # with no third array
+    else:
+        target[...] = value + target if add else value

@@ -169,7 +169,8 @@ class Arguments:
         )
         if leaf.written is not None and mode not in BLOCKS:
             options.append("copy=True")
-        elif mode == "vjp":
+        elif mode == "vjp" and not (self.module.device and self.request.in_place and not self.interface.dynamic):
+            # `autodiff` calls the pullback at once, and on a device a copy takes as long as a kernel.
             options.append(f"copy={self.call('may_change', source)}")
         return self.call(
             "array",

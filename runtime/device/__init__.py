@@ -8,7 +8,6 @@ from adjoin.runtime.device.toolkit import SIMULATED, cuda
 
 # isort: split
 from adjoin.runtime import interpreted, jacobians, progress, schedules, singular, sweeps
-from adjoin.runtime.codegen.arrays import reshape
 from adjoin.runtime.device import entry
 from adjoin.runtime.device.atomics import add_complex
 from adjoin.runtime.device.fourier import fft, ifft, irfft, rfft
@@ -17,7 +16,7 @@ from adjoin.runtime.device.kernels import blocks_for, grid, kernel, launch
 from adjoin.runtime.device.linalg import geev, geqrf, gesdd, getrf, getrs, matmul, potrf, syevd, trsm
 from adjoin.runtime.device.logs import apply_extremes, apply_in_order
 from adjoin.runtime.device.maths import *  # noqa: F403
-from adjoin.runtime.device.memory import clear, copy_to, empty, nothing, reserve, reserve_zeros, view, zeros
+from adjoin.runtime.device.memory import clear, copy_to, empty, nothing, reserve, reserve_zeros, reshape, view, zeros
 from adjoin.runtime.device.reductions import block_add, block_and, block_max, block_min, block_mul, block_or, total
 from adjoin.runtime.device.scans import linear_scan, scan
 from adjoin.runtime.device.transfer import cell, fetch, to_device, to_host

@@ -42,8 +42,18 @@ def copy_to(source: Any, target: Any) -> None:
 
 
 def _assign(target: Any, source: Any) -> None:
-    """With a kernel of CuPy's, which a recording does not see."""
     target[...] = source
+    _note_unseen_work()
+
+
+def reshape(base: Any, shape: Shape) -> Any:
+    if type(base) is not np.ndarray and not base._c_contiguous:  # CuPy may make a copy
+        _note_unseen_work()
+    return base.reshape(shape)
+
+
+def _note_unseen_work() -> None:
+    """Of a kernel of CuPy's, which a recording does not see."""
     if (recording := thread.recording) is not None:
         recording.give_up()
 

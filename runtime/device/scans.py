@@ -7,10 +7,9 @@ its chunk again, from the result of all before it.
 import math
 from typing import Any
 
-from adjoin.runtime.codegen.arrays import reshape
 from adjoin.runtime.device.kernels import grid, kernel, launch
 from adjoin.runtime.device.maths import chain
-from adjoin.runtime.device.memory import empty
+from adjoin.runtime.device.memory import empty, reshape
 from adjoin.runtime.device.reductions import COMBINE, Combine
 from adjoin.runtime.device.toolkit import cuda
 

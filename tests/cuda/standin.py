@@ -1,7 +1,10 @@
 """A strict stand-in for CuPy, over NumPy's memory.
 
-It has only the names listed here. As CuPy does, it refuses to mix with host arrays or to become one unasked, and gives
-arrays with no axes for scalars. It also counts the calls that would make the host wait, and fills `empty` with junk.
+It gives the tests their numbers; `tests/idle_gpu` checks the host's code on real CuPy.
+
+It has only the names that the tests use. As CuPy does, it refuses to mix with host arrays or to become one unasked, and
+gives arrays with no axes for scalars. It also counts the calls that would make the host wait, and fills `empty` with
+junk.
 """
 
 import contextlib
@@ -24,22 +27,18 @@ DEVICE.cublas_handle = DEVICE.cusolver_handle = 0
 STREAM = types.SimpleNamespace(ptr=0, is_capturing=lambda: False)
 MODULES = {}
 
-UFUNCS = """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil conj conjugate copysign cos
-    cosh divide equal exp exp2 expm1 floor floor_divide fmax fmin fmod greater greater_equal hypot isfinite isinf isnan
-    less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or matmul maximum minimum mod
-    multiply negative not_equal power reciprocal remainder rint sign sin sinh sqrt square subtract tan tanh true_divide
-    trunc"""
-FUNCTIONS = """all allclose amax amin any arange argmax argmin argsort ascontiguousarray asfortranarray broadcast_to
-    clip concatenate convolve copy cross cumprod cumsum diag diagonal diff dot einsum expand_dims eye flip full
-    full_like hstack imag inner kron linspace max mean meshgrid min moveaxis ndim ones ones_like outer pad prod ravel
-    real repeat reshape roll shape size sort squeeze stack std sum swapaxes take tensordot tile trace transpose tril
-    triu var vdot vstack where zeros zeros_like"""
-METHODS = """all any argmax argmin argsort astype clip conj copy cumprod cumsum diagonal dot fill flatten max mean min
-    prod ravel repeat reshape squeeze std sum swapaxes take trace transpose var view"""
+UFUNCS = """abs absolute add arcsin arcsinh arctan2 arctanh ceil conj copysign cos cosh divide exp expm1 floor fmax fmin
+    fmod hypot isfinite isinf isnan log log1p matmul maximum minimum multiply power rint sign sin sinh sqrt square
+    subtract tan tanh"""
+FUNCTIONS = """all any arange argmax argmin argsort asfortranarray broadcast_to concatenate copy cumprod cumsum diag
+    diagonal diff dot eye full imag linspace max mean min ndim ones ones_like prod ravel real repeat reshape shape size
+    sort stack sum swapaxes take tile trace tril triu vdot vstack where zeros zeros_like"""
+METHODS = """all any argmax argmin argsort astype conj copy cumprod cumsum diagonal dot fill flatten max mean min prod
+    ravel repeat reshape sum swapaxes take trace view"""
 SHARED = "bool_ complex64 complex128 dtype e float32 float64 inf int32 int64 nan newaxis pi"
-LINALG = "cholesky det eigh eigvalsh inv norm pinv qr slogdet solve svd"
-FFT = "fft fft2 fftn ifft ifft2 ifftn irfft rfft"
-SPECIAL = "digamma erf erfc expit gamma gammaln logit logsumexp softmax"
+LINALG = "cholesky det eigh eigvalsh norm qr solve svd"
+FFT = "fft ifft irfft rfft"
+SPECIAL = "erf erfc gamma gammaln logsumexp"
 
 
 def synchronising(function):

@@ -61,6 +61,14 @@ def test_a_graph_still_checks_its_indices(cp, replays):
     assert replays == [True, False]
 
 
+def test_a_number_in_an_array_may_change(cp, replays):
+    f, x = differentiate(relax), normal(3)
+    for rate in (0.5, 0.25, 2.0):
+        found = f.grad(cp.asarray(x), cp.asarray(x * x), cp.asarray(rate), 2)
+    assert_allclose(found.get(), differentiate(relax, backend="python").grad(x, x * x, rate, 2))
+    assert replays == [True]
+
+
 def test_a_sweep_that_needs_much_memory_gets_no_graph(cp, replays, monkeypatch):
     monkeypatch.setattr(machine.current(), "memory", 2048 * graphs.SHARE)
     f, x = differentiate(relax), normal(3)
