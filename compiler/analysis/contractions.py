@@ -5,22 +5,40 @@ A slice's elements count from its start, so that `a[k, i:]` is read at `[k, i + 
 a box, of which one inequality between two of them may cut off a triangle.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.dependence import is_initial, only_adds
 from adjoin.compiler.analysis.reductions import Users
 from adjoin.compiler.ir.affine import Affine, affine, comparison, differ
-from adjoin.compiler.ir.nodes import Access, If, Load, Loop, Op, Scalar, Store, Value, applied
+from adjoin.compiler.ir.nodes import Access, If, Load, Loop, Op, Scalar, Store, Value
 from adjoin.compiler.ir.types import INT
 
-FEWEST_TRIPS = 16  # of a loop whose length is a constant
+FEWEST_TRIPS = 16  # of a loop whose length is a constant, or of any if its nest is in another loop
+DEEPEST = 10  # of the expression for a term
 
 
-@dataclass(frozen=True)
+@dataclass
+class Read:
+    """A load, with indices that are forms of the nest's."""
+
+    load: Load
+    indices: list[Affine]
+
+
+@dataclass
+class Applied:
+    op: Scalar
+    args: list["Expression"]
+
+
+Expression = Read | Applied | Value  # the last is from outside the nest
+
+
+@dataclass(eq=False)
 class Factor:
-    value: Value
+    expression: Expression
     divides: bool = False
 
 
@@ -30,8 +48,8 @@ class Side:
 
     own: list[Value]
     factors: list[Factor]
-    loads: list[Load]
-    main: Load
+    reads: list[Read]
+    main: Read
 
 
 @dataclass
@@ -53,10 +71,9 @@ class Nest:
     def moving(self, form: Affine) -> list[Value]:
         return [atom for atom in form.atoms if self.loops[0].body.defines(atom)]
 
-    def coordinates(self, accesses: Iterable[Access]) -> list[Value]:
-        """Those that the accesses move with, in the order of their axes."""
-        forms = (self.in_coordinates(affine(index)) for op in accesses for index in op.indices)
-        return list(dict.fromkeys(atom for form in forms for atom in self.moving(form)))
+    def coordinates(self, indices: Iterable[Affine]) -> list[Value]:
+        """Those that some indices move with, in their order."""
+        return list(dict.fromkeys(atom for form in indices for atom in self.moving(self.in_coordinates(form))))
 
 
 @dataclass
@@ -71,28 +88,35 @@ class Contraction:
     triangle: Affine | None
 
 
-def contractions(op: Op, memory: Memory, users: Users) -> list[Contraction]:
+def contractions(op: Op, memory: Memory, users: Users, typical: Callable[[Value], float]) -> list[Contraction]:
     """All that a store or an addition to a loop's total adds, if that is made of products only.
 
-    Their factors may be read before the outermost loop, and their sums added once the summed loop is over.
+    Their factors may be read before the nest, and their sums added once the summed loop is over. A nest in another
+    loop may be run often on tiny matrices, so it is taken only if the `typical` values of its bounds are far apart.
     """
     owners = [block.owner for block in op.block.outward() if block.owner is not None][::-1]
-    nested = owners[next((k for k, owner in enumerate(owners) if owner.repeats), len(owners)) :]
-    loops = [loop for loop in nested if isinstance(loop, Loop) and _is_plain(loop)]
-    if len(loops) < max(len(nested), 3) or (added := _added(op, users)) is None:
+    is_serial = all(isinstance(owner, If) or isinstance(owner, Loop) and owner.role is None for owner in owners)
+    if not is_serial or (added := _added(op, users)) is None or added[0].type.dtype.kind != "f":
         return []
-    if added[0].type.dtype.kind != "f" or not _stores_as_many(loops):
+    for depth in range(len(owners) - 2):
+        loops = [loop for loop in owners[depth:] if isinstance(loop, Loop) and _is_plain(loop)]
+        if len(loops) < len(owners) - depth or not _stores_as_many(loops):
+            continue
+        is_outermost = not any(owner.repeats for owner in owners[:depth])
+        if is_outermost or all(typical(loop.stop) - typical(loop.start) >= FEWEST_TRIPS for loop in loops):
+            if found := _in_nest(op, added, loops, memory):
+                return found
+    return []
+
+
+def _in_nest(op: Op, added: tuple[Value, bool], loops: list[Loop], memory: Memory) -> list[Contraction]:
+    if (expression := _expression(added[0], loops[0], loops[-1], {}, memory, DEEPEST)) is None:
         return []
-    terms = list(_terms(*added, loops[-1]))
-    loads = [_loads(term, loops) for term, _ in terms]
-    if None in loads:
+    reads = _reads(expression)
+    if (nest := _nest(loops, reads)) is None or not all(is_initial(read.load, loops[0], memory) for read in reads):
         return []
-    everything = [load for each in loads for load in each or ()]
-    if (nest := _nest(loops, everything)) is None or not all(is_initial(x, loops[0], memory) for x in everything):
-        return []
-    candidates = [x for x in loops if _can_wait(op, x, nest, memory)] if isinstance(op, Store) else loops[-1:]
-    for summed in candidates:
-        found = [_contraction(nest, summed, *term) for term in terms]
+    for summed in [x for x in loops if _can_wait(op, x, nest, memory)] if isinstance(op, Store) else loops[-1:]:
+        found = [_contraction(nest, summed, *term) for term in _terms(expression, added[1])]
         if all(found):
             return list(filter(None, found))
     return []
@@ -125,46 +149,67 @@ def _stores_as_many(loops: list[Loop]) -> bool:
     return any(sum(map(body.defines, op.indices)) >= len(loops) - 1 for op in stores)
 
 
-def _terms(value: Value, is_negative: bool, innermost: Loop) -> Iterator[tuple[Value, bool]]:
-    if value.block is innermost.body and (args := applied(value, "add", "sub")):
-        yield from _terms(args[0], is_negative, innermost)
-        yield from _terms(args[1], is_negative != bool(applied(value, "sub")), innermost)
-    elif args := applied(value, "neg"):
-        yield from _terms(args[0], not is_negative, innermost)
+def _expression(
+    value: Value, outermost: Loop, innermost: Loop, renamed: dict[Value, Affine], memory: Memory, depth: int
+) -> Expression | None:
+    """How a number in the innermost loop follows from loads, if nothing else that it needs changes in the nest."""
+    op = value.op
+    if not outermost.body.defines(value):
+        return value
+    if not depth or value.type is INT:
+        return None
+    if isinstance(op, If) and comparison(op.args[0]) == affine(innermost.stop) - affine(innermost.start) - 1:
+        hoisted = op.body.yields[op.results.index(value)]  # it is loaded only if the loop runs
+        return _expression(hoisted, outermost, innermost, renamed, memory, depth - 1)
+    if isinstance(op, Scalar):
+        args = [_expression(arg, outermost, innermost, renamed, memory, depth - 1) for arg in op.args]
+        return Applied(op, list(filter(None, args))) if all(args) else None
+    if not isinstance(op, Load):
+        return None
+    indices = [affine(index) for index in op.indices]
+    for index, form in renamed.items():
+        indices = [each.substitute(index, form) for each in indices]
+    if not outermost.body.defines(op.array):
+        return Read(op, indices)
+    if (store := _filler(op, memory)) is None or not isinstance(loop := store.block.owner, Loop):
+        return None
+    return _expression(store.value, outermost, loop, {loop.index: indices[0]}, memory, depth - 1)
+
+
+def _filler(load: Load, memory: Memory) -> Store | None:
+    """The only store to a temporary vector, such as a scaled row, if its loop has filled that before the load."""
+    array = load.array
+    match memory.writers.get(array) if array not in memory.escaping else None:
+        case [Store(add=False) as store] if store.array is array and isinstance(loop := store.block.owner, Loop):
+            is_filled = store.indices == [loop.index] and loop.spans(array.shape[0]) and loop.block is array.block
+            return store if is_filled and memory.end[loop] < memory.start[load] else None
+    return None
+
+
+def _reads(expression: Expression) -> list[Read]:
+    if isinstance(expression, Applied):
+        return [read for arg in expression.args for read in _reads(arg)]
+    return [expression] if isinstance(expression, Read) else []
+
+
+def _axes(expression: Expression, nest: Nest) -> set[Value]:
+    return set(nest.coordinates(index for read in _reads(expression) for index in read.indices))
+
+
+def _terms(whole: Expression, is_negative: bool) -> Iterator[tuple[Expression, bool]]:
+    if isinstance(whole, Applied) and whole.op.name in ("add", "sub", "neg"):
+        *first, last = whole.args
+        for arg in first:
+            yield from _terms(arg, is_negative)
+        yield from _terms(last, is_negative != (whole.op.name != "add"))
     else:
-        yield value, is_negative
+        yield whole, is_negative
 
 
-def unguarded(value: Value, innermost: Loop) -> Value:
-    """A load that was hoisted is made only if its loop runs. Inside the loop, it has been."""
-    if isinstance(op := value.op, If) and (slack := comparison(op.args[0])) is not None:
-        if slack == affine(innermost.stop) - affine(innermost.start) - 1:
-            return op.body.yields[op.results.index(value)]
-    return value
-
-
-def _loads(value: Value, loops: list[Loop]) -> list[Load] | None:
-    """The loads in the nest that a number is computed from, if nothing else that it needs changes there."""
-    found, pending, seen = list[Load](), [value], set[Value]()
-    for each in pending:
-        if each in seen or not loops[0].body.defines(each):
-            continue
-        seen.add(each)
-        if (inside := unguarded(each, loops[-1])) is not each:
-            pending.append(inside)
-        elif isinstance(each.op, Load):
-            found.append(each.op)
-        elif isinstance(each.op, Scalar) and each.type is not INT:
-            pending += each.op.args
-        else:
-            return None
-    return found
-
-
-def _nest(loops: list[Loop], loads: list[Load]) -> Nest | None:
+def _nest(loops: list[Loop], reads: list[Read]) -> Nest | None:
     """The coordinates in which each index of the loads is one of them plus a constant."""
     nest, indices = Nest(loops, {}), {loop.index for loop in loops}
-    for form in (affine(index) for load in loads for index in load.indices):
+    for form in (index for read in reads for index in read.indices):
         if moving := nest.moving(form):
             *outer, last = sorted(moving, key=lambda atom: atom.block.depth)
             shift = sum((affine(atom) * form.coefficient(atom) for atom in outer), Affine())
@@ -177,7 +222,7 @@ def _nest(loops: list[Loop], loads: list[Load]) -> Nest | None:
 
 def _can_wait(store: Store, loop: Loop, nest: Nest, memory: Memory) -> bool:
     """Whether each iteration adds to the same elements, and nothing looks at those before the loop is over."""
-    moving = nest.coordinates([store])
+    moving = nest.coordinates(map(affine, store.indices))
     if loop.index in moving or loop.body.defines(store.array) or not nest.shifts.keys() >= set(moving):
         return False
     fixed = [k for k, index in enumerate(store.indices) if not any(map(loop.body.defines, affine(index).atoms))]
@@ -192,20 +237,17 @@ def _can_wait(store: Store, loop: Loop, nest: Nest, memory: Memory) -> bool:
     return all(map(is_harmless, loop.body.walk()))
 
 
-def _contraction(nest: Nest, summed: Loop, term: Value, is_negative: bool) -> Contraction | None:
-    def loads(factor: Factor) -> list[Load]:
-        return _loads(factor.value, nest.loops) or []
-
+def _contraction(nest: Nest, summed: Loop, term: Expression, is_negative: bool) -> Contraction | None:
     def own(factor: Factor) -> set[Value]:
-        return set(nest.coordinates(loads(factor))) - {summed.index}
+        return _axes(factor.expression, nest) - {summed.index}
 
     kept = [loop.index for loop in nest.loops if loop is not summed]
     factors, pending = list[Factor](), [Factor(term)]
     for factor in pending:
         if len(own(factor)) < len(kept):
             factors.append(factor)
-        elif not factor.divides and (args := applied(factor.value, "mul", "div")):
-            pending += [Factor(args[0]), Factor(args[1], bool(applied(factor.value, "div")))]
+        elif isinstance(whole := factor.expression, Applied) and whole.op.name in ("mul", "div") and not factor.divides:
+            pending += [Factor(whole.args[0]), Factor(whole.args[1], whole.op.name == "div")]
         else:
             return None
     rows = max((own(factor) for factor in factors if kept[0] in own(factor)), key=len, default=set())
@@ -215,11 +257,11 @@ def _contraction(nest: Nest, summed: Loop, term: Value, is_negative: bool) -> Co
         return None
     sides = []
     for axes, members in (([x for x in kept if x in rows], left), ([x for x in kept if x not in rows], right)):
-        read = [load for factor in members for load in loads(factor)]
-        main = next((x for x in read if set(nest.coordinates([x])) == {*axes, summed.index}), None)
+        reads = [read for factor in members for read in _reads(factor.expression)]
+        main = next((read for read in reads if _axes(read, nest) == {*axes, summed.index}), None)
         if main is None or not axes:
             return None
-        sides.append(Side(axes, members, read, main))
+        sides.append(Side(axes, members, reads, main))
     domain = _domain(nest)
     return domain and Contraction(nest, summed, (sides[0], sides[1]), is_negative, *domain)
 

@@ -80,15 +80,16 @@ def is_final(load: Load, memory: Memory) -> bool:
 
 
 def is_initial(load: Load, nest: Loop, memory: Memory) -> bool:
-    """Whether the element is still as it was before an outermost loop."""
+    """Whether the element is still as it was before a loop around it."""
     writes = (op for op in nest.walk() if any(memory.may_alias(load.array, array) for array in written_arrays(op)))
     return not nest.body.defines(load.array) and all(
-        isinstance(op, Store) and op.array is load.array and _misses(op, load, memory, -1) for op in writes
+        isinstance(op, Store) and op.array is load.array and _misses(op, load, memory, nest) for op in writes
     )
 
 
-def _misses(store: Store, load: Load, memory: Memory, time: int = 1) -> bool:
-    """Whether no later run of the store writes the element that the load read. With a `time` of -1: no earlier run."""
+def _misses(store: Store, load: Load, memory: Memory, since: Loop | None = None) -> bool:
+    """Whether no later run of the store writes what the load read; or no earlier one `since` a loop began."""
+    time, depth = (-1, since.block.depth) if since else (1, load.array.block.depth)
     around, pairs = set(load.block.outward()), [(affine(x), affine(y)) for x, y in zip(store.indices, load.indices)]
 
     def is_apart(gap: Affine, step: int = 0) -> bool:
@@ -96,7 +97,7 @@ def _misses(store: Store, load: Load, memory: Memory, time: int = 1) -> bool:
         return step >= 0 and never_negative(gap + step - 1) or step <= 0 and never_negative(-gap - step - 1)
 
     for block in store.block.outward():
-        if block in around and block.depth > load.array.block.depth and (loop := block.owner) and loop.repeats:
+        if block in around and block.depth > depth and (loop := block.owner) and loop.repeats:
             if not isinstance(loop, Loop):
                 return False
             steady = ((x, y) for x, y in pairs if all(a is loop.index or not block.defines(a) for a in x.atoms))

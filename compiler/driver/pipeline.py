@@ -1,5 +1,6 @@
 """From a function and example arguments to the IR of the derivative that a request names."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,8 +21,9 @@ from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.nodes import Call, Function, Scalar, Spread, filler
 from adjoin.compiler.ir.subroutines import subroutines
 from adjoin.compiler.ir.types import FLOAT
+from adjoin.compiler.optimise.products import call_blas
 from adjoin.compiler.parallel.cpu_threads import has_prange, spread
-from adjoin.compiler.passes.order import BEFORE, DEAD, MARKERS, SUBROUTINES, THREADS, WHOLE
+from adjoin.compiler.passes.order import BEFORE, DEAD, MARKERS, PRODUCTS, SUBROUTINES, THREADS, WHOLE
 from adjoin.compiler.passes.stages import Blaming, Stages
 from adjoin.compiler.signature.interface import Interface, Slot, slots
 from adjoin.compiler.signature.request import SECOND, Request
@@ -82,7 +84,10 @@ def derive(request: Request, arguments: Mapping[str, Any], speculative: bool = T
     if not request.blame:
         order = (2 if mode in SECOND else request.order) + interface.inner_order
         function, derivative.watch = count_events(function, moved, outputs, kept, order, stages.versions)
-        function = stages.optimise(stages.checked("events", function), WHOLE)
+        function = stages.checked("events", function)
+        typical = Footprint(function, interface.leaves).number
+        products = replace(PRODUCTS, run=functools.partial(call_blas, typical=typical))
+        function = stages.optimise(function, [products if each is PRODUCTS else each for each in WHOLE])
         kept = [*kept, *derivative.watch.results] if derivative.watch else kept
     if request.blame:
         names = [leaf.origin.name if leaf.origin.captured else leaf.origin.path for leaf in interface.leaves]

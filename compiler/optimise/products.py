@@ -1,15 +1,16 @@
-"""Gives BLAS the matrix products that an outermost nest of loops computes by elements, rows or columns.
+"""Gives BLAS the matrix products that a nest of loops computes by elements, rows or columns.
 
 Assumes a function that has been through BEFORE, and runs before any transform: the derivatives of a product are then
 products too. Each is computed ahead of its nest, which reads it in place of the summed loop. An operand that is not a
 plain block of an array is copied, with zeros outside its triangle. Only the order of sums and of factors changes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.check_order import is_noticed
-from adjoin.compiler.analysis.contractions import Contraction, Nest, Side, contractions, unguarded
+from adjoin.compiler.analysis.contractions import Applied, Contraction, Expression, Nest, Read, Side, contractions
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Builder
 from adjoin.compiler.ir.flow import users
@@ -23,7 +24,6 @@ from adjoin.compiler.ir.nodes import (
     Description,
     Function,
     If,
-    Load,
     Loop,
     Op,
     Scalar,
@@ -42,12 +42,13 @@ Box = dict[Value, tuple[Affine, Affine]]
 Operands = Sequence[Value | None]
 
 
-def call_blas(function: Function) -> Function:
+def call_blas(function: Function, typical: Callable[[Value], float] = lambda value: math.nan) -> Function:
+    """`typical` gives an integer's value in the example, or NaN."""
     deep: list[Op] = [op for op in function.body.walk() if op.block.depth > 2 and isinstance(op, (Store, Scalar))]
     if not deep:
         return function
     memory, uses = Memory(function), users(function)
-    found = {op: terms for op in deep if (terms := contractions(op, memory, uses))}
+    found = {op: terms for op in deep if (terms := contractions(op, memory, uses, typical))}
     found = {op: terms for op, terms in found.items() if _can_check_first(terms[0].nest.loops[0], memory)}
     if not found:
         return function
@@ -63,17 +64,17 @@ def _can_check_first(nest: Loop, memory: Memory) -> bool:
         return False
     if checks and any(is_noticed(op, memory) for op in ops):
         return False
-    return all(map(_follows_from_indices, checks))
+    return all(_follows_from_indices(check, nest) for check in checks)
 
 
-def _follows_from_indices(check: Check) -> bool:
-    owners = [block.owner for block in check.block.outward() if block.owner is not None]
+def _follows_from_indices(check: Check, nest: Loop) -> bool:
+    owners = [block.owner for block in check.block.outward() if block.depth > nest.block.depth]
     loops = [op for op in owners if isinstance(op, Loop) and not op.exits]
-    if owners[: len(loops)] != loops or len(loops) > 2:
+    if owners != loops or len(loops) > 2:
         return False
     pending = [*check.args, *(bound for loop in loops for bound in loop.args[:2])]
     for value in pending:
-        if loops[-1].body.defines(value) and all(value is not loop.index for loop in loops):
+        if nest.body.defines(value) and all(value is not loop.index for loop in loops):
             if value.op is None or not value.op.pure or value.type.is_array:
                 return False
             pending += value.op.args
@@ -155,12 +156,12 @@ class _Products(Rewriter):
                 box[outer] = self._narrowed(outer, box, term.triangle, {inner: farthest})
         lowest, highest = {x: start for x, (start, _) in box.items()}, {x: stop - 1 for x, (_, stop) in box.items()}
 
-        def is_in_range(load: Load) -> bool:
-            forms = [term.nest.in_coordinates(affine(index)) for index in load.indices]
-            rooms = [affine(n) - 1 - self._at(x, highest) for x, n in zip(forms, self[load.array].shape)]
+        def is_in_range(read: Read) -> bool:
+            forms = [term.nest.in_coordinates(index) for index in read.indices]
+            rooms = [affine(n) - 1 - self._at(x, highest) for x, n in zip(forms, self[read.load.array].shape)]
             return all(map(b.proves, [*rooms, *(self._at(x, lowest) for x in forms)]))
 
-        if not all(is_in_range(load) for side in term.sides for load in side.loads):
+        if not all(is_in_range(read) for side in term.sides for read in side.reads):
             runs = b.all_of(b.at_least_zero(highest[x] - lowest[x]) for x in box if x is not k)
             box[k] = lowest[k], lowest[k] + affine(b.apply("select", runs, b.count(*box[k]), ZERO))
         return box
@@ -185,10 +186,10 @@ class _Products(Rewriter):
         triangle = term.triangle if term.triangle and set(term.nest.moving(term.triangle)) <= set(axes) else None
         if not triangle and (view := self._block(term.nest, side, axes, box)):
             return view
-        is_turned = term.nest.coordinates([side.main])[0] is k  # the copy keeps the order of memory
+        is_turned = term.nest.coordinates(side.main.indices)[0] is k  # the copy keeps the order of memory
         axes = [k, *side.own] if is_turned else axes
-        copy = b.alloc([b.count(*box[x]) for x in axes], side.main.result.type.dtype, zeroed=bool(triangle))
-        copy.name = Description(f"{side.main.array.name or 'operand'}_factor")
+        copy = b.alloc([b.count(*box[x]) for x in axes], side.main.load.result.type.dtype, zeroed=bool(triangle))
+        copy.name = Description(f"{side.main.load.array.name or 'operand'}_factor")
 
         def limits(x: Value, point: Point) -> tuple[Affine, Affine]:
             return self._narrowed(x, box, triangle, point) if triangle and point else box[x]
@@ -196,7 +197,8 @@ class _Products(Rewriter):
         def fill(point: Point) -> None:
             value: Value = constant(1, copy.type.element)
             for factor in side.factors:
-                value = b.apply("div" if factor.divides else "mul", value, self._value(factor.value, term.nest, point))
+                found = self._value(factor.expression, term.nest, point)
+                value = b.apply("div" if factor.divides else "mul", value, found)
             b.store(copy, [point[x] - box[x][0] for x in axes], value)
 
         self._over(axes, limits, {}, fill, {x: box[x][0] for x in axes})
@@ -205,26 +207,23 @@ class _Products(Rewriter):
 
     def _block(self, nest: Nest, side: Side, axes: list[Value], box: Box) -> Value | None:
         """The operand as a view, if it is a block of a matrix that BLAS can read where it is."""
-        load = side.main
-        forms = [nest.in_coordinates(affine(index)) for index in load.indices]
+        load, forms = side.main.load, [nest.in_coordinates(index) for index in side.main.indices]
         moves = [[form.coefficient(x) for form in forms] for x in axes]
-        is_plain = [unguarded(factor.value, nest.loops[-1]) for factor in side.factors] == [load.result]
-        if not is_plain or side.factors[0].divides or not load.array.type.contiguous or len(axes) > 2:
+        is_plain = [(factor.expression, factor.divides) for factor in side.factors] == [(side.main, False)]
+        if not is_plain or not load.array.type.contiguous or len(axes) > 2:
             return None
         if any(sum(move) != 1 for move in moves) or not any(move[-1] for move in moves):
             return None
         origin = [self._at(form, {x: box[x][0] for x in axes}) for form in forms]
         return self.b.view(self[load.array], origin, [self.b.count(*box[x]) for x in axes], moves)
 
-    def _value(self, value: Value, nest: Nest, point: Point) -> Value:
-        op = value.op
-        if op is None or not nest.loops[0].body.defines(value):
-            return self[value]
-        if isinstance(op, If):
-            return self._value(unguarded(value, nest.loops[-1]), nest, point)
-        if isinstance(op, Load):
-            return self.b.load(self[op.array], [self._at(nest.in_coordinates(affine(x)), point) for x in op.indices])
-        return self.copy(op, [self._value(arg, nest, point) for arg in op.args])[0]
+    def _value(self, expression: Expression, nest: Nest, point: Point) -> Value:
+        if isinstance(expression, Read):
+            indices = [self._at(nest.in_coordinates(index), point) for index in expression.indices]
+            return self.b.load(self[expression.load.array], indices)
+        if isinstance(expression, Applied):
+            return self.copy(expression.op, [self._value(arg, nest, point) for arg in expression.args])[0]
+        return self[expression]
 
     def _over(
         self,

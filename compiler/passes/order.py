@@ -9,6 +9,7 @@ from adjoin.compiler.ir.naming import describe
 from adjoin.compiler.ir.nodes import Function
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.optimise.buffers import reuse_buffers
+from adjoin.compiler.optimise.columns import store_by_columns
 from adjoin.compiler.optimise.dead import remove_dead
 from adjoin.compiler.optimise.fuse import fuse, lower_maps
 from adjoin.compiler.optimise.half_powers import take_roots
@@ -84,6 +85,7 @@ ROW_TILES = Pass("row_tiles", tile_rows, device=False, copies=True)
 SAME_MATRIX = Pass("same_matrix", merge_passes, device=False, copies=True)
 ROW_BLOCKS = Pass("row_blocks", block_rows, device=False, bounded=False, copies=True)
 RESHAPES = Pass("reshapes", allocate_reshaped, device=False, copies=True)
+COLUMNS = Pass("columns", store_by_columns, device=False, bounded=False, copies=True)
 ALLOCATIONS = Pass("allocations", hoist_allocations, device=False, copies=True)
 PARALLELISE = Pass("parallelise", parallelise, required=True, device=True)
 SCATTER_TO_GATHER = Pass("scatter_to_gather", scatter_to_gather, required=True, device=True)
@@ -120,7 +122,7 @@ AFTER_ON_DEVICE = PARALLELISE, SCATTER_TO_GATHER, DEAD, SCALARISE, DEAD, HOIST, 
 LAST = (
     *(HALF_POWERS, FORWARD, SAME_MATRIX, THREADS, PEEL, DEAD, ROW_BLOCKS),
     *(JAM, GATHER, SIEVE, WAVEFRONT, DEAD, ROW_TILES, DEAD),
-    *(ZEROS, ALLOCATIONS, DEAD, PARALLELISE),
+    *(COLUMNS, ZEROS, ALLOCATIONS, DEAD, PARALLELISE),
 )
 LAST_ON_DEVICE = SCANS, DEAD, PARALLELISE, ROWS
 

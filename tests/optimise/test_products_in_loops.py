@@ -168,3 +168,35 @@ def test_a_stack_times_a_matrix_needs_no_zeros_and_no_copy(backend):
     source = differentiate(changed, (0, 1), backend=backend).source("grad", a, basis)
     assert "zeros(" not in source and "copy_to(" not in source
     check(changed, a, basis, backend=backend, slow=True)
+
+
+def test_a_nest_in_another_loop_goes_to_blas_only_if_it_is_large():
+    def scatter_matrices(groups):
+        total = 0.0
+        for group in groups:
+            scatter = np.zeros((group.shape[1], group.shape[1]))
+            for point in group:
+                offset = point - group[0]
+                scatter += np.outer(offset, offset)
+            total += np.sum(np.cos(scatter))
+        return total
+
+    large, small = RNG.normal(size=(2, 17, 16)) / 4, RNG.normal(size=(2, 17, 5))
+    assert "matmul(" in differentiate(scatter_matrices).source("grad", large)
+    assert "matmul(" not in differentiate(scatter_matrices).source("grad", small)
+    check(scatter_matrices, large, higher=False)
+
+
+def test_a_matrix_that_is_used_by_columns_is_stored_so():
+    def orthogonalised(a):
+        a = a.copy()
+        for k in range(a.shape[1]):
+            for j in range(k + 1, a.shape[1]):
+                a[:, j] -= a[:, k] * (a[:, k] @ a[:, j])
+        return np.sum(np.sin(a))
+
+    a = RNG.normal(size=(5, 3)) / 2
+    f = differentiate(orthogonalised)
+    assert "d_a_T[j, i] += " in f.source("grad", a)
+    assert f.grad(a).flags.c_contiguous
+    check(orthogonalised, a, higher=False)

@@ -131,3 +131,25 @@ def test_four_rows_share_the_loads_of_a_vector():
     inner = [op for op in blocked.body.walk() if isinstance(op, Loop) and op.block.depth]
     loads = [[op.array.name for op in loop.body.ops if isinstance(op, Load)] for loop in inner]
     assert loads == [[*"aaaax"], [*"ax"], [*"aaaa"], ["a"]]
+
+
+def test_a_matrix_is_turned_for_loops_along_its_columns():
+    nest = """
+        (%m: int64, %n: int64):
+          %q: float64[2] = alloc[zeroed](SHAPE)
+          loop(0, %m)
+            (%step: int64):
+              loop(0, %n)
+                (%j: int64):
+                  loop(0, %m)
+                    (%i: int64):
+                      store[add](%q, INDEX, 1.0)
+                      yield
+                  yield
+              yield
+          %corner: float64 = load(%q, 0, 0)
+          yield %corner
+    """
+    by_rows = nest.replace("SHAPE", "%n, %m").replace("INDEX", "%j, %i")
+    for before in (nest.replace("SHAPE", "%m, %n").replace("INDEX", "%i, %j"), by_rows):
+        assert_becomes(lambda function: PASSES["dead"].run(PASSES["columns"].run(function)), before, by_rows)
