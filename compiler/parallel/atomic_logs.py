@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from adjoin.compiler.ir.affine import differ
 from adjoin.compiler.ir.builder import Builder
-from adjoin.compiler.ir.cooperation import Atomic
+from adjoin.compiler.ir.cooperation import Atomic, Warp
 from adjoin.compiler.ir.nodes import (
     ONE,
     ZERO,
@@ -120,6 +120,11 @@ def _may_meet(code: ThreadCode, site: Atomic, other: Access | Atomic) -> bool:
     return not any(differ([x], [y]) for x, y in pairs if not (code.body.defines(x) or code.body.defines(y)))
 
 
+def _orders_memory(op: Op) -> bool:
+    """Shuffles and votes do not."""
+    return op.name == "sync" if isinstance(op, Warp) else isinstance(op, Barrier)
+
+
 class _Slice:
     """What a rehearsal runs: the code up to the last of its `sites`, but for what needs a `fetched` result."""
 
@@ -161,7 +166,7 @@ class _Slice:
 
     def is_possible(self) -> bool:
         code = self.code
-        if not self.skipped.isdisjoint(self.sites) or any(isinstance(op, Barrier) for op in self.skipped):
+        if not self.skipped.isdisjoint(self.sites) or any(map(_orders_memory, self.skipped)):
             return False
         if any(code.body.defines(array) and code.is_global(array) for array in self.written):
             return False

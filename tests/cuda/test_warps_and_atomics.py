@@ -134,15 +134,28 @@ test_warps_in_both_modes = slow(launches(*WARPS, modes=(Forward, Reverse)))
 test_warps_as_loops = launches(WARPS[0], WARPS[4], backend="python")
 
 
+@slow
+def test_a_block_whose_size_is_computed():
+    def f(x):
+        out = cuda.device_array_like(x)
+        short_warps[1, x.size](cuda.to_device(x), out)
+        return out.copy_to_host()[-1]
+
+    derivative = differentiate(f)
+    np.testing.assert_array_equal(derivative.grad(np.arange(3.0)), [2, 0, 0])
+    np.testing.assert_array_equal(derivative.grad(np.arange(4.0)), [0, 3, 0, 1])
+
+
 @cuda.jit
 def reads_no_lane(x, out):
     out[cuda.laneid] = cuda.shfl_down_sync(FULL, x[cuda.laneid], 1)
 
 
 def test_what_cuda_leaves_undefined_is_nan():
-    out, d_out = np.zeros(3), np.zeros(3)
-    autodiff(Forward, reads_no_lane[1, 3], Duplicated(np.arange(3.0), np.ones(3)), Duplicated(out, d_out))
-    np.testing.assert_array_equal([out, d_out], [[1, 2, np.nan], [1, 1, np.nan]])
+    for lanes, want in (2, [[1, np.nan, 0], [1, np.nan, 0]]), (3, [[1, 2, np.nan], [1, 1, np.nan]]):
+        out, d_out = np.zeros(3), np.zeros(3)
+        autodiff(Forward, reads_no_lane[1, lanes], Duplicated(np.arange(3.0), np.ones(3)), Duplicated(out, d_out))
+        np.testing.assert_array_equal([out, d_out], want)
 
 
 # Atomics
@@ -195,6 +208,16 @@ def compact_by_block(x, count, out):
 
 
 @cuda.jit
+def compact_by_warp(x, count, out):
+    if x[cuda.grid(1)] > 0:
+        active, base = cuda.activemask(), 0
+        rank = cuda.popc(active & cuda.lanemask_lt())
+        if rank == 0:
+            base = cuda.atomic.add(count, 0, cuda.popc(active))
+        out[cuda.shfl_sync(active, base, cuda.ffs(active) - 1) + rank] = x[cuda.grid(1)] ** 2
+
+
+@cuda.jit
 def cell_lists(x, heads, out):
     i = cuda.grid(1)
     previous = cuda.atomic.exch(heads, int(x[i] > 0), i)
@@ -224,6 +247,7 @@ RESULTS = [
     (running_totals, (2, 2), normal(4), normal(2, seed=1), normal(4)),
     (compact, (2, 2), normal(9), np.zeros(1, np.int32), normal(3)),
     (compact_by_block, (2, 3), normal(6), np.full(1, 6), normal(6, seed=1)),
+    (compact_by_warp, (2, 3), normal(6), np.zeros(1, np.int32), normal(6, seed=1)),
     (work_queue, (2, 2), normal(3), np.zeros(1, np.int64), normal(3)),
 ]
 in_order = pytest.mark.skipif(not SIMULATED, reason="a GPU runs the plain kernel's threads in an order of its own")

@@ -41,8 +41,8 @@ from adjoin.compiler.frontend.state.values import (
 )
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.contents import origin
-from adjoin.compiler.ir.cooperation import MOST_THREADS, WARP_SIZE
-from adjoin.compiler.ir.nodes import ONE, ZERO, Barrier, Call, Check, Recursion, Value, constant
+from adjoin.compiler.ir.cooperation import MOST_THREADS, WARP_SIZE, Warp
+from adjoin.compiler.ir.nodes import ONE, ZERO, Barrier, Call, Check, Const, Recursion, Value, constant
 from adjoin.compiler.ir.types import INT
 from adjoin.compiler.library.base import core
 from adjoin.compiler.parallel.launches import launch
@@ -132,7 +132,19 @@ def _launch(t: Tracer, function: Any, grid: Any, block: Any, shared: Any, /, *ar
         check.block.ops.remove(check)
     t.state = state
     t.move_to(site)
-    launch(b, ThreadCode(body, grid, size), t.settings.stages.device)
+    code = ThreadCode(body, grid, size)
+    if code.has(Warp) and (fixed := _fixed_block(t, size)) is not None:
+        return _launch(t, function, tuple(number(x, True) for x in grid), fixed, shared, *args)
+    launch(b, code, t.settings.stages.device)
+
+
+def _fixed_block(t: Tracer, size: list[Value]) -> tuple[int, ...] | None:
+    """If it is given by arguments. Code for a known size can tell which warps are whole, and is far shorter."""
+    given = [extent for extent in size if not isinstance(extent, Const)]
+    if not given or not all(extent in t.inputs.leaves for extent in given):
+        return None
+    fixed = tuple(map(t.extents.fix, size))
+    return None if None in fixed else fixed
 
 
 def _forall(t: Tracer, function: Any, ntasks: Any, tpb: Any = 0, stream: Any = 0, sharedmem: Any = 0) -> Any:
