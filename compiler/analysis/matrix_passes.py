@@ -6,6 +6,7 @@ from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.nodes import Access, If, Linear, Loop, Op, Scalar, Value
 from adjoin.compiler.ir.primitives import COSTLY, PRIMITIVES
 
+ELEMENTARY = "exp", "log", "tanh", "sech2", "sin", "cos", "expit"  # `runtime/maths/elementary.py` has vector versions
 MOST_OPS = 80  # with more, arithmetic sets the pace and not memory
 
 
@@ -22,6 +23,20 @@ def is_plain(op: Op) -> bool:
 def is_cheap(loop: Loop) -> bool:
     """Whether a loop has nothing but quick arithmetic, with no branch."""
     return not any(op.blocks or isinstance(op, Scalar) and PRIMITIVES[op.name].cost >= COSTLY for op in loop.body.ops)
+
+
+def is_elementwise(loop: Loop) -> bool:
+    """Whether a loop works on the elements at its index alone, with what vector instructions can do."""
+
+    def fits(op: Op) -> bool:
+        if isinstance(op, Access):
+            return op.indices[-1:] == [loop.index] and not any(map(loop.body.defines, op.indices[:-1]))
+        if isinstance(op, Scalar):
+            is_real = not any(x.type.is_complex for x in (op.result, *op.args))
+            return is_real and (PRIMITIVES[op.name].cost < COSTLY or op.name in ELEMENTARY)
+        return isinstance(op, Linear)
+
+    return all(map(fits, loop.body.ops)) and is_plain(loop)
 
 
 def along_rows(op: Op) -> list[Loop]:

@@ -2,7 +2,8 @@
 
 Assumes a derivative that no transform will see again, whose loops run forward where they can. First an outer product
 that is written to a matrix waits for the next pass over that matrix. Then loops over the same rows are merged where no
-row needs another's results, and so are the loops along a row. Only the order of additions to memory changes.
+row needs another's results. So are the loops along a row, and passes over the same vector. Only the order of additions
+to memory changes.
 """
 
 import itertools
@@ -12,8 +13,18 @@ from dataclasses import dataclass, field
 from adjoin.compiler.analysis.alias import Buffers, Memory
 from adjoin.compiler.analysis.check_order import is_noticed
 from adjoin.compiler.analysis.dependence import only_adds
-from adjoin.compiler.analysis.matrix_passes import along_rows, has_vector, is_cheap, is_plain, matrices, moves_with
+from adjoin.compiler.analysis.matrix_passes import (
+    along_rows,
+    has_vector,
+    is_cheap,
+    is_elementwise,
+    is_plain,
+    matrices,
+    moves_with,
+)
+from adjoin.compiler.analysis.parallel_loops import only_reduces
 from adjoin.compiler.ir.affine import Affine, affine
+from adjoin.compiler.ir.flow import users
 from adjoin.compiler.ir.nodes import (
     Access,
     Alloc,
@@ -25,6 +36,7 @@ from adjoin.compiler.ir.nodes import (
     Load,
     Loop,
     Op,
+    Pullback,
     Rewind,
     Store,
     Value,
@@ -32,17 +44,29 @@ from adjoin.compiler.ir.nodes import (
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.optimise.dead import remove_dead
 
+MOST_MERGED = 120  # operations
 FARTHEST = 60  # operations between two loops that are merged
 
 
 def merge_passes(function: Function) -> Function:
     while (passes := _shared_passes(function)) and (delays := _delays(passes, Memory(function))):
         function = remove_dead(_Delay(delays).run(function))
-    if not passes or not (groups := _groups(passes, Memory(function))):
-        return function
-    function = remove_dead((merger := _Merge(groups)).run(function))
-    rows = {loop: matrices(outer, [loop]) for outer in merger.made for loop in along_rows(outer)}
-    return remove_dead(_Merge(_groups(rows, Memory(function))).run(function))
+    rows: dict[Loop, set[Value]] = {}
+    if passes and (groups := _groups(passes, Memory(function))):
+        function = remove_dead((merger := _Merge(groups)).run(function))
+        rows = {loop: matrices(outer, [loop]) for outer in merger.made for loop in along_rows(outer)}
+    innermost = rows | _vector_passes(function)
+    if len(innermost) > 1 and (groups := _groups(innermost, Memory(function))):
+        function = remove_dead(_Merge(groups).run(function))
+    return function
+
+
+def _vector_passes(function: Function) -> dict[Loop, set[Value]]:
+    """The outermost loops that vector instructions can run, with their arrays. They can run two merged, too."""
+    blocks = function.body, *(op.body for op in function.body.ops if isinstance(op, Pullback))
+    loops = [op for block in blocks for op in block.ops if isinstance(op, Loop) and is_elementwise(op)]
+    uses = users(function) if len(loops) > 1 else None
+    return {loop: {op.array for op in _accesses(loop)} for loop in loops if uses and only_reduces(loop, uses)}
 
 
 def _shared_passes(function: Function) -> dict[Loop, set[Value]]:
@@ -239,6 +263,8 @@ def _group(first: Loop, passes: dict[Loop, set[Value]], memory: Memory) -> _Grou
     def can_join(loop: Loop) -> bool:
         if not _has_same_range(first, loop) or follows(loop, waiting):
             return False
+        if sum(len(list(each.walk())) for each in (*loops, loop)) > MOST_MERGED:
+            return False
         if not {result for each in loops for result in each.results}.isdisjoint(loop.captures()):
             return False
         return all(
@@ -259,7 +285,7 @@ def _group(first: Loop, passes: dict[Loop, set[Value]], memory: Memory) -> _Grou
         elif follows(op, [*loops, *waiting]):
             if any(isinstance(each, Check) for each in op.walk()):
                 break  # it may guard the next loop
-            if isinstance(op, Loop) and is_plain(op) and is_cheap(op) and can_join(op):
+            if along_rows(first) and isinstance(op, Loop) and is_plain(op) and is_cheap(op) and can_join(op):
                 loops.append(op)
             else:
                 waiting.append(op)

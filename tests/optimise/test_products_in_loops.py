@@ -200,3 +200,14 @@ def test_a_matrix_that_is_used_by_columns_is_stored_so():
     assert "d_a_T[j, i] += " in f.source("grad", a)
     assert f.grad(a).flags.c_contiguous
     check(orthogonalised, a, higher=False)
+
+
+def test_passes_over_one_vector_are_merged_unless_one_needs_the_total_of_another():
+    def spread(x):
+        return (np.max(x) - np.min(x)) * np.sum(np.exp(x - np.mean(x)))
+
+    x = RNG.normal(size=7)
+    source = differentiate(spread).source("value_and_grad", x)
+    first_loop = source.split("    for ")[1]
+    assert "maximum(" in first_loop and "minimum(" in first_loop and " exp(" not in first_loop
+    check(spread, x, higher=False)
