@@ -7,7 +7,7 @@ from adjoin.compiler.ir.nodes import Block, Call, Function, Launch, Loop, Op
 
 GRAPHS = "graphs"  # for ADJOIN_DISABLE
 # The runtime's functions that only compute sizes, or whose work a recording sees.
-RECORDED = {"grid", "blocks_for", "total", "scan", "linear_scan", "cell", "clear", "copy_to", "fetch"}
+RECORDED = set("grid blocks_for total scan linear_scan apply_extremes apply_in_order cell clear copy_to fetch".split())
 
 
 def _on_host(block: Block) -> Iterator[Op]:

@@ -11,7 +11,7 @@ from launching import check_launch, races, slow  # noqa: F401
 from numba import cuda, float64, int32
 
 from adjoin import AdjoinError, Duplicated, Forward, Reverse, autodiff, differentiate
-from adjoin.runtime.device import SIMULATED
+from adjoin.runtime.device import SIMULATED, apply_in_order
 
 FULL = 0xFFFFFFFF
 
@@ -271,6 +271,20 @@ def test_slots_are_drawn_in_parallel_and_in_the_same_order_each_time(cp):
     assert count.get() == 4
     np.testing.assert_array_equal(pullback((cp.arange(1.0, 7.0), None)).get(), 4.5 * x * [1, 0, 2, 3, 0, 4])
     assert not re.search(r"launch\(\w+, 1, 1, .*\bout\b", kept.source("vjp", x))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, pytest.param(np.uint64, marks=slow)])
+def test_a_log_gives_what_its_entries_would_one_by_one(cp, dtype):
+    rng = np.random.default_rng(0)
+    keys, counts = rng.integers(0, 5, 37), np.arange(4, dtype=dtype).reshape(2, 2).T
+    operands = (rng.integers(-9, 9, 37) * (keys > 0)).astype(dtype)
+    results, after = cp.zeros(37, dtype), cp.zeros((2, 2), dtype)
+    apply_in_order("add", cp.asarray(keys), cp.asarray(operands), cp.asarray(counts.T).T, results, after)
+    want = counts.flatten()
+    for k in np.flatnonzero(keys):
+        assert results.get()[k] == want[keys[k] - 1]
+        np.add.at(want, keys[k] - 1, operands[k])
+    np.testing.assert_array_equal(after.get().ravel(), want)
 
 
 @cuda.jit
