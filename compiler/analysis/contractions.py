@@ -134,7 +134,7 @@ def _added(op: Op, users: Users) -> tuple[Value, bool] | None:
     if not isinstance(op, Scalar) or op.name not in ("add", "sub") or not isinstance(loop := op.block.owner, Loop):
         return None
     for _, total, following, _ in loop.carried():
-        if following is op.result and len(users[total]) == len(users[following]) == 1:
+        if following is op.result and len(users.get(total, ())) == len(users[following]) == 1:
             if op.args[0] is total:
                 return op.args[1], op.name == "sub"
             if op.args[1] is total and op.name == "add":
