@@ -7,7 +7,7 @@ from adjoin.compiler.ir.nodes import Access, If, Linear, Loop, Op, Scalar, Value
 from adjoin.compiler.ir.primitives import COSTLY, PRIMITIVES
 
 ELEMENTARY = "exp", "log", "tanh", "sech2", "sin", "cos", "expit"  # `runtime/maths/elementary.py` has vector versions
-MOST_OPS = 80  # with more, arithmetic sets the pace and not memory
+MOST_OPS = 400  # enough for a batch of directions
 
 
 def is_plain(op: Op) -> bool:

@@ -16,6 +16,7 @@ from adjoin.compiler.ir.rewrite import Rewriter
 
 ROWS = 4
 MOST_STREAMS = 3  # matrices in a pass: each takes a register for each row
+MOST_OPS = 80  # with more, arithmetic sets the pace and not memory
 FEWEST_TRIPS = 16  # of a loop whose length is a constant
 
 
@@ -37,6 +38,8 @@ def _is_product(outer: Loop) -> bool:
         or not has_vector(outer, inner)
         or not 0 < max(len(matrices(outer, [x])) for x in inner) <= MOST_STREAMS
     ):
+        return False
+    if len(list(outer.walk())) > MOST_OPS:
         return False
     if any(0 < ((affine(x.stop) - affine(x.start)).constant or 0) < FEWEST_TRIPS for x in (outer, *inner)):
         return False

@@ -44,7 +44,7 @@ from adjoin.compiler.ir.nodes import (
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.optimise.dead import remove_dead
 
-MOST_MERGED = 120  # operations
+MOST_STREAMS = 12  # arrays of a merged innermost loop: registers and the ways of the cache run out
 FARTHEST = 60  # operations between two loops that are merged
 
 
@@ -263,7 +263,7 @@ def _group(first: Loop, passes: dict[Loop, set[Value]], memory: Memory) -> _Grou
     def can_join(loop: Loop) -> bool:
         if not _has_same_range(first, loop) or follows(loop, waiting):
             return False
-        if sum(len(list(each.walk())) for each in (*loops, loop)) > MOST_MERGED:
+        if not along_rows(first) and len({op.array for x in (*loops, loop) for op in _accesses(x)}) > MOST_STREAMS:
             return False
         if not {result for each in loops for result in each.results}.isdisjoint(loop.captures()):
             return False
