@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 from adjoin import AdjoinError, differentiate, shadow
+from adjoin.runtime import device
 from adjoin.runtime.device.machine import Gpu
 from adjoin.runtime.structures import is_instance
 
@@ -26,8 +27,8 @@ MOST_WAITS = 5000
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-class Endless(BaseException):
-    """A loop waits for a number that no kernel computes."""
+class NeedsNumbers(BaseException):
+    """The host cannot go on without a number that no kernel has computed."""
 
 
 def cases():
@@ -55,15 +56,22 @@ def on_device(value):
 
 
 @pytest.fixture(autouse=True)
-def few_waits(monkeypatch):
-    waits, download = itertools.count(), Gpu.download
+def stops_on_zeros(monkeypatch):
+    waits, download, unbox = itertools.count(), Gpu.download, device.unbox
 
     def counted(gpu, memory):
         if next(waits) > MOST_WAITS:
-            raise Endless
+            raise NeedsNumbers("a loop does not end on zeros")
         return download(gpu, memory)
 
+    def checked(tape, number, position, kind, *rest):
+        box = tape.boxes[number] if tape.boxes else ()
+        if position >= len(box) or box[position].ndim != kind.ndim:
+            raise NeedsNumbers("which array a list holds has been read as zero")
+        return unbox(tape, number, position, kind, *rest)
+
     monkeypatch.setattr(Gpu, "download", counted)
+    monkeypatch.setattr(device, "unbox", checked)
 
 
 def reverse(f, args, point):
@@ -83,8 +91,8 @@ def test_no_foreign_exception(case, mode, place):
     wrt = case.wrt or (names[0],)
     try:
         mode(differentiate(case.fn, wrt, backend="cuda"), args, [args[names.index(name)] for name in wrt])
-    except Endless:
-        pytest.skip("a loop does not end on zeros")
+    except NeedsNumbers as reason:
+        pytest.skip(str(reason))
     except AdjoinError as error:
         assert "bug in adjoin" not in str(error)
         pytest.skip(f"refused: {str(error).splitlines()[0]}")
