@@ -91,7 +91,7 @@ def stages(scale):
         return sanitizer and ["env", "ADJOIN_TEST_NO_POOL=1", sanitizer, *options, *pytest]
 
     return [
-        Stage("first-gradient", 3, [sys.executable, Path(__file__).resolve(), "--first-gradient"]),
+        Stage("first-gradient", 5, [sys.executable, Path(__file__).resolve(), "--first-gradient"]),
         Stage("tests", 14, pytest),
         Stage("memcheck", 10, sanitized("memcheck")),
         Stage("gradients", 15, [*benchmark, "--only", "arrays"]),
