@@ -19,6 +19,7 @@ from numba.cuda import libdevice
 from adjoin import AdjoinError, Duplicated, Forward, Reverse, autodiff, differentiate
 
 TILE, BLOCK = 2, 4
+WITH_HALO = BLOCK + 2  # Numba takes only a constant for the size of a shared array
 
 
 # Shared memory and barriers
@@ -95,7 +96,7 @@ def tiled_potential_with_early_return(x, potential):
 
 @cuda.jit
 def stencil_with_halos(u, out):
-    tile = cuda.shared.array(BLOCK + 2, float64)
+    tile = cuda.shared.array(WITH_HALO, float64)
     i, s = cuda.grid(1), cuda.threadIdx.x + 1
     tile[s] = u[i] if i < u.size else 0.0
     if cuda.threadIdx.x == 0:
