@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 PEERS = {"enzyme": ("Enzyme", "#1f77b4", "o"), "jax": ("JAX", "#d95f02", "s")}
 
 rows = {name: row for name, row in json.loads(Path(sys.argv[1]).read_text()).items() if PEERS.keys() & row.keys()}
-figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
+figure, axes = plt.subplots(figsize=(7, 5.5), layout="constrained")
 axes.set_yticks(range(len(rows)), list(rows))
 for peer, (label, colour, marker) in PEERS.items():
     points = [(row["adjoin"]["ms"] / row[peer]["ms"], k) for k, row in enumerate(rows.values()) if peer in row]
