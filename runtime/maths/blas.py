@@ -1,14 +1,10 @@
 """Matrix products through SciPy's BLAS."""
 
-import ctypes
 import functools
-import importlib.util
+import importlib
 import operator
-import os
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
 from typing import Any
 
 import llvmlite.binding
@@ -16,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
 from adjoin.runtime.codegen.native import (
@@ -34,10 +31,6 @@ from adjoin.runtime.maths.mathlib import chain
 PREFIXES = {types.float32: "s", types.float64: "d", types.complex64: "c", types.complex128: "z"}
 CHAR, INT = ir.IntType(8), ir.IntType(32)
 STRIP = 64  # rows of a triangle in one call: with more, more of its zeros are multiplied; with fewer, BLAS copies more
-_NAME_OF = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_POINTER_IN = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 Range = tuple[Any, Any]  # a start and a stop, in generated code
 
 
@@ -49,21 +42,8 @@ class _Symbol:
     name: str
 
     def __call__(self) -> None:
-        capsule = _extension(self.module).__pyx_capi__[self.name]
-        llvmlite.binding.add_symbol(f"adjoin_{self.name}", _POINTER_IN(capsule, _NAME_OF(capsule)))
-
-
-@functools.cache
-def _extension(name: str) -> Any:
-    """One of the Cython modules of `scipy.linalg`. The rest of that package takes a tenth of a second to import."""
-    folders = [os.path.join(folder, "linalg") for folder in importlib.import_module("scipy").__path__]
-    if "scipy.linalg" in sys.modules or (spec := PathFinder.find_spec(name, folders)) is None or spec.loader is None:
-        return importlib.import_module(name)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    if "scipy.linalg" not in sys.modules:  # Cython has listed it, so a later import would not tell its package of it
-        sys.modules.pop(name, None)
-    return module
+        importlib.import_module(self.module)
+        llvmlite.binding.add_symbol(f"adjoin_{self.name}", get_cython_function_address(self.module, self.name))
 
 
 def call_fortran(context: Any, builder: Any, library: str, name: str, *args: Any) -> None:
