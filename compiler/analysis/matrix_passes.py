@@ -10,14 +10,21 @@ ELEMENTARY = "exp", "log", "tanh", "sech2", "sin", "cos", "expit"  # `runtime/ma
 MOST_OPS = 400  # enough for a batch of directions
 
 
+def only_computes(region: Op) -> bool:
+    """Whether it only computes numbers, and reads and writes elements, in any loops and branches."""
+    return all(
+        isinstance(op, (Scalar, Linear, Access, If, Loop)) and not any(result.type.is_array for result in op.results)
+        for op in region.walk()
+    )
+
+
 def is_plain(op: Op) -> bool:
-    """Whether this is a forward loop that only computes numbers, and reads and writes elements."""
+    """Whether this is a short forward loop that only computes."""
     if not isinstance(op, Loop) or len(ops := list(op.walk())) > MOST_OPS:
         return False
     if any(isinstance(each, Loop) and (each.exits or each.reverse or each.role) for each in ops):
         return False
-    is_numeric = not any(result.type.is_array for each in ops for result in each.results)
-    return is_numeric and all(isinstance(each, (Scalar, Linear, Access, If, Loop)) for each in ops)
+    return only_computes(op)
 
 
 def is_cheap(loop: Loop) -> bool:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from adjoin.compiler.analysis.alias import Memory
+from adjoin.compiler.analysis.matrix_passes import only_computes
 from adjoin.compiler.analysis.reductions import only_sums_within
 from adjoin.compiler.ir.affine import affine
 from adjoin.compiler.ir.flow import users
-from adjoin.compiler.ir.nodes import Access, Alloc, Function, If, Linear, Load, Loop, Op, Scalar, Store, Value
+from adjoin.compiler.ir.nodes import Access, Alloc, Function, Load, Loop, Op, Scalar, Store, Value
 from adjoin.compiler.ir.primitives import COSTLY, PRIMITIVES
 from adjoin.compiler.ir.rewrite import Rewriter
 from adjoin.compiler.optimise.dead import remove_dead
@@ -52,15 +53,14 @@ def _nests(loop: Loop, memory: Memory) -> list[Loop]:
     bounds = nests[0].args[:2]
     if any(nest.args[:2] != bounds or nest.reverse for nest in nests) or any(map(loop.body.defines, bounds)):
         return []
-    for op in loop.body.ops:
-        for each in op.walk():
-            is_plain = isinstance(each, (Scalar, Linear, Access, If, Loop)) and not any(x.shape for x in each.results)
-            if not (is_plain or each is op and isinstance(op, Alloc)):
-                return []
-            is_costly = isinstance(each, Scalar) and PRIMITIVES[each.name].cost >= COSTLY
-            is_changing = isinstance(each, Load) and memory.reads(each) & memory.writes(loop)
-            if op not in nests and (is_costly or is_changing or isinstance(each, (Store, Loop))):
-                return []
+    if not all(isinstance(op, Alloc) or only_computes(op) for op in loop.body.ops):
+        return []
+    rest = [op for op in loop.body.ops if op not in nests]
+    for op in (each for other in rest for each in other.walk()):
+        is_costly = isinstance(op, Scalar) and PRIMITIVES[op.name].cost >= COSTLY
+        is_changing = isinstance(op, Load) and memory.reads(op) & memory.writes(loop)
+        if is_costly or is_changing or isinstance(op, (Store, Loop)):
+            return []
     return nests
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.dependence import only_adds
+from adjoin.compiler.analysis.matrix_passes import only_computes
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.builder import Carry, identity
 from adjoin.compiler.ir.flow import users
@@ -21,7 +22,6 @@ from adjoin.compiler.ir.nodes import (
     Check,
     Description,
     Function,
-    If,
     Linear,
     Load,
     Loop,
@@ -77,11 +77,7 @@ def _as_nest(op: Op) -> _Nest | None:
         loop, bounds = op.body.ops[0], op.args[1:3]
         if loop.args[:2] != op.body.params:
             return None
-    if not isinstance(loop, Loop) or loop.reverse or loop.exits:
-        return None
-    if not all(isinstance(each, (Scalar, Linear, Access, Loop, If)) for each in loop.walk()):
-        return None
-    if any(x.type.is_array for each in loop.walk() for x in each.results):
+    if not isinstance(loop, Loop) or loop.reverse or loop.exits or not only_computes(loop):
         return None
     return _Nest(op, loop, affine(bounds[0]), affine(bounds[1]))
 

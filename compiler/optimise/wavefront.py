@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from adjoin.compiler.analysis.alias import Memory
 from adjoin.compiler.analysis.dependence import never_meet, only_adds, written_groups
+from adjoin.compiler.analysis.matrix_passes import only_computes
 from adjoin.compiler.analysis.reductions import Users, only_sums_within
 from adjoin.compiler.ir.affine import Affine, affine
 from adjoin.compiler.ir.flow import users
@@ -18,8 +19,6 @@ from adjoin.compiler.ir.nodes import (
     ZERO,
     Access,
     Function,
-    If,
-    Linear,
     Load,
     Loop,
     Op,
@@ -49,11 +48,7 @@ def sweep_in_waves(function: Function) -> Function:
 def _row_loop(outer: Loop, uses: Users) -> Loop | None:
     """The one loop within, if the rest of the body may as well run once for each of its iterations."""
     inner, *others = [op for op in outer.body.walk() if isinstance(op, Loop)] or [outer]
-    if others or inner.block is not outer.body or inner.exits or outer.exits:
-        return None
-    if not all(isinstance(op, (Scalar, Linear, Access, If, Loop)) for op in outer.walk()):
-        return None
-    if any(x.type.is_array for op in outer.walk() for x in op.results):
+    if others or inner.block is not outer.body or inner.exits or outer.exits or not only_computes(outer):
         return None
     if any(outer.body.defines(atom) for bound in inner.args[:2] for atom in affine(bound).atoms):
         return None
